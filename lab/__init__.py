@@ -1,0 +1,1 @@
+"""Spec-driven deep reinforcement learning."""

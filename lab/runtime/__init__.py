@@ -1,0 +1,1 @@
+"""What runs work and keeps its state: stages, checkpoints and executors."""

@@ -1,0 +1,72 @@
+"""A stage is one phase of learning. The session that runs it does all logging, evaluating and saving."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lab.runtime.state import State
+from lab.runtime.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from lab.runtime.executors.base import Executor
+    from lab.util.paths import Prepath
+
+
+@dataclass(frozen=True)
+class StageContext:
+    """What a session gives each of its stages."""
+
+    seed: int
+    engine: str = "auto"  # auto, torch or fused
+    threads: int = 1
+    device_slot: int = 0  # trial × max_session + session + offset; chooses the GPU if the spec asks for one
+    debug: bool = False  # dev mode: the torch engine, with gradient checks
+    prepath: Prepath | None = None  # None where nothing may be written, as in check mode
+    workers: int = 1  # processes reserved for this session
+    open_executor: Callable[[], Executor] | None = None  # runs tasks on those reserved processes
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+
+class Stage(ABC):
+    """Work that advances towards a budget and can hand over all of its state between any two advances."""
+
+    name = "train"  # its table is S_session_df_<name>.csv
+    unit = "frames"  # what `position` and `budget` count
+    engine = "torch"
+    exact_resume = True  # false once something could not be put back as it was
+    budget: int
+
+    @property
+    @abstractmethod
+    def position(self) -> int: ...
+
+    @abstractmethod
+    def advance(self, until: int, deadline: float) -> None:
+        """Work until `position` reaches `until` or `time.monotonic()` passes `deadline`, and at least one step.
+
+        The outcome never depends on where the pauses fall.
+        """
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """Return the stage's columns for a row logged now (`opt_step`, `loss`, `lr`, ...), changing nothing."""
+
+    @abstractmethod
+    def state_dict(self) -> State: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: State) -> None: ...
+
+    def take_episodes(self) -> list[dict[str, Any]]:
+        """Return a row for each training episode that has ended since the last call."""
+        return []
+
+    def policy_state(self) -> State | None:
+        """Return the policy as it stands, or None if this stage has none."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release environments, files and workers."""
