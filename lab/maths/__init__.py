@@ -1,0 +1,1 @@
+"""Returns, advantages and schedules: pure functions on arrays."""
