@@ -1,0 +1,1 @@
+"""The syntax of specs: reading, overrides, search spaces and the upgrade of SLM Lab's files."""

@@ -1,0 +1,36 @@
+"""Nested dicts and their dotted paths."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def flatten(data: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]:
+    """{"a": {"b": 1}} gives {"a.b": 1}. Lists and empty dicts are values."""
+    flat = {}
+    for key, value in data.items():
+        if isinstance(value, Mapping) and value:
+            flat.update({f"{key}{separator}{path}": leaf for path, leaf in flatten(value, separator).items()})
+        else:
+            flat[str(key)] = value
+    return flat
+
+
+def unflatten(flat: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """{"a.b": 1} gives {"a": {"b": 1}}."""
+    data: dict[str, Any] = {}
+    for path, value in flat.items():
+        *parents, key = path.split(separator)
+        block = data
+        for parent in parents:
+            block = block.setdefault(parent, {})
+        block[key] = value
+    return data
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it: dicts merge, anything else replaces. Neither is modified."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_dicts = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both_dicts else value
+    return merged

@@ -1,0 +1,124 @@
+"""Reading and writing files by their extension. A file appears whole or not at all."""
+
+import codecs
+import contextlib
+import io
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+from lab.util.errors import DamagedFileError, InputError
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_YAML = (".yaml", ".yml")
+
+
+def decode_text(content: bytes) -> str:
+    """Text as editors save it (UTF-8, UTF-16 or UTF-32, marked or not, or Windows-1252), with lines ending in \\n."""
+    for encoding in _likely_encodings(content):
+        with contextlib.suppress(UnicodeDecodeError):
+            text = content.decode(encoding)
+            if "\0" not in text:
+                return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError("the file is not text; save it as UTF-8")
+
+
+def _likely_encodings(content: bytes) -> tuple[str, ...]:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return (encoding,)
+    if b"\0" in content[:2]:
+        return ("utf-16-be", "utf-32-be") if content[0] == 0 else ("utf-16-le", "utf-32-le")
+    return ("utf-8", "cp1252")
+
+
+def read(path: str | Path) -> Any:
+    """A dataframe from .csv, plain data from .json, .yaml or .yml, and text from anything else."""
+    path = Path(path)
+    content = path.read_bytes()
+    try:
+        return _parse(decode_text(content), path.suffix.lower())
+    except ValueError as error:
+        raise DamagedFileError(f"{path} cannot be read: {error}") from None
+
+
+def _parse(text: str, extension: str) -> Any:
+    if extension == ".json":
+        return json.loads(text)
+    if extension == ".csv":
+        import pandas as pd
+
+        return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    if extension in _YAML:
+        import yaml
+
+        try:
+            return yaml.safe_load(text)
+        except yaml.YAMLError as error:
+            raise ValueError(error) from None
+    return text
+
+
+def write(path: str | Path, data: Any) -> None:
+    """Write a dataframe or rows as .csv, data as .json, .yaml or .yml, and text or bytes as they are."""
+    path = Path(path)
+    content = data if isinstance(data, bytes) else _format(data, path.suffix.lower()).encode()
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _format(data: Any, extension: str) -> str:
+    if extension == ".json":
+        return json.dumps(to_plain(data), indent=2, ensure_ascii=False) + "\n"
+    if extension in _YAML:
+        import yaml
+
+        return yaml.safe_dump(to_plain(data), sort_keys=False, allow_unicode=True)
+    if isinstance(data, str):
+        return data
+    if extension == ".csv":
+        import pandas as pd
+
+        return pd.DataFrame(data).to_csv(index=False, lineterminator="\n")
+    raise TypeError(f"a {type(data).__name__} cannot be written as {extension!r}; use .json, .yaml or .csv")
+
+
+def to_plain(data: Any) -> Any:
+    """A copy in JSON's types: NumPy values become numbers and lists, tuples lists, and paths text."""
+    if isinstance(data, Mapping):
+        return {to_plain(key): to_plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [to_plain(item) for item in data]
+    if isinstance(data, PurePath):
+        return str(data)
+    return data.tolist() if hasattr(data, "tolist") else data
+
+
+@contextlib.contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """Give a hidden path beside `path`, with the same extension, that replaces it if the block succeeds."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())  # Otherwise a power cut may leave the new name on an empty file.
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()

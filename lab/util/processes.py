@@ -1,0 +1,76 @@
+"""Worker processes that start cleanly from any caller and never outlive it."""
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from multiprocessing import resource_tracker
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_CAN_MASK_SIGNALS = hasattr(signal, "pthread_sigmask")
+_starting = threading.Lock()
+
+
+def start_process(target: Callable[..., object], *args: Any) -> BaseProcess:
+    """Run `target(*args)` in a spawned process, which has this one's `sys.path` and may have children of its own.
+
+    It does not import the caller's script, so that needs no `__main__` guard, and `target` must live in a module.
+    It ignores Ctrl-C, which is the parent's to handle, and it ends when the parent does, even by `kill -9`.
+    """
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    # Pickled apart, so that the child is tied to its parent before it spends seconds importing the target's module.
+    arguments = (on_main_thread, pickle.dumps(target), args)
+    process = multiprocessing.get_context("spawn").Process(target=_run, args=arguments, daemon=True)
+    with _starting, _main_module_hidden(), _interrupts_held():
+        process.start()
+    return process
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """The child inherits the mask, so a Ctrl-C cannot reach it while it starts."""
+    if not _CAN_MASK_SIGNALS:
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it would lift the mask.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _run(from_main_thread: bool, pickled_target: bytes, args: tuple[Any, ...]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if _CAN_MASK_SIGNALS:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    multiprocessing.current_process().daemon = False  # A daemon to its parent, yet allowed children.
+    # The kernel's signal ends even a process stuck in native code, but it follows the thread that started us.
+    if sys.platform == "linux" and from_main_thread:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    pickle.loads(pickled_target)(*args)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
