@@ -1,0 +1,64 @@
+"""The keys of a spec's `meta` block that steer a search."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from lab.spec.config import Config, Count, NonNegative, Positive, PositiveCount
+
+
+class SchedulerConfig(Config):
+    """Successive halving: trials pause at each rung, and only the best go on."""
+
+    grace_period: PositiveCount | None = None
+    """Frames before the first rung; a tenth of the budget unless set."""
+    reduction_factor: Annotated[PositiveCount, Field(ge=2)] = 3
+    """One trial in this many passes a rung, and each rung is this many times as far as the last."""
+
+
+class ResourcesConfig(Config):
+    """What each session reserves while it runs."""
+
+    cpu: Positive = 1.0
+    """Cores."""
+    gpu: NonNegative = 0.0
+    """A share of a GPU: 0.25 lets four sessions use one. Ignored where there is no GPU."""
+
+
+class ObjectiveConfig(Config):
+    """What a search optimises."""
+
+    metric: str = "eval_mean"
+    """A session's score: `eval_mean` (its final evaluation), `best_score`, a session metric such as `strength`, or
+    the last value in a column of its training table, such as `total_reward_ma`."""
+    aggregate: Literal["iqm", "mean", "median", "min"] = "iqm"
+    """How the scores of a trial's sessions become one; `iqm` is the interquartile mean."""
+    direction: Literal["maximize", "minimize"] = "maximize"
+    """Whether higher or lower is better."""
+
+
+class ConfirmationConfig(Config):
+    """Rerunning the best trials on new seeds, since the top score of a search is partly luck."""
+
+    trials: Count | None = None
+    """How many of the best trials are rerun; 0 for none. Unless set, 3 for a sampled search and 0 for a pure grid."""
+    sessions: PositiveCount | None = None
+    """Sessions in each rerun; the trial's own number, and at least 3, unless set."""
+
+
+class SearchMeta(Config):
+    max_trial: PositiveCount = 1
+    """Trials in a search, for each point of its grid."""
+    search_sampler: Literal["tpe", "random", "grid"] = "tpe"
+    """What proposes values. `grid` tries every combination of the choices and whole numbers."""
+    search_objective: ObjectiveConfig = ObjectiveConfig()
+    """What a search optimises."""
+    search_batch: PositiveCount | None = None
+    """Trials proposed, and pruned, together. Two batches run at once. Unless set, 4; when pruning, 9 or the
+    reduction factor if that is more."""
+    search_scheduler: SchedulerConfig | None = None
+    """Turns on pruning by successive halving."""
+    search_confirmation: ConfirmationConfig = ConfirmationConfig()
+    """Reruns of the best trials on new seeds."""
+    search_resources: ResourcesConfig = ResourcesConfig()
+    """What each session reserves while it runs."""

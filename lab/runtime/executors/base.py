@@ -1,0 +1,127 @@
+"""What every executor offers, and what a task may count on wherever it runs."""
+
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from lab.util.errors import LabError
+
+GRACE_SECONDS = 3.5  # between asking a task to stop and killing it
+POLL_SECONDS = 0.1  # the longest that an interruption goes unnoticed
+
+
+class Link(ABC):
+    """A running task's line to the process that submitted it."""
+
+    folder: Path | None = None  # where the task reads and writes: its own folder, or a scratch copy on a Ray node
+    gpu: int | None = None  # the CUDA device that holds the task's reserved share, if it reserved one
+
+    @abstractmethod
+    def ask(self, message: Any) -> Any:
+        """Hand `message` to the submitter's `on_message`, and wait for what that returns."""
+
+    @abstractmethod
+    def report(self, message: Any) -> None:
+        """Hand `message` to the submitter's `on_message` without waiting."""
+
+    @abstractmethod
+    def stop_requested(self) -> bool:
+        """Tell whether the task should save its work and return."""
+
+    def saved(self) -> None:  # noqa: B027
+        """Declare the task's files consistent, so that they are sent home if they are elsewhere."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A top-level function and its arguments. Its files lie under `folder`, with names that start with `stem`."""
+
+    function: Callable[[dict[str, Any], Link], Any]
+    arguments: dict[str, Any]
+    folder: Path | None = None
+    stem: str = ""
+    cpus: float = 1
+    gpus: float = 0
+
+
+class Outcome(NamedTuple):
+    task: Task
+    result: Any
+    error: str | None  # the cause on its first line; a traceback may follow
+
+
+OnMessage = Callable[[Task, Any], Any]
+
+
+def ignore_message(task: Task, message: Any) -> None:
+    pass
+
+
+def describe_error(error: BaseException) -> str:
+    """Return the cause of a task's failure, with a traceback unless the lab raised it on purpose."""
+    if isinstance(error, LabError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error))}"
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
+    """Call `function`, and return its result and its error, of which one is None."""
+    try:
+        return function(*arguments), None
+    except (Exception, SystemExit) as error:
+        return None, describe_error(error)
+
+
+class Executor(ABC):
+    """Starts tasks in the order submitted. A task that fails, fails alone."""
+
+    def __init__(self) -> None:
+        self._queue: deque[Task] = deque()
+        self._kill_at: float | None = None
+
+    def submit(self, task: Task) -> None:
+        """Queue a task; this may be done while iterating over `run`."""
+        self._queue.append(task)
+
+    @abstractmethod
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+        """Yield outcomes as tasks end, until none is left. `on_message` is called in this thread."""
+
+    def interrupt(self) -> None:
+        """Ask running tasks to stop, kill those that do not, and start no more. Safe in a signal handler."""
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + GRACE_SECONDS
+
+    @property
+    def interrupted(self) -> bool:
+        return self._kill_at is not None
+
+    def map(self, function: Callable[[dict[str, Any], Link], Any], arguments: Iterable[dict[str, Any]]) -> list[Any]:
+        """Return the result for each of `arguments`, in order, on an executor that has nothing else to do."""
+        tasks = [Task(function, each) for each in arguments]
+        for task in tasks:
+            self.submit(task)
+        outcomes = {outcome.task: outcome for outcome in self.run()}
+        if self.interrupted:
+            raise KeyboardInterrupt
+        for number, task in enumerate(tasks):
+            if outcomes[task].error is not None:
+                raise LabError(f"task {number} of {len(tasks)} failed: {outcomes[task].error}")
+        return [outcomes[task].result for task in tasks]
+
+    def close(self) -> None:  # noqa: B027
+        """Stop what is still running, and release the workers."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _grace_is_over(self) -> bool:
+        return self._kill_at is not None and time.monotonic() >= self._kill_at

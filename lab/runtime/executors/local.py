@@ -1,0 +1,168 @@
+"""A pool of worker processes on this machine, started when first needed and then reused."""
+
+import multiprocessing
+import pickle
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple
+
+from lab.runtime.executors.base import (
+    GRACE_SECONDS,
+    POLL_SECONDS,
+    Executor,
+    OnMessage,
+    Outcome,
+    Task,
+    ignore_message,
+)
+from lab.runtime.executors.capacity import Capacity, Reservation
+from lab.runtime.executors.local_worker import serve
+from lab.util.machine import usable_cores
+from lab.util.processes import start_process
+
+EXIT_SECONDS = 0.5  # allowed to a worker that has nothing left to do
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.connection, far_end = multiprocessing.Pipe()
+        self.process = start_process(serve, far_end)
+        far_end.close()
+
+    def send(self, kind: str, content: Any = None) -> None:
+        with suppress(ConnectionError):  # a death is noticed, and reported, when reading
+            self.connection.send((kind, content))
+
+    def end(self, patience: float) -> int | None:
+        """See to it that the process is gone, and return its exit code."""
+        self.connection.close()
+        self.process.join(patience)
+        self.process.kill()
+        self.process.join()
+        return self.process.exitcode
+
+
+class _Job(NamedTuple):
+    task: Task
+    reservation: Reservation
+
+
+class LocalExecutor(Executor):
+    """Runs at most `workers` tasks at once, and fewer when they reserve several cores or a share of a GPU."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__()
+        self._workers = workers
+        self._capacity = Capacity(max(workers, usable_cores()))
+        self._idle: list[_Worker] = []
+        self._busy: dict[_Worker, _Job] = {}
+        self._stop_sent = False
+
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+        while self._busy or (self._queue and not self.interrupted):
+            ended = self._receive(on_message) if self._busy else []
+            ended += self._wind_down() if self.interrupted else self._start_tasks()
+            yield from ended  # last, so that no worker waits while the caller deals with an outcome
+
+    def close(self) -> None:
+        try:
+            if self._busy:
+                self.interrupt()
+                for _ in self.run():
+                    pass
+        finally:
+            workers = [*self._idle, *self._busy]
+            self._idle, self._busy = [], {}
+            for worker in workers:
+                worker.connection.close()
+            for worker in workers:
+                worker.end(EXIT_SECONDS)
+
+    def _start_tasks(self) -> list[Outcome]:
+        """Hand out the tasks that fit, and return the outcomes of those that cannot be sent."""
+        unsendable, parcels = [], []
+        while self._queue and len(self._busy) < self._workers:
+            reservation = self._capacity.reserve(self._queue[0])
+            if reservation is None:
+                break
+            task = self._queue.popleft()
+            try:
+                parcel = pickle.dumps((task.function, task.arguments, task.folder, reservation.gpu))
+            except (pickle.PicklingError, AttributeError, TypeError) as error:
+                self._capacity.release(reservation)
+                unsendable.append(Outcome(task, None, f"cannot be sent to a worker ({error}); use one worker"))
+                continue
+            worker = self._free_worker()
+            self._busy[worker] = _Job(task, reservation)
+            parcels.append((worker, parcel))
+        for worker, parcel in parcels:  # only now: sending a large one waits for its worker to come up
+            worker.send("task", parcel)
+        return unsendable
+
+    def _free_worker(self) -> _Worker:
+        while self._idle:
+            worker = self._idle.pop()
+            if worker.process.is_alive():
+                return worker
+            worker.end(0)
+        return _Worker()
+
+    def _receive(self, on_message: OnMessage) -> list[Outcome]:
+        ready = wait([worker.connection for worker in self._busy], POLL_SECONDS)
+        ended = []
+        for worker, job in list(self._busy.items()):
+            if worker.connection not in ready and (worker.process.is_alive() or worker.connection.poll()):
+                continue
+            kind, content = _read(worker) if worker.connection in ready else ("died", None)
+            if kind == "ask":
+                worker.send("answer", on_message(job.task, content))
+            elif kind == "report":
+                on_message(job.task, content)
+            elif kind == "ended":
+                result, error = content
+                self._idle.append(worker)
+                ended.append(self._finish(worker, result and pickle.loads(result), error))
+            else:
+                ended.append(self._finish(worker, None, describe_death(worker.end(EXIT_SECONDS))))
+        return ended
+
+    def _wind_down(self) -> list[Outcome]:
+        if not self._stop_sent:
+            self._stop_sent = True
+            for worker in self._busy:
+                worker.send("stop")
+        stuck = list(self._busy) if self._grace_is_over() else []
+        for worker in stuck:
+            worker.process.kill()
+        for worker in stuck:
+            worker.end(0)
+        return [
+            self._finish(worker, None, f"did not stop within {GRACE_SECONDS} s, and was killed") for worker in stuck
+        ]
+
+    def _finish(self, worker: _Worker, result: Any, error: str | None) -> Outcome:
+        job = self._busy.pop(worker)
+        self._capacity.release(job.reservation)
+        return Outcome(job.task, result, error)
+
+
+def _read(worker: _Worker) -> tuple[str, Any]:
+    try:
+        kind, content = worker.connection.recv()
+    except (EOFError, OSError):
+        return "died", None
+    return kind, content
+
+
+def describe_death(exit_code: int | None) -> str:
+    if exit_code is None or exit_code >= 0:
+        return f"its worker process exited with status {exit_code}"
+    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
+    if name == "SIGKILL":
+        return (
+            "its worker process was killed by SIGKILL, which most often means that the machine ran out of memory; "
+            "if so, use fewer workers or a smaller replay memory"
+        )
+    return f"its worker process was killed by {name} ({signal.strsignal(-exit_code)})"

@@ -1,0 +1,66 @@
+"""The far end of the local pool: a process that runs one task after another."""
+
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from lab.runtime.executors.base import Link, attempt
+from lab.util.machine import limit_threads
+
+
+def serve(connection: Connection) -> None:
+    """Run the tasks that arrive on `connection` until it is closed."""
+    limit_threads(1)
+    try:
+        while True:
+            kind, content = connection.recv()
+            if kind == "task":  # anything else is a stop that came after its task had ended
+                connection.send(("ended", attempt(_run, content, _WorkerLink(connection))))
+    except (EOFError, ConnectionError):
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
+
+
+def _run(content: bytes, link: "_WorkerLink") -> bytes:
+    """Unpickle and pickle in here, so that a fault in either fails the task and not the worker."""
+    function, arguments, link.folder, link.gpu = pickle.loads(content)
+    # A scheduler or a shutdown sends SIGTERM to every process of a job, and not only to the parent.
+    signal.signal(signal.SIGTERM, link.stop)
+    try:
+        return pickle.dumps(function(arguments, link))
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+class _WorkerLink(Link):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()  # a task may have threads of its own
+        self._stop = False
+
+    def stop(self, *signal_details: object) -> None:
+        self._stop = True
+
+    def ask(self, message: Any) -> Any:
+        with self._lock:
+            self._connection.send(("ask", message))
+            while True:
+                kind, answer = self._connection.recv()
+                if kind == "answer":
+                    return answer
+                self.stop()
+
+    def report(self, message: Any) -> None:
+        with self._lock:
+            self._connection.send(("report", message))
+
+    def stop_requested(self) -> bool:
+        with self._lock:
+            return self._stop or self._connection.poll()  # only a stop arrives unasked

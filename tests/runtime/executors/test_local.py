@@ -1,0 +1,139 @@
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from lab.runtime.executors import base, capacity, open_executor
+from lab.runtime.executors.base import Task
+from lab.runtime.executors.capacity import Capacity
+from lab.util.errors import LabError
+from tests.runtime.executors import tasks
+
+
+@pytest.fixture(params=[1, 2], ids=["inline", "pool"])
+def executor(request):
+    with open_executor("local", request.param) as opened:
+        yield opened
+
+
+@pytest.fixture
+def pool():
+    with open_executor("local", 2) as opened:
+        yield opened
+
+
+def test_map_keeps_order_and_a_failure_names_its_cause(executor):
+    assert executor.map(tasks.square, [{"x": x} for x in range(6)]) == [0, 1, 4, 9, 16, 25]
+    with pytest.raises(LabError, match="ValueError: no such thing"):
+        executor.map(tasks.fail, [{}])
+    assert executor.map(tasks.square, [{"x": 3}]) == [9]
+
+
+def test_tasks_talk_to_the_submitter_which_may_add_more(executor):
+    heard, results = [], []
+
+    def on_message(task, message):
+        heard.append(message)
+        return 40
+
+    executor.submit(Task(tasks.converse, {}))
+    for outcome in executor.run(on_message):
+        results.append(outcome.result)
+        if len(results) == 1:
+            executor.submit(Task(tasks.square, {"x": 5}))
+    assert (heard, results) == (["hello", 20], [41, 25])
+
+
+def test_an_interruption_stops_running_tasks_and_drops_the_rest(executor):
+    for _ in range(5):
+        executor.submit(Task(tasks.wait_for_stop, {}))
+    results = [outcome.result for outcome in executor.run(lambda task, message: executor.interrupt())]
+    assert results in (["stopped"], ["stopped"] * 2)
+
+
+def test_workers_start_when_needed_are_reused_and_end_with_the_pool(pool):
+    assert len(set(pool.map(tasks.process_id, [{}]))) == 1
+    workers = set(pool.map(tasks.process_id, [{}] * 10))
+    assert len(workers) == 2
+    assert os.getpid() not in workers
+    pool.close()
+    assert not any(map(psutil.pid_exists, workers))
+
+
+def test_a_worker_has_one_compute_thread_and_may_have_a_pool_of_its_own(pool):
+    assert pool.map(tasks.thread_counts, [{}]) == [{1}]
+    assert pool.map(tasks.nested, [{}]) == [[4, 9]]
+
+
+@pytest.mark.parametrize(("number", "words"), [(signal.SIGKILL, "out of memory"), (signal.SIGUSR1, "SIGUSR1")])
+def test_a_death_fails_only_its_task(pool, number, words):
+    pool.submit(Task(tasks.die, {"signal": number}))
+    for x in range(4):
+        pool.submit(Task(tasks.square, {"x": x}))
+    outcomes = list(pool.run())
+    assert sorted(outcome.result for outcome in outcomes if not outcome.error) == [0, 1, 4, 9]
+    [death] = [outcome for outcome in outcomes if outcome.error]
+    assert death.task.function is tasks.die
+    assert words in death.error
+
+
+def test_what_cannot_be_pickled_fails_only_its_task(pool):
+    pool.submit(Task(tasks.square, {"x": lambda: 1}))
+    pool.submit(Task(tasks.square, {"x": 2}))
+    first, second = pool.run()
+    assert "cannot be sent to a worker" in first.error
+    assert second.result == 4
+
+
+def test_a_task_that_will_not_stop_is_killed(pool, monkeypatch):
+    monkeypatch.setattr(base, "GRACE_SECONDS", 0.1)
+    pool.submit(Task(tasks.hang, {}))
+    [outcome] = pool.run(lambda task, message: pool.interrupt())
+    assert "did not stop" in outcome.error
+
+
+def test_sigterm_to_a_worker_asks_its_task_to_stop(pool):
+    pool.submit(Task(tasks.wait_for_stop, {}))
+    [outcome] = pool.run(lambda task, worker: os.kill(worker, signal.SIGTERM))
+    assert outcome.result == "stopped"
+
+
+def test_tasks_that_need_every_core_run_one_at_a_time(pool):
+    for _ in range(3):
+        pool.submit(Task(tasks.process_id, {}, cpus=10_000))
+    assert len({outcome.result for outcome in pool.run()}) == 1
+
+
+def test_gpu_shares_are_spread_and_never_oversold(monkeypatch):
+    monkeypatch.setattr(capacity, "cuda_device_count", lambda: 2)
+    machine, task = Capacity(cpus=8), Task(tasks.square, {}, gpus=0.5)
+    held = [machine.reserve(task) for _ in range(4)]
+    assert [reservation.gpu for reservation in held] == [0, 1, 0, 1]
+    assert machine.reserve(task) is None
+    machine.release(held[1])
+    assert machine.reserve(task).gpu == 1
+
+
+def test_a_gpu_share_is_ignored_where_there_is_no_gpu(monkeypatch):
+    monkeypatch.setattr(capacity, "cuda_device_count", lambda: 0)
+    assert Capacity(cpus=1).reserve(Task(tasks.square, {}, gpus=0.5)).gpu is None
+
+
+def test_workers_die_with_a_killed_parent(pytestconfig):
+    script = """
+from lab.runtime.executors import open_executor
+from lab.runtime.executors.base import Task
+from tests.runtime.executors.tasks import hang
+pool = open_executor("local", 2)
+pool.submit(Task(hang, {}))
+pool.submit(Task(hang, {}))
+list(pool.run(lambda task, worker: print(worker, flush=True)))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=pytestconfig.rootpath, stdout=subprocess.PIPE) as parent:
+        workers = [psutil.Process(int(parent.stdout.readline())) for _ in range(2)]
+        parent.kill()
+    _, remaining = psutil.wait_procs(workers, timeout=5)
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in remaining)
