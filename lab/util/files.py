@@ -3,12 +3,13 @@
 import codecs
 import contextlib
 import io
-import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
+
+import ujson
 
 from lab.util.errors import DamagedFileError, InputError
 
@@ -54,7 +55,7 @@ def read(path: str | Path) -> Any:
 
 def _parse(text: str, extension: str) -> Any:
     if extension == ".json":
-        return json.loads(text)
+        return ujson.loads(text)
     if extension == ".csv":
         import pandas as pd
 
@@ -79,7 +80,7 @@ def write(path: str | Path, data: Any) -> None:
 
 def _format(data: Any, extension: str) -> str:
     if extension == ".json":
-        return json.dumps(to_plain(data), indent=2, ensure_ascii=False) + "\n"
+        return ujson.dumps(to_plain(data), indent=2, ensure_ascii=False, escape_forward_slashes=False) + "\n"
     if extension in _YAML:
         import yaml
 

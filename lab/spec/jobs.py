@@ -1,0 +1,53 @@
+"""Job files: {spec file: {spec name: mode}}, run one after another."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lab.spec.lookup import EXTENSIONS, find_spec_file
+from lab.spec.parsing import parse_file
+from lab.spec.validation import fault_list
+from lab.util.errors import InputError
+from lab.util.mode import MODES
+
+
+@dataclass(frozen=True)
+class Job:
+    file: Path
+    name: str
+    mode: str
+
+
+def is_job_list(data: Any) -> bool:
+    """Whether a file's keys name spec files, and not specs or their blocks."""
+    if not (isinstance(data, dict) and data):
+        return False
+    return all(key.lower().endswith(EXTENSIONS) for key in data) or all(
+        isinstance(entry, dict) and entry and all(map(_is_mode, entry.values())) for entry in data.values()
+    )
+
+
+def _is_mode(value: Any) -> bool:
+    return isinstance(value, str) and value.partition("@")[0] in MODES
+
+
+def read_jobs(given: str | Path) -> list[Job] | None:
+    """The jobs in a file, or None if it is no job file. Its spec files may also lie beside it."""
+    path = find_spec_file(given)
+    data = parse_file(path)
+    if not is_job_list(data):
+        return None
+    jobs, faults = [], []
+    for file, entry in data.items():
+        if not (isinstance(entry, dict) and all(isinstance(mode, str) for mode in entry.values())):
+            faults.append(f"{file}: should map spec names to modes (found {entry!r})")
+            continue
+        beside = path.parent / file
+        try:
+            found = find_spec_file(beside if beside.is_file() and not Path(file).is_file() else file)
+            jobs += [Job(found, name, mode) for name, mode in entry.items()]
+        except InputError as error:
+            faults.append(str(error))
+    if faults:
+        raise fault_list(str(path), faults)
+    return jobs

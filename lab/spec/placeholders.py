@@ -1,0 +1,38 @@
+"""`${KEY}` in a spec's values. They are filled after parsing, so a value can never change the file's structure."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lab.spec.scalars import SpelledFloat, SpelledInt, as_text, map_scalars
+
+_PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}")
+
+
+def find_placeholders(data: Any) -> list[str]:
+    """The keys of all placeholders, in order of appearance."""
+    keys: list[str] = []
+    map_scalars(lambda value: keys.extend(_PLACEHOLDER.findall(value) if isinstance(value, str) else ()), data)
+    return list(dict.fromkeys(keys))
+
+
+def fill_placeholders(data: Any, values: Mapping[str, Any]) -> Any:
+    """A placeholder that stands alone takes its value's type; within a longer text it is spelled out."""
+
+    def fill(text: Any) -> Any:
+        if not isinstance(text, str) or "${" not in text:
+            return text
+        if alone := _PLACEHOLDER.fullmatch(text):
+            return _whole_as_integer(values[alone[1]])
+        return _PLACEHOLDER.sub(lambda match: str(as_text(values[match[1]])), text)
+
+    return map_scalars(fill, data)
+
+
+def _whole_as_integer(value: Any) -> Any:
+    """As in SLM Lab, `1e7` fills in as an integer, which matters to a constructor that takes it."""
+    if not (isinstance(value, SpelledFloat) and value.is_integer()):
+        return value
+    whole = SpelledInt(value)
+    whole.text = value.text
+    return whole
