@@ -1,0 +1,80 @@
+"""What the PNG graphs and the report's charts share: colours, the wording of numbers, and where values go."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.folder import is_number
+
+COLOURS = ("#2f6fde", "#e8710a", "#12996b", "#c2409b", "#7c5ce0", "#b08900", "#0f9bb5", "#d64545")
+LOG_SPAN = 30  # positive values that differ by this factor go on a logarithmic axis
+
+
+def tick_label(value: float) -> str:
+    """Word a round number briefly: 250, 20k, 1.5M, 3e-4."""
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < size * 1e3:
+            return f"{value / size:.6g}{letter}"
+    if 0 < abs(value) < 1e-3:
+        digits, exponent = f"{value:.4e}".split("e")
+        return f"{float(digits):g}e{int(exponent)}"
+    return f"{value + 0:.6g}"
+
+
+def value_label(value: Any) -> str:
+    """Word a value of a spec."""
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A range and its labelled ticks. On a logarithmic axis all positions are powers of ten."""
+
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    @classmethod
+    def linear(cls, values: np.ndarray, margin: float = 0.05, ticks: int = 6) -> "Axis":
+        known = values[np.isfinite(values)]
+        low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
+        span = high - low
+        pad = span * margin if span > 1e-5 * abs(high) else abs(high) / 10 or 1
+        low, high = low - pad, high + pad
+        rough = (high - low) / ticks
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(size * power for size in (1, 2, 2.5, 5, 10, 20) if size * power >= rough)
+        marks = [index * step for index in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+        return cls(low, high, {mark: tick_label(mark) for mark in marks})
+
+    def share(self, values: Any) -> np.ndarray:
+        """Return how far along the axis values lie, from 0 to 1."""
+        return (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
+
+
+def parameter_axis(values: Sequence[Any]) -> tuple[Axis, np.ndarray]:
+    """Return an axis that suits a searched parameter's values, and each value's position on it."""
+    if not values or not all(map(is_number, values)):
+        names = sorted(set(map(value_label, values)))
+        room = max(4, 44 // max(len(names), 1))
+        ticks = {float(index): shortened(name, room) for index, name in enumerate(names)}
+        return Axis(-0.5, max(len(names), 1) - 0.5, ticks), np.array([names.index(value_label(v)) for v in values])
+    numbers = np.array(values, dtype=float)
+    if numbers.min() <= 0 or numbers.max() < LOG_SPAN * numbers.min():
+        return Axis.linear(numbers, 0.08, ticks=5), numbers
+    powers = np.log10(numbers)
+    span = Axis.linear(powers, 0.08)
+    exponents = range(math.floor(span.low), math.ceil(span.high) + 1, math.ceil((span.high - span.low) / 6))
+    marks = [size * 10.0**exponent for exponent in exponents for size in ((1, 3) if len(exponents) < 6 else (1,))]
+    ticks = {math.log10(mark): tick_label(mark) for mark in marks if span.low <= math.log10(mark) <= span.high}
+    return Axis(span.low, span.high, ticks), powers

@@ -1,0 +1,116 @@
+"""The metrics, tables and graphs that a session, a trial and an experiment leave behind, under SLM Lab's names."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.axes import COLOURS
+from lab.analysis.curves import Curve, mean_with_spread
+from lab.analysis.folder import MODES, Experiment, Session, Trial, descending
+from lab.analysis.graphs import draw_curves, draw_scatter_grid
+from lab.analysis.metrics import TRIAL_SCALARS
+from lab.analysis.tables import AXES, RETURN, Table, write_table
+from lab.util.files import atomic_path
+from lab.util.paths import Prepath
+
+DIAGNOSTICS = ("loss", "explore_var", "entropy")
+GRID_MEASURES = ("score", "strength", "sample_efficiency", "stability", "consistency")
+
+
+def analyse_session(prepath: Prepath, brief: bool = False) -> None:
+    """Write a session's metrics and graphs. `brief`, for a search, draws its returns and nothing else."""
+    session = Session.read(prepath)
+    for mode in MODES:
+        table = session.table(mode)
+        if not len(table):
+            continue
+        metrics = session.metrics(table)
+        _write_json(prepath.file(f"_session_metrics_{mode}.json", "info"), metrics._asdict())
+        _write_json(prepath.file(f"_session_metrics_scalar_{mode}.json", "info"), metrics.scalar)
+        if mode == session.mode or (not brief and len(table) > 1):
+            _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, brief)
+        for column in DIAGNOSTICS if mode == "train" and not brief else ():
+            path = prepath.file(f"_session_graph_{mode}_{column}_vs_{table.axis}.png", "graph")
+            draw_curves(path, f"{prepath.stem}: {column}", AXES[table.axis], {column: table.curve(column)})
+
+
+def analyse_trial(prepath: Prepath, brief: bool = False) -> dict[str, float | None]:
+    """Write a trial's metrics and its mean curve, and return its scalars (None where undefined)."""
+    trial = Trial.read(prepath)
+    tables = trial.tables()
+    metrics = trial.metrics(tables)
+    _write_json(prepath.file("_trial_metrics.json", "info"), metrics._asdict())
+    for subfolder in ("", "info"):
+        _write_json(prepath.file("_trial_metrics_scalar.json", subfolder), metrics.scalar)
+    _draw_returns(prepath, "trial_graph", {"mean": tables}, brief)
+    return _json_ready(metrics.scalar)
+
+
+def analyse_experiment(prepath: Prepath) -> Path:
+    """Write a search's table and graphs, and any experiment's report. Return the report's path."""
+    from lab.analysis.report import write_report  # workers never need it
+
+    experiment = Experiment.read(prepath.folder)
+    if experiment.search:
+        rows = sorted(map(_trial_row, experiment.trials), key=lambda row: descending(row["strength"]))
+        _write_experiment_tables(experiment, rows)
+        _draw_experiment(experiment, rows)
+    del experiment  # the report reads its own, and a large search should not be held twice
+    return write_report([prepath.folder])
+
+
+def _trial_row(trial: Trial) -> dict[str, Any]:
+    scalars = trial.metrics(trial.tables()).scalar
+    return {"trial": trial.number, **trial.params, **scalars, "score": trial.score, "status": trial.status}
+
+
+def _write_experiment_tables(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
+    prepath = experiment.prepath
+    columns = ["trial", *experiment.searched_paths, *TRIAL_SCALARS, "score", "status"]
+    for subfolder in ("", "info"):
+        write_table(prepath.file("_experiment_df.csv", subfolder), columns, rows)
+    by_trial = {str(row["trial"]): row for row in sorted(rows, key=lambda row: row["trial"])}
+    _write_json(prepath.file("_trial_data_dict.json", "info"), by_trial)
+
+
+def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
+    best = {f"trial {trial.number}": trial.tables() for trial in experiment.ranked()[: len(COLOURS)]}
+    _draw_returns(experiment.prepath, "multi_trial_graph", best, brief=False)
+    parameters = {path: [row.get(path) for row in rows] for path in experiment.searched_paths}
+    if parameters:
+        measures = {name: np.array([row[name] for row in rows]) for name in GRID_MEASURES}
+        draw_scatter_grid(experiment.prepath.file("_experiment_graph.png", "graph"), parameters, measures)
+
+
+def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Table]], brief: bool) -> None:
+    """Draw each group's mean return with its spread and, unless `brief`, the same of the moving averages."""
+    axis = next((table.axis for tables in groups.values() for table in tables if len(table)), "frame")
+    sessions = max(map(len, groups.values()), default=0)
+    spread = " (mean ± standard deviation)" if sessions > 1 else ""
+    for smooth in (False,) if brief else (False, True):
+        path = prepath.file(f"_{kind}_mean_returns{'_ma' if smooth else ''}_vs_{axis}s.png", "graph")
+        title = f"{prepath.stem}: {'moving average of ' if smooth else ''}return{spread}"
+        draw_curves(path, title, AXES[axis], {name: _mean_return(tables, smooth) for name, tables in groups.items()})
+
+
+def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
+    curves = [table.curve(RETURN) for table in tables]
+    return mean_with_spread([curve.smoothed() for curve in curves] if smooth else curves)
+
+
+def _write_json(path: Path, data: Any) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(_json_ready(data), allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _json_ready(value: Any) -> Any:
+    """Turn arrays into lists and NaN into None. SLM Lab writes a bare NaN, which is not JSON."""
+    if isinstance(value, dict):
+        return {key: _json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | np.ndarray):
+        return [_json_ready(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,105 @@
+"""The report's sections on a search: its winner, its best curves, its parameters and all of its trials."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.axes import Axis
+from lab.analysis.curves import centre_with_interval, mean_with_spread
+from lab.analysis.folder import Experiment, Trial, as_number
+from lab.analysis.report import markup
+from lab.analysis.report.charts import WIDE, Dot, Series, line_chart, scatter_chart, sparkline
+from lab.analysis.report.markup import Cell, Html, join, section, table, tag
+from lab.analysis.report.trial_sections import band_remark, progress_unit
+from lab.analysis.statistics import bootstrap_interval, probability_of_improvement
+
+BEST_SHOWN = 5
+SPARK_POINTS = 24
+
+
+def search_sections(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
+    return join(
+        _curves(ranked[:BEST_SHOWN]),
+        _confirmation(experiment),
+        _parameters(experiment, ranked),
+        _trials(experiment, ranked),
+    )
+
+
+def _curves(best: Sequence[Trial]) -> Html | None:
+    series = [Series(f"trial {trial.number}", centre_with_interval(trial.curves())) for trial in best]
+    chart = line_chart("Return", progress_unit(best[0].tables()), series, WIDE, best[0].baseline)
+    return chart and section("The best trials", band_remark(len(best[0].counted)), chart)
+
+
+def _confirmation(experiment: Experiment) -> Html | None:
+    trials = {trial.number: trial for trial in experiment.trials}
+    paths = experiment.searched_paths
+    rows = [
+        [
+            rerun["trial"],
+            as_number(rerun.get("score")),
+            markup.interval(bootstrap_interval(rerun.get("scores") or [])),
+            len(rerun.get("scores") or []),
+            trials[rerun["trial"]].score,
+            *_settings(trials[rerun["trial"]], paths),
+        ]
+        for rerun in experiment.search.get("confirmation") or []
+    ]
+    headings = ["Trial", "Confirmed score", "95% interval", "Sessions", "Search score", *paths]
+    remark = "The top of a search is partly luck, so its best trials were run again on seeds that it had not used."
+    return section("Confirmation", remark, table(headings, rows)) if rows else None
+
+
+def _parameters(experiment: Experiment, ranked: Sequence[Trial]) -> Html | None:
+    scored = [(trial, score) for trial in ranked if not math.isnan(score := trial.score)]
+    charts = []
+    for path in experiment.searched_paths if scored else []:
+        dots = [
+            Dot(f"trial {trial.number}", trial.params.get(path), score, _dot_kind(trial, ranked[0]))
+            for trial, score in scored
+        ]
+        charts.append(scatter_chart(path, dots))
+    remark = "Each dot is a trial's score. The best trial is orange; hollow ones did not run to the end."
+    return section("Parameters", remark, tag("div", charts, class_="charts")) if charts else None
+
+
+def _dot_kind(trial: Trial, best: Trial) -> str:
+    if trial is best:
+        return "best"
+    return "done" if trial.status == "done" else "stopped"
+
+
+def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
+    paths, best_scores = experiment.searched_paths, ranked[0].scores
+    curves = [mean_with_spread(trial.curves()).thinned(SPARK_POINTS) for trial in ranked]
+    x = Axis.linear(np.concatenate([[0], *(curve.x for curve in curves)]), margin=0)
+    y = Axis.linear(np.concatenate([curve.y for curve in curves]), margin=0)
+
+    def row(rank: int) -> list[Any]:
+        trial, curve = ranked[rank], curves[rank]
+        scores = trial.scores if trial.status == "done" else []
+        beats_best = probability_of_improvement(scores, best_scores) if rank else math.nan
+        return [
+            trial.number,
+            markup.status(trial.status),
+            trial.score,
+            markup.interval(bootstrap_interval(scores)) if scores else None,
+            markup.chance(beats_best),
+            Cell(sparkline(curve, x, y), float(curve.y.mean()) if len(curve) else None),
+            *_settings(trial, paths),
+        ]
+
+    headings = ["Trial", "Status", "Score", "95% interval", "Beats the best", "Curve", *paths]
+    remark = (
+        f"Score is the search's objective ({experiment.search.get('objective')}). The interval is that of the "
+        "interquartile mean of a trial's final returns, and “beats the best” is the chance that one of its sessions "
+        "ends above one of the first row's. Click a heading to sort."
+    )
+    return section("Trials", remark, table(headings, map(row, range(len(ranked))), searchable=len(ranked) > 15))
+
+
+def _settings(trial: Trial, paths: Sequence[str]) -> list[Cell | None]:
+    return [markup.setting(trial.params[path]) if path in trial.params else None for path in paths]

@@ -1,0 +1,130 @@
+"""The report's sections on one trial: its curves, its sessions, each stage's table and the pictures they left."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.curves import centre_with_interval
+from lab.analysis.folder import MODES, Session, Trial, as_number, is_number
+from lab.analysis.report import markup
+from lab.analysis.report.charts import WIDE, Series, line_chart
+from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
+from lab.analysis.statistics import MIN_SESSIONS
+from lab.analysis.tables import AXES, RETURN, Table
+
+NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
+POINTS = 100
+MAX_FAINT = 10
+PICTURED_SESSIONS = 2
+
+
+def trial_sections(trial: Trial, is_winner: bool) -> Html:
+    of = f" of trial {trial.number}" if is_winner else ""
+    stages = sorted({stage for session in trial.sessions for stage in session.stages} - set(MODES))
+    return join(
+        None if is_winner else _returns(trial),
+        _sessions(trial, f"Sessions{of}"),
+        _stage(f"Training{of}", trial.tables("train"), skipped=NOT_CHARTED | {RETURN}),
+        [_stage(f"Stage “{stage}”{of}", trial.tables(stage), NOT_CHARTED) for stage in stages],
+        _pictures(trial, f"Pictures{of}"),
+    )
+
+
+def band_remark(sessions: int) -> str:
+    if sessions >= MIN_SESSIONS:
+        return "A line is the interquartile mean over sessions, and its band a 95% bootstrap interval."
+    return f"A line is the mean of {plural(sessions, 'session')}: {TOO_FEW}."
+
+
+def progress_unit(tables: Sequence[Table]) -> str:
+    return AXES[next((each.axis for each in tables if len(each)), "frame")]
+
+
+def _returns(trial: Trial) -> Html:
+    charts = []
+    for mode, title in (("train", "Return in training"), ("eval", "Return in evaluation")):
+        tables = trial.tables(mode)
+        if mode not in ("train", trial.mode):
+            continue  # a final evaluation alone is no curve; it is in the table of sessions
+        curves = [each.curve(RETURN).thinned(POINTS) for each in tables]
+        series = [Series(f"over {plural(len(curves), 'session')}", centre_with_interval(curves))]
+        if 1 < len(curves) <= MAX_FAINT:
+            names = (f"session {session.prepath.session}" for session in trial.counted)
+            series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
+        charts.append(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline))
+    if not any(charts):
+        return section("Learning curve", "No return has been logged.")
+    faint = " Grey lines are single sessions." if 1 < len(trial.counted) <= MAX_FAINT else ""
+    return section("Learning curve", band_remark(len(trial.counted)) + faint, charts)
+
+
+def _sessions(trial: Trial, title: str) -> Html | None:
+    unit = progress_unit(trial.tables("train")).capitalize()
+    headings = [
+        "Session",
+        "Status",
+        "Score",
+        "Strength",
+        "Stability",
+        unit,
+        "Seconds",
+        "Time spent on",
+        "Engine",
+        "Seed",
+    ]
+    remark = "Score is the final evaluation's mean return or, without one, the mean of the last logged returns."
+    if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.get("exact_resume") is False]:
+        remark += f" Resumed, but not exactly: session {', '.join(inexact)}."
+    return section(title, remark, table(headings, map(_session_row, trial.sessions))) if trial.sessions else None
+
+
+def _session_row(session: Session) -> list[Any]:
+    scalars = session.metrics(session.table(session.mode)).scalar
+    return [
+        session.prepath.session,
+        markup.status(session.status),
+        session.score,
+        scalars["strength"],
+        scalars["stability"],
+        session.frames,
+        round(as_number(session.result.get("wall_t")), 1),
+        _profile(session.result.get("profile") or {}),
+        session.result.get("engine"),
+        session.result.get("seed"),
+    ]
+
+
+def _profile(profile: dict[str, Any]) -> str | None:
+    seconds = {activity: spent for activity, spent in profile.items() if is_number(spent) and spent > 0}
+    largest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:3]
+    return ", ".join(f"{activity} {seconds[activity] / sum(seconds.values()):.0%}" for activity in largest) or None
+
+
+def _stage(title: str, tables: Sequence[Table], skipped: set[str]) -> Html | None:
+    """Chart each column that changes, and state those that do not."""
+    charts, constants = [], []
+    for column in dict.fromkeys(name for each in tables for name in each.columns if name not in skipped):
+        curves = [each.curve(column) for each in tables]
+        values = np.unique(np.concatenate([curve.y for curve in curves]))
+        if len(values) == 1:
+            constants.append(f"{column} = {markup.number(float(values[0]))}")
+        elif len(values):
+            series = [Series(column, centre_with_interval(curves, POINTS // 2))]
+            charts.append(line_chart(column, progress_unit(tables), series))
+    remark = f"Throughout: {', '.join(constants)}." if constants else ""
+    return section(title, remark, tag("div", charts, class_="charts")) if charts or constants else None
+
+
+def _pictures(trial: Trial, title: str) -> Html | None:
+    figures = []
+    files = sorted((trial.prepath.folder / "graph").glob("*_picture_*.png"))
+    for session in trial.counted[:PICTURED_SESSIONS]:
+        start = f"{session.prepath.stem}_picture_"
+        # A link in someone else's folder must not pull a file from elsewhere into a page that gets passed on.
+        for path in (file for file in files if file.name.startswith(start) and not file.is_symlink()):
+            caption = f"{path.stem.removeprefix(start).replace('_', ' ')} (session {session.prepath.session})"
+            image = tag("img", src=f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", alt=caption)
+            figures.append(tag("figure", tag("figcaption", caption), image))
+    return section(title, "", figures) if figures else None

@@ -1,0 +1,67 @@
+"""Many experiments as one dataframe."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab.analysis.folder import Experiment, Session, Trial, as_number, find_experiments, lookup
+from lab.analysis.metrics import SESSION_SCALARS
+from lab.util.dicts import flatten
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+IDENTITY = ("experiment", "name", "algorithm", "env", "trial", "session", "seed", "status")
+OUTCOME = ("frames", "score", "eval_mean", "random_baseline", *SESSION_SCALARS, "engine", "wall_t", "error", "folder")
+
+
+def load_results(root: str | Path = "data", curves: str | None = None) -> pd.DataFrame:
+    """Return a row for each session of every experiment under `root`: its outcome, then its spec by dotted path.
+
+    With `curves` naming a table ("train", "eval" or another stage), return a row for each of its logged rows instead.
+    """
+    import pandas as pd
+
+    experiments = map(Experiment.read, find_experiments(Path(root).expanduser()))
+    rows: list[dict[str, Any]] = []
+    tables = []
+    for experiment in experiments:
+        for trial in experiment.trials:
+            spec = trial.spec or experiment.spec
+            settings = flatten({key: spec[key] for key in ("agent", "env", "dataset") if spec.get(key)})
+            for session in trial.sessions:
+                identity = _identity(trial, session, spec)
+                if curves is None:
+                    rows.append(identity | _outcome(session) | settings | trial.params)
+                elif len(table := session.table(curves)):
+                    searched = {path: [value] * len(table) for path, value in trial.params.items()}
+                    tables.append(pd.DataFrame(identity | table.columns | searched))
+    if curves is None:
+        return pd.DataFrame(rows, columns=None if rows else [*IDENTITY, *OUTCOME])
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=IDENTITY)
+
+
+def _identity(trial: Trial, session: Session, spec: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "experiment": session.prepath.folder.resolve().name,
+        "name": session.prepath.name,
+        "algorithm": lookup(spec, "agent.algorithm.name"),
+        "env": lookup(spec, "env.name"),
+        "trial": trial.number,
+        "session": session.prepath.session,
+        "seed": session.result.get("seed"),
+        "status": session.status,
+    }
+
+
+def _outcome(session: Session) -> dict[str, Any]:
+    return {
+        "frames": session.frames,
+        "score": session.score,
+        "eval_mean": as_number(session.result.get("eval_mean")),
+        "random_baseline": session.baseline,
+        **session.metrics(session.table(session.mode)).scalar,
+        **{key: session.result.get(key) for key in ("engine", "wall_t", "error")},
+        "folder": str(session.prepath.folder),
+    }

@@ -1,0 +1,84 @@
+"""Reading sessions' CSV tables, even in mid-write, and writing tables that are safe to open in a spreadsheet.
+
+Neither needs pandas, whose import would cost a short run more than the rest of its analysis.
+"""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lab.analysis.curves import Curve
+from lab.util.files import atomic_path
+
+RETURN = "total_reward"
+AXES = {"frame": "frames", "step": "steps", "opt_step": "gradient steps"}  # what may count progress, by preference
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Numeric columns of equal length. A blank cell, or a column that is not there, reads as NaN."""
+
+    columns: dict[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name] if name in self.columns else np.full(len(self), np.nan)
+
+    def has(self, name: str) -> bool:
+        return bool(np.isfinite(self[name]).any())
+
+    @property
+    def axis(self) -> str:
+        """The column that counts progress. Offline runs take no frames, so theirs is `opt_step`."""
+        return next((name for name in AXES if (self[name] > 0).any()), "frame")
+
+    def curve(self, name: str) -> Curve:
+        return Curve.through(self[self.axis], self[name])
+
+
+def read_table(path: Path) -> Table:
+    """Read the whole rows of a CSV file. A missing file is an empty table."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except FileNotFoundError:
+        return Table({})
+    whole_lines = text[: text.rfind("\n") + 1]  # a line with no end may have lost digits
+    header, *rows = list(csv.reader(io.StringIO(whole_lines.replace("\0", "")))) or [[]]
+    cells = [[_number(cell) for cell in row] for row in rows if len(row) == len(header)]
+    values = np.array(cells, dtype=float).reshape(len(cells), len(header))
+    values[np.isinf(values)] = np.nan
+    return Table(dict(zip(header, values.T, strict=True)))
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell) if cell else math.nan
+    except ValueError:
+        return math.nan
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, str) and (value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))):
+        return "'" + value  # a spreadsheet would run it as a formula
+    return value

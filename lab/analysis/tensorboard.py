@@ -1,0 +1,41 @@
+"""A session's logged rows as TensorBoard events, without importing torch or TensorFlow."""
+
+import math
+import time
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from lab.analysis.tables import AXES
+from lab.util.imports import require_extra
+from lab.util.paths import Prepath
+
+
+class EventWriter:
+    """Writes to log/S/, so that `tensorboard --logdir FOLDER` shows each session as a run of its own."""
+
+    def __init__(self, prepath: Prepath) -> None:
+        self._events = require_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
+        records = require_extra("tensorboard.summary.writer.record_writer", "tensorboard")
+        folder = prepath.file("", "log")
+        folder.mkdir(parents=True, exist_ok=True)
+        # A resumed session starts a new file, since the last may end in half a record. They are read by name.
+        self._records = records.RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}").open("wb"))
+        self._emit(file_version="brain.Event:2")
+
+    def write(self, row: Mapping[str, Any], stage: str = "train") -> None:
+        """Write each of the row's numbers as the scalar STAGE/COLUMN."""
+        numbers = {
+            name: float(value) for name, value in row.items() if isinstance(value, Real) and math.isfinite(value)
+        }
+        axis = next((name for name in AXES if numbers.get(name)), "frame")
+        step = int(numbers.pop(axis, 0))
+        values = [{"tag": f"{stage}/{name}", "simple_value": value} for name, value in numbers.items()]
+        self._emit(step=step, summary={"value": values})
+
+    def close(self) -> None:
+        self._records.close()
+
+    def _emit(self, **fields: Any) -> None:
+        self._records.write(self._events.Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()
