@@ -1,0 +1,1 @@
+"""Environments: making them, stepping their copies, normalising, evaluating and showing."""

@@ -1,0 +1,81 @@
+"""The account of each copy's episode: its actions and return so far, and a row when it ends."""
+
+import logging
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lab.runtime.state import State
+
+logger = logging.getLogger(__name__)
+
+
+class Ledger:
+    """The collector adds to `returns`, `action_log` and `ticks` itself, since a call on every step would cost more."""
+
+    def __init__(self, action_space: gym.Space, copies: int, info_metrics: list[str]) -> None:
+        self.ticks = 0  # steps of all copies together
+        self.returns = np.zeros(copies)
+        self.action_log = bytearray()  # every batch of actions since the oldest running episode began
+        self.episodes = [0] * copies  # how many each copy has begun
+        self.starts = [0] * copies  # the tick at which its episode began
+        self.rows: list[dict[str, Any]] = []
+        self._batch = np.zeros((copies, *(action_space.shape or ())), action_space.dtype)
+        self._info_metrics = info_metrics
+        self._warned: set[str] = set()
+
+    def begin(self, copies: list[int]) -> None:
+        for copy in copies:
+            self.episodes[copy] += 1
+            self.starts[copy] = self.ticks
+            self.returns[copy] = 0.0
+        needed = (self.ticks - min(self.starts)) * self._batch.nbytes
+        del self.action_log[: len(self.action_log) - needed]
+
+    def end(self, copy: int, terminated: bool, info: dict[str, Any]) -> None:
+        row = {
+            "frame": self.ticks * len(self.starts),
+            "copy": copy,
+            "total_reward": self.returns.item(copy),
+            "length": self.ticks - self.starts[copy],
+            "terminated": terminated,
+        }
+        for key in self._info_metrics:
+            if key in info or key != "is_success":  # that one is looked for unasked, and most environments lack it
+                row[key] = self._metric(key, info)
+        self.rows.append(row)
+
+    def actions(self, copy: int) -> np.ndarray:
+        """Return the actions of a copy's running episode."""
+        log = self._logged()
+        return log[len(log) - (self.ticks - self.starts[copy]) :, copy].copy()
+
+    def state_dict(self) -> State:
+        return {
+            "ticks": self.ticks,
+            "returns": self.returns.copy(),
+            "actions": self._logged().copy(),
+            "episodes": list(self.episodes),
+            "starts": list(self.starts),
+            "rows": list(self.rows),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.ticks = state["ticks"]
+        self.returns = np.array(state["returns"])
+        self.action_log = bytearray(state["actions"].tobytes())
+        self.episodes, self.starts, self.rows = list(state["episodes"]), list(state["starts"]), list(state["rows"])
+
+    def _logged(self) -> np.ndarray:
+        return np.frombuffer(self.action_log, self._batch.dtype).reshape(-1, *self._batch.shape)
+
+    def _metric(self, key: str, info: dict[str, Any]) -> float:
+        try:
+            return np.asarray(info[key], np.float64).item()
+        except (KeyError, TypeError, ValueError):
+            if key not in self._warned:
+                self._warned.add(key)
+                logger.warning("env.info_metrics: an episode ended with no number under %r in its info", key)
+            return math.nan

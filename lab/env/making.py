@@ -1,0 +1,91 @@
+"""Making one copy of an environment, with its wrappers."""
+
+import dataclasses
+import logging
+import sys
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from lab.env.config import EnvConfig, WrapperConfig
+from lab.env.preprocessing import preprocess
+from lab.env.registry import find_spec
+from lab.util.errors import InputError, LabError
+from lab.util.imports import import_object
+
+logger = logging.getLogger(__name__)
+
+
+def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
+    """Make one copy. From the inside out: Atari's frame skip, the time limit, `wrappers`, image preprocessing."""
+    env = _construct(config, render_mode)
+    try:
+        if config.atari is not None:
+            from lab.env.atari import AtariGame
+
+            env = AtariGame(env, config.atari, config.grayscale)
+        if limit := time_limit(config):
+            env = gym.wrappers.TimeLimit(env, limit)
+        for wrapper in config.wrappers:
+            env = _wrap(env, wrapper)
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, space, None), gym.Space):
+                raise InputError(f"env.name: {config.label} should set `{space}` to a Gymnasium space in __init__")
+        return preprocess(env, config)
+    except BaseException:
+        env.close()
+        raise
+
+
+def time_limit(config: EnvConfig) -> int | None:
+    """Return the step at which episodes are truncated, if the spec or the registry sets one."""
+    return config.max_t or config.kwargs.get("max_episode_steps") or find_spec(config.name).max_episode_steps
+
+
+def _construct(config: EnvConfig, render_mode: str | None) -> gym.Env:
+    spec = find_spec(config.name)
+    kwargs = {key: value for key, value in config.kwargs.items() if key != "max_episode_steps"}
+    if render_mode is not None:
+        kwargs["render_mode"] = render_mode
+    if config.atari is not None:
+        kwargs |= config.atari.model_dump(include={"repeat_action_probability", "full_action_space"})
+        kwargs["frameskip"] = 1  # AtariGame skips, since it needs the last two screens
+    try:
+        if isinstance(spec.entry_point, str):
+            load_env_creator(spec.entry_point)
+        _divert_mujoco_warnings()
+        # The collector keeps the order of calls and checks what comes back, so Gymnasium's guards would only cost time.
+        bare = dataclasses.replace(
+            spec, kwargs=spec.kwargs | kwargs, max_episode_steps=None, order_enforce=False, disable_env_checker=True
+        )
+        return gym.make(bare)
+    except LabError:
+        raise
+    except Exception as error:
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        given = f" with kwargs {config.kwargs}" if config.kwargs else ""
+        raise InputError(f"env: {config.label} could not be made{given}: {type(error).__name__}: {cause}") from error
+
+
+def _wrap(env: gym.Env, config: WrapperConfig) -> gym.Env:
+    wrapper: Any = import_object(config.name)
+    try:
+        wrapped = wrapper(env, **config.kwargs)
+    except Exception as error:
+        raise InputError(f"env.wrappers: {config.name} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(wrapped, gym.Env):
+        raise InputError(f"env.wrappers: {config.name} gave {type(wrapped).__name__}, not a Gymnasium environment")
+    return wrapped
+
+
+def _divert_mujoco_warnings() -> None:
+    """Without a handler, MuJoCo appends its warnings to MUJOCO_LOG.TXT in the current folder."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is not None and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(_log_mujoco_warning)
+
+
+def _log_mujoco_warning(message: str) -> None:
+    # Deprecations are about Gymnasium's own model files, which a user cannot change.
+    logger.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)

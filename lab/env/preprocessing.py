@@ -1,0 +1,85 @@
+"""Fixed transforms of observations: grey and smaller images, and bounds on features that are not normalised."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from lab.env.config import EnvConfig
+from lab.util import images
+
+Transform = Callable[[Any], Any]
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+class Preprocessing(gym.ObservationWrapper):
+    """Applies a transform that has no state."""
+
+    def __init__(self, env: gym.Env, space: gym.Space, transform: Transform) -> None:
+        super().__init__(env)
+        self.observation_space = space
+        self._transform = transform
+
+    def observation(self, observation: Any) -> Any:
+        return self._transform(observation)
+
+
+def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
+    """Wrap the environment, unless the config leaves its observations as they are."""
+    space, transform = _plan(env.observation_space, config)
+    return env if transform is None else Preprocessing(env, space, transform)
+
+
+def is_image(space: gym.Space) -> bool:
+    """Images are uint8 boxes: (H, W), or with 1, 3 or 4 channels last or first."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        return False
+    shape = space.shape
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in _CHANNEL_COUNTS or shape[0] in _CHANNEL_COUNTS))
+
+
+def _plan(space: gym.Space, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
+    """Return the space after preprocessing, and the transform if one is needed."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _plan_nested(space, config)
+    if not isinstance(space, spaces.Box):
+        return space, None
+    if is_image(space):
+        return _plan_image(space, config)
+    if (bound := config.clip_obs) and not config.normalize_obs and space.dtype.kind == "f":
+        low, high = space.low.clip(-bound, bound), space.high.clip(-bound, bound)
+        return spaces.Box(low, high, dtype=space.dtype.type), lambda features: np.clip(features, -bound, bound)
+    return space, None
+
+
+def _plan_nested(space: spaces.Dict | spaces.Tuple, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
+    parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    plans: dict[Any, tuple[gym.Space, Transform | None]] = {key: _plan(part, config) for key, part in parts}
+    if not any(transform for _, transform in plans.values()):
+        return space, None
+
+    def transform_parts(value: Any) -> dict[Any, Any]:
+        return {key: transform(value[key]) if transform else value[key] for key, (_, transform) in plans.items()}
+
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict({key: part for key, (part, _) in plans.items()}), transform_parts
+    return spaces.Tuple(part for part, _ in plans.values()), lambda value: tuple(transform_parts(value).values())
+
+
+def _plan_image(space: spaces.Box, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
+    size = config.image_downsize
+    has_channels = len(space.shape) == 3
+    if size is None and not (config.grayscale and has_channels):
+        return space, None
+    channels_lead = has_channels and space.shape[2] not in _CHANNEL_COUNTS
+
+    def transform(image: np.ndarray) -> np.ndarray:
+        if channels_lead:
+            image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
+        if config.grayscale and has_channels:
+            image = images.to_grey(image)
+        return image if size is None else images.resize(image, size)
+
+    return spaces.Box(0, 255, transform(np.zeros(space.shape, np.uint8)).shape, np.uint8), transform

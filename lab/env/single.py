@@ -1,0 +1,123 @@
+"""One copy of an environment: starting its episodes, and putting it back as it was."""
+
+import json
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lab.env.errors import EnvError
+from lab.env.preprocessing import Preprocessing
+from lab.env.spaces import Layout
+from lab.runtime.state import State
+
+# An observation's leaves, and the info that came with it.
+Sight = tuple[list[np.ndarray], dict[str, Any]]
+
+
+def split_actions(space: gym.Space, actions: np.ndarray) -> Any:
+    """Return the actions one by one, as values that an environment may keep or change."""
+    return actions.tolist() if isinstance(space, gym.spaces.Discrete) else actions.copy()
+
+
+class Copy:
+    """An environment, and what is needed to redo its current episode.
+
+    Every episode's reset is seeded, so that the seed and the actions are enough. Atari is the exception, since seeding
+    reloads the cartridge: later games continue from a snapshot of the emulator.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        self.env = env
+        self._layout = Layout(env.observation_space, 1)
+        layers = [env]
+        while isinstance(layers[-1], gym.Wrapper):
+            layers.append(layers[-1].env)
+        self._game: Any = next((layer for layer in layers if hasattr(layer, "emulator_state")), None)
+        self._stateful: list[Any] = [layer for layer in layers if _has_state(layer)]
+        self._limits: list[Any] = [layer for layer in layers if type(layer) is gym.wrappers.TimeLimit]
+        self._saves_itself = all(
+            _has_state(layer) or type(layer) in (gym.wrappers.TimeLimit, Preprocessing) for layer in layers
+        )
+        self._origin: State = {}
+
+    def reset(self, seed: int, independent: bool) -> Sight:
+        """Start an episode; an `independent` one owes nothing to the emulator's earlier games."""
+        origin: State = {"seed": seed}
+        if self._origin and not self._saves_itself:
+            if self._stateful:
+                origin["layers"] = deepcopy([layer.state_dict() for layer in self._stateful])
+            if self._game is not None and not independent:
+                origin["emulator"] = self._game.emulator_state()
+        self._origin = origin
+        return self._reset(None if "emulator" in origin else seed)
+
+    def save(self) -> State:
+        if not self._saves_itself:
+            return {"origin": self._origin}
+        return {
+            "origin": self._origin,
+            "layers": [layer.state_dict() for layer in self._stateful],
+            "generator": json.dumps(self.env.np_random.bit_generator.state, default=np.ndarray.tolist),
+        }
+
+    def restore(self, state: State, actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
+        """Go back to a saved state, `actions` into its episode.
+
+        Returns where redoing them led (the observation and the return), for the caller to compare; or True if the
+        environment restored itself, and False if the episode could not be redone.
+        """
+        self._origin = origin = state["origin"]
+        if "layers" in state:
+            self._reset(origin["seed"])
+            self._load_layers(state["layers"])
+            self.env.np_random.bit_generator.state = json.loads(state["generator"])
+            for limit in self._limits:
+                limit._elapsed_steps = len(actions)
+            return True
+        if "layers" in origin:
+            self._load_layers(deepcopy(origin["layers"]))
+        if "emulator" in origin:
+            self._game.load_emulator_state(origin["emulator"])
+        leaves, _ = self._reset(None if "emulator" in origin else origin["seed"])
+        return self._redo(leaves, actions)
+
+    def _redo(self, leaves: list[np.ndarray], actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
+        total = 0.0
+        for action in split_actions(self.env.action_space, actions):
+            try:
+                observation, reward, terminated, truncated, _ = self.env.step(action)
+            except Exception:  # an episode that has gone another way may refuse the old actions
+                return False
+            if terminated or truncated:
+                return False
+            total += np.asarray(reward, np.float64).item()
+        return (self._leaves(observation) if len(actions) else leaves), total
+
+    def _load_layers(self, states: list[State]) -> None:
+        for layer, state in zip(self._stateful, states, strict=True):
+            layer.load_state_dict(state)
+
+    def _reset(self, seed: int | None) -> Sight:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise EnvError(f"gave {type(result).__name__} from reset, where Gymnasium's API has (observation, info)")
+        return self._leaves(result[0]), result[1]
+
+    def _leaves(self, observation: Any) -> list[np.ndarray]:
+        layout = self._layout
+        try:
+            leaves = [
+                np.array(leaf, form[1]) for leaf, form in zip(layout.split(observation), layout.formats, strict=True)
+            ]
+        except (LookupError, TypeError, ValueError) as error:
+            raise EnvError(f"gave an observation that does not fit {layout.space} ({error!r})") from error
+        for leaf, (shape, _), field in zip(leaves, layout.formats, layout.fields, strict=True):
+            if leaf.shape != shape[1:]:
+                raise EnvError(f"gave an {field} of shape {leaf.shape}, but its space has the shape {shape[1:]}")
+        return leaves
+
+
+def _has_state(layer: gym.Env) -> bool:
+    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")

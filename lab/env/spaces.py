@@ -1,0 +1,85 @@
+"""Spaces as flat sets of named arrays, and batches of their values."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from lab.util.errors import InputError
+
+# An array with a leading axis of copies, or dicts and tuples of them as the space nests.
+Batch = Any
+
+LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def space_leaves(space: gym.Space) -> dict[str, gym.Space]:
+    """Return the leaves by path: sorted Dict keys and Tuple positions, joined by "/". A lone leaf has the path ""."""
+    return {"/".join(map(str, keys)): leaf for keys, leaf in _walk(space)}
+
+
+def batch_leaves(space: gym.Space, batch: Batch) -> dict[str, np.ndarray]:
+    """Return the arrays of a batch, or of one value, under the paths of `space_leaves`."""
+    return {"/".join(map(str, keys)): np.asarray(_pick(batch, keys)) for keys, _ in _walk(space)}
+
+
+def choice_counts(space: gym.Space) -> list[int]:
+    """Return how many choices each slot of an action has; a Box has no slots."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * int(np.prod(space.shape))
+    return []
+
+
+class Layout:
+    """How the observations of all copies are held: one array for each leaf of the space."""
+
+    def __init__(self, space: gym.Space, copies: int) -> None:
+        self.space = space
+        self.nested = not isinstance(space, LEAF_SPACES)
+        leaves = _walk(space)
+        self._keys = [keys for keys, _ in leaves]
+        self.fields = ["/".join(["observation", *map(str, keys)]) for keys in self._keys]
+        self.formats = [((copies, *(leaf.shape or ())), np.dtype(leaf.dtype)) for _, leaf in leaves]
+
+    def empty(self) -> list[np.ndarray]:
+        return [np.empty(shape, dtype) for shape, dtype in self.formats]
+
+    def split(self, observation: Any) -> list[Any]:
+        """Return one observation's leaves."""
+        return [_pick(observation, keys) for keys in self._keys]
+
+    def join(self, arrays: list[np.ndarray]) -> Batch:
+        """Nest the arrays as the space does."""
+        return _nest(self.space, arrays[::-1]) if self.nested else arrays[0]
+
+
+def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], gym.Space]]:
+    if isinstance(space, LEAF_SPACES):
+        return [(keys, space)]
+    if isinstance(space, spaces.Dict):
+        return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for index, part in enumerate(space.spaces) for leaf in _walk(part, (*keys, index))]
+    raise InputError(
+        f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or for observations a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
+    )
+
+
+def _pick(value: Any, keys: tuple[Any, ...]) -> Any:
+    for key in keys:
+        value = value[key]
+    return value
+
+
+def _nest(space: gym.Space, stack: list[np.ndarray]) -> Batch:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(space[key], stack) for key in sorted(space.spaces, key=str)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, stack) for part in space.spaces)
+    return stack.pop()

@@ -1,0 +1,185 @@
+"""Copies shared among subprocesses. Observations come back through shared memory, the rest through pipes."""
+
+import contextlib
+import mmap
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+import traceback
+from itertools import accumulate, pairwise
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from lab.env.config import EnvConfig
+from lab.env.errors import hang_message
+from lab.env.group import CopyError, Group, Outcome
+from lab.env.making import make_env
+from lab.env.spaces import Layout
+from lab.util.errors import InputError
+from lab.util.machine import limit_threads
+from lab.util.processes import start_process
+from lab.util.seeding import derive_seed, seed_everything
+
+_ALIGNMENT = 64
+_CLOSING_SECONDS = 2.0
+
+
+class Pool:
+    """Copies split evenly over processes. With `take_part` this process steps the first share instead of waiting."""
+
+    def __init__(self, config: EnvConfig, seed: int, copies: int, processes: int, take_part: bool) -> None:
+        shares = [range(*ends) for ends in pairwise(copies * part // processes for part in range(processes + 1))]
+        self._own_share = shares.pop(0) if take_part else range(0)
+        self._own: Group | None = None
+        self._workers: list[_Worker] = []
+        try:
+            for share in shares:
+                self._workers.append(_Worker(config, seed, share))
+            if take_part:
+                self._own = Group(lambda _: make_env(config), self._own_share, config.label, config.step_timeout)
+            for worker in self._workers:
+                self.observation_space, self.action_space = worker.receive(patient=True)
+            self._share_memory(Layout(self.observation_space, copies))
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
+        message = ("step", actions.tolist())  # a list pickles far faster than an array
+        for worker in self._workers:
+            worker.send(message)
+        rewards, infos, ends = self._own.step(actions, out) if self._own else ([], [], [])
+        for worker in self._workers:
+            for whole, part in zip((rewards, infos, ends), worker.receive(), strict=True):
+                whole.extend(part)
+        start = len(self._own_share)
+        for array, shared in zip(out, self._shared, strict=True):
+            array[start:] = shared[start:]
+        return rewards, infos, ends
+
+    def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        def within(share: range) -> dict[int, tuple[Any, ...]]:
+            return {index: values for index, values in arguments.items() if index in share}
+
+        asked = [worker for worker in self._workers if within(worker.share)]
+        for worker in asked:
+            worker.send((method, within(worker.share)))
+        results = self._own.call(method, within(self._own_share)) if self._own else {}
+        for worker in asked:
+            results |= worker.receive(patient=method == "restore")
+        return results
+
+    def close(self) -> None:
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.connection.close()  # which tells it to close its environments
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for worker in workers:
+            worker.join(deadline)
+        if self._own:
+            self._own.close()
+
+    def _share_memory(self, layout: Layout) -> None:
+        """Map one file everywhere and then unlink it, so that nothing is left behind however the processes end."""
+        folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        with tempfile.NamedTemporaryFile(prefix="lab-observations-", dir=folder) as file:
+            file.write(bytes(_offsets(layout)[-1]))
+            file.flush()
+            self._shared = _map_arrays(file, layout)
+            for worker in self._workers:
+                worker.send((file.name, layout))
+            for worker in self._workers:
+                worker.receive(patient=True)
+
+
+class _Worker:
+    """The parent's end of one subprocess."""
+
+    def __init__(self, config: EnvConfig, seed: int, share: range) -> None:
+        self.share = share
+        self._timeout = config.step_timeout
+        self.connection, far_end = multiprocessing.Pipe()
+        with far_end:
+            self._process = start_process(_serve, far_end, config, seed, share)
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` reports the death
+            self.connection.send(message)
+
+    def receive(self, patient: bool = False) -> Any:
+        # The limit is for one step, and a worker takes one for each of its copies.
+        if self._timeout and not patient and not self.connection.poll(self._timeout * len(self.share)):
+            self._process.kill()
+            raise CopyError(self.share[0], hang_message(self._timeout))
+        try:
+            result, error, trace = self.connection.recv()
+        except (EOFError, ConnectionError):
+            raise CopyError(self.share[0], self._describe_death()) from None
+        if error is not None:
+            error.add_note(f"In the subprocess:\n{trace}")
+            raise error
+        return result
+
+    def join(self, deadline: float) -> None:
+        self._process.join(max(deadline - time.monotonic(), 0))
+        if self._process.is_alive():
+            self._process.kill()
+            self._process.join()
+
+    def _describe_death(self) -> str:
+        self.join(time.monotonic() + _CLOSING_SECONDS)
+        code = self._process.exitcode or 0
+        cause = f"exited with status {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
+        hint = ", most often for want of memory" if code == -signal.SIGKILL else ""
+        copies = f" (for copies {self.share[0]} to {self.share[-1]})" if len(self.share) > 1 else ""
+        return f"died: its subprocess{copies} {cause}{hint}"
+
+
+def _serve(connection: Connection, config: EnvConfig, seed: int, share: range) -> None:
+    """Run a share of the copies until the parent closes the pipe."""
+    limit_threads(1)
+    seed_everything(derive_seed(seed, "worker", share[0]))
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
+        try:
+            group = Group(lambda _: make_env(config), share, config.label, timeout=None)
+            stack.callback(group.close)
+            _answer(connection, group)
+        except (EOFError, ConnectionError):
+            raise
+        except Exception as error:
+            known = isinstance(error, CopyError | InputError)
+            sent = error if known else CopyError(share[0], f"could not run in a subprocess: {error!r}")
+            connection.send((None, sent, traceback.format_exc()))
+
+
+def _answer(connection: Connection, group: Group) -> None:
+    connection.send(((group.observation_space, group.action_space), None, ""))
+    path, layout = connection.recv()
+    with Path(path).open("r+b") as file:
+        shared = _map_arrays(file, layout)
+    result: Any = None
+    while True:
+        connection.send((result, None, ""))
+        method, arguments = connection.recv()
+        if method == "step":
+            result = group.step(np.array(arguments, group.action_space.dtype), shared)
+        else:
+            result = group.call(method, arguments)
+
+
+def _offsets(layout: Layout) -> list[int]:
+    sizes = [int(np.prod(shape)) * dtype.itemsize for shape, dtype in layout.formats]
+    return list(accumulate(((size // _ALIGNMENT + 1) * _ALIGNMENT for size in sizes), initial=0))
+
+
+def _map_arrays(file: IO[bytes], layout: Layout) -> list[np.ndarray]:
+    memory = mmap.mmap(file.fileno(), 0)
+    return [
+        np.ndarray(shape, dtype, memory, offset)
+        for (shape, dtype), offset in zip(layout.formats, _offsets(layout)[:-1], strict=True)
+    ]
