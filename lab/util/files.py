@@ -59,7 +59,7 @@ def _parse(text: str, extension: str) -> Any:
     if extension == ".csv":
         import pandas as pd
 
-        return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+        return pd.read_csv(io.StringIO(text))
     if extension in _YAML:
         import yaml
 

@@ -89,7 +89,7 @@ def experiment_name(folder: Path) -> str | None:
         return named["name"]
     # The experiment's name starts its trials' names. A search's best_spec.json starts nothing.
     names.sort(key=lambda name: (-sum(other.startswith(f"{name}_t") for other in names), name == "best", name))
-    return _ANY_STEM.fullmatch(names[0])["name"] if len(names) == 1 else next(iter(names), None)  # type: ignore[index]
+    return next(iter(names), None)
 
 
 def check_name(name: str) -> str:
