@@ -1,0 +1,1 @@
+"""Experiments, their trials and sessions, and the whole spec's schema."""

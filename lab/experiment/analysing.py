@@ -1,0 +1,42 @@
+"""Metrics, graphs and the report. They can be made again from the folder, so a fault in them fails no training."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from lab.experiment import result
+from lab.runtime.executors.base import Link
+from lab.util.paths import Prepath
+
+log = logging.getLogger(__name__)
+
+
+def analyse(prepath: Prepath, brief: bool = False) -> None:
+    """Analyse a session, a trial or an experiment. `brief` draws fewer graphs, for the many trials of a search."""
+    from lab.analysis import outputs
+
+    try:
+        if prepath.session is not None:
+            outputs.analyse_session(prepath, brief)
+        elif prepath.trial is not None:
+            outputs.analyse_trial(prepath, brief)
+        else:
+            outputs.analyse_experiment(prepath)
+    except Exception as error:
+        log.warning("could not write the metrics and graphs of %s: %s", prepath.stem, error, exc_info=True)
+
+
+def run_analysis(arguments: dict[str, Any], link: Link) -> None:
+    """`analyse` as an executor's task."""
+    analyse(replace(arguments["prepath"], folder=link.folder), arguments["brief"])
+    link.saved()
+
+
+def is_analysed(prepath: Prepath, sessions: list[Prepath]) -> bool:
+    """Tell whether a trial's or a session's metrics were written after these sessions last changed."""
+    suffix = "_trial_metrics_scalar.json" if prepath.session is None else "_session_metrics_scalar_train.json"
+    try:
+        analysed = prepath.file(suffix, "info").stat().st_mtime_ns
+        return all(session.file(result.SUFFIX, "info").stat().st_mtime_ns < analysed for session in sessions)
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,93 @@
+"""Finding out, before anything is written, whether a spec can run."""
+
+import logging
+from dataclasses import replace
+
+import gymnasium
+
+from lab.experiment.request import Options, Request
+from lab.experiment.schema import Spec
+from lab.experiment.session_task import watched
+from lab.experiment.stages import open_stages
+from lab.experiment.trust import import_paths
+from lab.runtime.stage import StageContext
+from lab.spec.validation import validate
+from lab.util.errors import InputError, LabError
+from lab.util.imports import require_extra
+from lab.util.mode import lab_mode
+from lab.util.seeding import preserved_global_random
+
+log = logging.getLogger(__name__)
+
+_REGISTERED_EVERYWHERE = ("gymnasium.", "ale_py.")
+
+
+def validated(request: Request) -> Spec:
+    if request.raw is None:
+        raise InputError("there is no spec to run: give one, or a run to resume")
+    return validate(Spec, request.raw.data, request.raw.source)
+
+
+def check(request: Request) -> Spec:
+    """Validate the spec and its search block, build its environment and agent, and return it resolved."""
+    spec = validated(request)
+    if spec.search:
+        from lab.experiment.search.run import check_search
+
+        check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
+    try:
+        _rehearse(spec, request)
+    except LabError:
+        raise
+    except Exception as error:
+        log.debug("while building %s", spec.name, exc_info=True)
+        raise InputError(f"building {spec.name} raised {type(error).__name__}: {error}") from error
+    return spec.resolved()
+
+
+def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
+    """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
+    if spec.meta.executor == "ray":
+        from importlib.util import find_spec
+
+        if not find_spec("ray"):  # not imported here: the executor has settings to make first
+            require_extra("ray", "ray")
+    if mode == "search":
+        from lab.experiment.search.run import check_search
+
+        check_search(spec, strict=True)
+    try:
+        _rehearse(spec, request, debug=mode == "dev")
+    except InputError:
+        raise
+    except Exception:
+        log.debug("while building %s", spec.name, exc_info=True)
+
+
+def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
+    meta = spec.meta
+    if meta.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+    context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, debug=debug)
+    try:
+        with lab_mode("check"), preserved_global_random(), watched(context, meta.stall_seconds):  # noqa: SIM117
+            with open_stages(spec, context):
+                pass
+    except InputError as error:
+        raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from None
+
+
+def with_possible_workers(spec: Spec, options: Options) -> Options:
+    """Keep sessions in this process if they need something that only this process has."""
+    local = [path for path in import_paths(spec.to_dict()) if path.startswith("__main__:") or "<" in path]
+    registered = gymnasium.registry.get(spec.env.name) if isinstance(spec.env.name, str) else None
+    if registered and not any(path.startswith(_REGISTERED_EVERYWHERE) for path in import_paths(registered.entry_point)):
+        local.append(registered.id)
+    if not local:
+        return options
+    if (options.workers or 1) > 1 or spec.meta.executor != "local":
+        raise InputError(
+            f"{local[0]} is defined only in this process, so workers cannot find it: "
+            "use workers=1, or put it in a module and name it as module:Name"
+        )
+    return replace(options, workers=1)

@@ -1,0 +1,70 @@
+"""What a session is told before it starts, and what it tells while it runs."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lab.experiment.result import SessionResult, Status
+from lab.experiment.schema import Spec
+from lab.util.paths import Prepath
+from lab.util.seeding import derive_seed
+
+
+def session_seed(spec: Spec) -> int:
+    """Return the seed of the session that this session's spec describes."""
+    assert spec.meta.seed is not None
+    return derive_seed(spec.meta.seed, spec.meta.trial, spec.meta.session)
+
+
+@dataclass(frozen=True)
+class SessionPlan:
+    """All that a session needs, wherever it runs."""
+
+    spec: Spec  # the session's own
+    prepath: Prepath
+    device_slot: int = 0
+    workers: int = 1  # the cores that it may use
+    pause_at: int | None = None
+    mode: str = "train"  # or search, or dev
+    sends_rows: bool = False  # whether callbacks wait for each row
+
+    @property
+    def seed(self) -> int:
+        return session_seed(self.spec)
+
+    @property
+    def debug(self) -> bool:
+        return self.mode == "dev"
+
+    def blank_result(self) -> SessionResult:
+        assert self.prepath.trial is not None and self.prepath.session is not None
+        return SessionResult(
+            trial=self.prepath.trial, session=self.prepath.session, seed=self.seed, budget=self.spec.budget
+        )
+
+
+class Progress(NamedTuple):
+    """Where a session stands. Sent a few times a second, and when its status changes."""
+
+    trial: int
+    session: int
+    status: Status
+    position: int
+    budget: int
+    seconds: float  # spent on this stage, earlier runs included
+    score: float | None  # the mean of recent training episodes; once done, the final evaluation
+    stage: str = "train"
+    unit: str = "frames"
+
+
+class LoggedRow(NamedTuple):
+    """Asks the callbacks about a row. The answer is whether to stop, or the text of a callback's error."""
+
+    row: dict[str, Any]
+
+
+class LogLine(NamedTuple):
+    """A worker's log message, on its way to the terminal."""
+
+    logger: str
+    level: int
+    text: str

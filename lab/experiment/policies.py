@@ -1,0 +1,70 @@
+"""A session's `best` and `latest` policies: choosing, writing and building them."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from lab.agent.policy import Policy
+from lab.runtime.checkpoint import write_state
+from lab.runtime.stage import Stage
+from lab.runtime.state import State
+from lab.util.errors import NotFiniteError
+from lab.util.paths import Prepath
+
+Checkpoint = Literal["best", "latest"]
+
+
+def policy_path(prepath: Prepath, checkpoint: str) -> Path:
+    return prepath.file(f"_{checkpoint}.safetensors", "model")
+
+
+def build_policy(state: State, trust: bool) -> Policy:
+    """The one place where a saved state becomes something that acts."""
+    return Policy.from_state(state, trust=trust)
+
+
+def sound_policy_state(stage: Stage) -> State | None:
+    """Return the stage's policy, refusing one with a NaN so that it never replaces a good one."""
+    state = stage.policy_state()
+    for path, array in _float_arrays(state, ""):
+        if np.isnan(array).any():
+            raise NotFiniteError(f"the policy has a NaN in {path[1:]}; a lower learning rate may help")
+    return state
+
+
+def _float_arrays(value: Any, path: str) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _float_arrays(item, f"{path}.{key}")
+
+
+class PolicyKeeper:
+    """Holds the best policy so far. It is part of each checkpoint, so its file can always be written again."""
+
+    def __init__(self, prepath: Prepath) -> None:
+        self.best_score: float | None = None
+        self._best: State | None = None
+        self._prepath = prepath
+
+    def consider(self, stage: Stage, score: float | None) -> None:
+        """Keep the stage's policy if it scores at least as well as any before: on a tie, more training wins."""
+        if score is None or (self.best_score is not None and score < self.best_score):
+            return
+        if (state := sound_policy_state(stage)) is not None:
+            self.best_score, self._best = score, deepcopy(state)
+
+    def write(self, latest: State | None) -> None:
+        if latest is not None:
+            write_state(policy_path(self._prepath, "latest"), latest)
+            write_state(policy_path(self._prepath, "best"), self._best or latest)
+
+    def state_dict(self) -> State:
+        return {"score": self.best_score, "policy": self._best}
+
+    def load_state_dict(self, state: State) -> None:
+        self.best_score, self._best = state["score"], state["policy"]

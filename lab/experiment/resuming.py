@@ -1,0 +1,77 @@
+"""What may differ between a saved run and the command that resumes it."""
+
+import logging
+from typing import Any
+
+from lab.experiment.request import Request
+from lab.experiment.saved_spec import SavedSpec, package_versions
+from lab.experiment.schema import Spec
+from lab.spec.overrides import with_values
+from lab.spec.validation import fault_list, validate
+from lab.util.dicts import flatten
+
+log = logging.getLogger(__name__)
+
+BUDGET = "env.max_frame"
+MAY_GROW = (BUDGET, "meta.max_session", "meta.max_trial")
+MAY_CHANGE = (
+    "agent.net.gpu",
+    "agent.critic_net.gpu",
+    "meta.engine",
+    "meta.executor",
+    "meta.threads",
+    "meta.checkpoint_seconds",
+    "meta.stall_seconds",
+    "meta.search_resources.cpu",
+    "meta.search_resources.gpu",
+)
+SETTLED_AT_START = ("meta.seed", "meta.log_frequency", "meta.eval_frequency")  # unless the spec gives them
+
+
+def resumed_spec(saved: SavedSpec, request: Request, searching: bool) -> Spec:
+    """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
+    request.trust.require(saved.data, saved.path)
+    before = validate(Spec, saved.data, str(saved.path))
+    old, new = flatten(before.to_dict()), flatten(_wanted(saved, request).to_dict())
+    changes, faults = {}, []
+    for path in sorted(old.keys() | new.keys()):
+        was, wanted = old.get(path), new.get(path)
+        if was == wanted or _stays_as_saved(path, old, new, searching):
+            continue
+        grows = path in MAY_GROW and not (path == "meta.max_session" and before.meta.distributed)
+        if path in MAY_CHANGE or (grows and new[path] > old[path]):
+            changes[path] = wanted
+        else:
+            rule = "can only grow" if grows else "cannot change"
+            faults.append(f"{path} {rule} when a run is resumed (saved {was!r}, found {wanted!r})")
+    if faults:
+        raise fault_list(str(saved.path.parent), faults)
+    for path, value in changes.items():
+        log.info("%s goes from %s to %s", path, old.get(path), value)
+    _warn_of_other_versions(saved.provenance.get("versions", {}))
+    return before.with_values(changes)
+
+
+def _wanted(saved: SavedSpec, request: Request) -> Spec:
+    if request.raw is None:
+        return validate(Spec, with_values(saved.data, request.settings), str(saved.path))
+    earlier = saved.provenance.get("settings", {})
+    if kept := [path for path in earlier if path not in request.settings]:
+        log.info("the run's earlier --set values still hold for %s", ", ".join(kept))
+    raw = request.over(earlier)
+    request.trust.require(raw.data, saved.path)  # the earlier settings come from the folder too
+    return validate(Spec, raw.data, raw.source)
+
+
+def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], searching: bool) -> bool:
+    unused = not searching and path.startswith(("search.", "meta.search_", "meta.max_trial"))
+    unset = path in SETTLED_AT_START and new[path] is None
+    # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
+    follows_budget = path.startswith("agent.") and (old.get(path), new.get(path)) == (old[BUDGET], new[BUDGET])
+    return path == "name" or unused or unset or follows_budget
+
+
+def _warn_of_other_versions(then: dict[str, str]) -> None:
+    now = package_versions()
+    if changed := [f"{name} {old} (now {now[name]})" for name, old in then.items() if now.get(name, old) != old]:
+        log.warning("the run began with %s, so it may not go on exactly as it would have", ", ".join(changed))

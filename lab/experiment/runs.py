@@ -1,0 +1,81 @@
+"""From RUN, as the user gives it, to an experiment, a trial or a session on disk."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import regex
+
+from lab.experiment import saved_spec
+from lab.experiment.request import Request
+from lab.experiment.result import SessionResult
+from lab.util import files
+from lab.util.errors import InputError
+from lab.util.paths import Prepath
+from lab.util.timestamps import TIMESTAMP_PATTERN
+
+LATEST = "latest"
+_FOLDER = regex.compile(rf"(?P<name>.+)_(?P<timestamp>{TIMESTAMP_PATTERN})")
+
+
+def find_run(run: str | Path, request: Request, data_dir: str | Path) -> Prepath:
+    """Return what RUN names: `latest`, a folder, a prepath, or one of a run's files."""
+    data_dir = Path(data_dir).expanduser()
+    if run == LATEST:
+        return _newest(data_dir, request.raw.name if request.raw else None)
+    path = Path(run).expanduser()
+    # SLM Lab's book names a saved spec, and then a session of the same folder by its stem alone.
+    beside_spec = [Path(request.source).parent / path] if isinstance(request.source, str | Path) else []
+    for candidate in (path, *beside_spec, data_dir / path):
+        if candidate.is_dir():
+            return Prepath.parse(candidate)
+        if candidate.parent.is_dir() and _is_saved(prepath := Prepath.parse(candidate)):
+            return prepath
+    if len(path.parts) == 1 and (stem := Prepath.parse(data_dir / path)).trial is not None:
+        prepath = replace(stem, folder=_newest(data_dir, stem.name).folder)
+        if _is_saved(prepath):
+            return prepath
+    raise InputError(f"there is no run at {run}; give `latest`, an experiment's folder, a prepath or a saved spec")
+
+
+def _is_saved(prepath: Prepath) -> bool:
+    return prepath.file(saved_spec.SUFFIX).is_file()
+
+
+def _newest(data_dir: Path, name: str | None) -> Prepath:
+    matches = filter(None, (_FOLDER.fullmatch(folder.name) for folder in data_dir.glob("*")))
+    runs = [(match["timestamp"], Prepath(data_dir / match[0], match["name"])) for match in matches]
+    runs = [(started, prepath) for started, prepath in runs if name in (None, prepath.name) and _is_saved(prepath)]
+    if not runs:
+        which = f"no run of {name!r}" if name else "no run"
+        raise InputError(f"there is {which} in {data_dir}; train one first, or give its --data-dir or MODE@FOLDER")
+    return max(runs, key=lambda run: (run[0], run[1].file(saved_spec.SUFFIX).stat().st_mtime_ns))[1]
+
+
+def sessions_of(run: Prepath) -> list[tuple[Prepath, SessionResult]]:
+    """Return the session that `run` names, its trial's sessions, or those of its experiment's best trial."""
+    results = SessionResult.read_all(run.folder)
+    trial = _best_trial(run, results) if run.trial is None else run.trial
+    return [
+        (run.for_trial(result.trial).for_session(result.session), result)
+        for result in results
+        if result.trial == trial and run.session in (None, result.session)
+    ]
+
+
+def _best_trial(experiment: Prepath, results: list[SessionResult]) -> int | None:
+    """Return a search's winner or, until there is one, the trial whose finished sessions score best."""
+    record = experiment.file("_search.json", "info")
+    if record.is_file() and (best := files.read(record).get("best")):
+        return best["trial"]
+    scores = defaultdict(list)
+    for result in results:
+        scores[result.trial].append((result.status == "done", result.score))
+
+    def merit(trial: int) -> tuple[bool, float]:
+        done, each = zip(*scores[trial], strict=True)
+        return all(done), fmean(each) if all(map(math.isfinite, each)) else -math.inf
+
+    return max(scores, key=merit, default=None)

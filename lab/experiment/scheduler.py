@@ -1,0 +1,176 @@
+"""Puts the sessions of any number of trials on one executor."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+
+from lab.experiment.analysing import is_analysed, run_analysis
+from lab.experiment.experiment import Experiment
+from lab.experiment.plan import LoggedRow, LogLine, Progress, SessionPlan
+from lab.experiment.result import SessionResult
+from lab.experiment.schema import Spec
+from lab.experiment.session_task import SUBFOLDERS, record_ending, record_failure, run_session
+from lab.experiment.signals import stopping_on_signals
+from lab.runtime.executors import open_executor
+from lab.runtime.executors.base import Outcome, Task
+from lab.util.devices import device_slot
+from lab.util.machine import usable_cores
+from lab.util.paths import Prepath
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    """Runs an experiment's sessions, about `sessions` in all, and stops them cleanly on SIGINT or SIGTERM."""
+
+    def __init__(self, experiment: Experiment, sessions: int) -> None:
+        self._experiment, self._options = experiment, experiment.options
+        spec, asked = experiment.spec, experiment.options.workers
+        cores_each = max(spec.meta.threads * spec.processes_per_session, spec.meta.search_resources.cpu)
+        self._workers = asked or max(min(int(usable_cores() / cores_each), sessions), 1)
+        self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
+        self._in_workers = self._workers > 1 or spec.meta.executor != "local"
+        self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
+        self._positions: dict[Task, int] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            executor = open_executor(self._experiment.spec.meta.executor, self._workers, self._options.ray_address)
+            stack.enter_context(stopping_on_signals(executor.interrupt))
+            self._executor = stack.enter_context(executor)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with self._stack:
+            if error is None:
+                deque(self.results(), maxlen=0)  # what is left is analysis
+
+    def plan_trial(self, spec: Spec, trial: int, subfolder: str = "") -> list[SessionPlan]:
+        """Write the specs of a trial and of its sessions, and return the sessions' plans."""
+        experiment, meta = self._experiment, spec.meta
+        prepath = replace(experiment.prepath, folder=experiment.prepath.folder / subfolder).for_trial(trial)
+        for name in SUBFOLDERS:
+            (prepath.folder / name).mkdir(parents=True, exist_ok=True)
+        spec = spec.model_copy(update={"search": None}).with_meta(trial=meta.trial + trial, max_trial=1)
+        experiment.write_spec(prepath, spec)
+        plans = [
+            SessionPlan(
+                spec.with_meta(session=meta.session + session, max_session=spec.processes_per_session),
+                prepath.for_session(session),
+                device_slot(trial, session, meta.max_session, self._options.cuda_offset),
+                workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
+                mode=experiment.mode,
+                sends_rows=bool(self._options.callbacks),
+            )
+            for session in range(spec.sessions_per_trial)
+        ]
+        for plan in plans:
+            experiment.write_spec(plan.prepath, plan.spec)
+        return plans
+
+    def submit(self, plan: SessionPlan, pause_at: int | None = None, *, retry_failed: bool = True) -> None:
+        """Run the session to its budget or to `pause_at`. If it has been there, `results` yields what it stored."""
+        stored = SessionResult.read(plan.prepath)
+        if stored and (
+            (stored.status == "done" and stored.budget >= plan.spec.budget)
+            or (stored.status == "failed" and not retry_failed)
+            or str(pause_at) in stored.pauses
+        ):
+            self._stored.append(stored)
+            return
+        meta = plan.spec.meta
+        arguments = {"plan": replace(plan, pause_at=pause_at), "in_worker": self._in_workers}
+        cpus = max(meta.search_resources.cpu, meta.threads * plan.spec.processes_per_session)
+        self._executor.submit(
+            Task(run_session, arguments, plan.prepath.folder, plan.prepath.stem, cpus, meta.search_resources.gpu)
+        )
+
+    def results(self) -> Iterator[SessionResult]:
+        """Yield results as sessions end or pause; more may be submitted meanwhile.
+
+        After a signal, raise KeyboardInterrupt once the running sessions have saved.
+        """
+        yield from self._stored_results()
+        for outcome in self._executor.run(self._on_message):
+            if outcome.task.function is run_analysis:
+                continue
+            result = self._result_of(outcome)
+            self._announce(result)
+            if result.status == "interrupted":
+                self._executor.interrupt()
+            if not self._executor.interrupted:
+                yield result
+                yield from self._stored_results()
+        if self._executor.interrupted:
+            raise KeyboardInterrupt
+
+    def prune(self, plan: SessionPlan) -> None:
+        """Give up a paused session for good."""
+        result = SessionResult.read(plan.prepath)
+        if result and result.status == "paused":
+            result.status = "pruned"
+            result.write(plan.prepath)
+            self._announce(result)
+        self._analyse_later(plan.prepath, [plan])
+
+    def finish_trial(self, plans: list[SessionPlan]) -> None:
+        """Have the trial's metrics and graphs written, on a worker, before the scheduler is left."""
+        self._analyse_later(replace(plans[0].prepath, session=None), plans)
+
+    def _analyse_later(self, prepath: Prepath, plans: list[SessionPlan]) -> None:
+        if not is_analysed(prepath, [plan.prepath for plan in plans]):
+            arguments = {"prepath": prepath, "brief": self._experiment.mode == "search"}
+            self._executor.submit(Task(run_analysis, arguments, prepath.folder, prepath.stem))
+
+    def _stored_results(self) -> Iterator[SessionResult]:
+        while self._stored and not self._executor.interrupted:
+            yield self._stored.popleft()
+
+    def _result_of(self, outcome: Outcome) -> SessionResult:
+        """Return the session's own result, or make one up from what is known if its worker died."""
+        position = self._positions.pop(outcome.task, 0)
+        if outcome.error is None:
+            return outcome.result
+        plan: SessionPlan = outcome.task.arguments["plan"]
+        result = SessionResult.read(plan.prepath) or plan.blank_result()
+        if self._executor.interrupted:
+            result.status = "interrupted"
+            record_ending(plan, result)
+        else:
+            result.frames = max(result.frames, position)
+            cause = outcome.error.partition("\n")[0]
+            record_failure(plan, result, f"{cause}; last seen at frame {result.frames}")
+        return result
+
+    def _announce(self, result: SessionResult) -> None:
+        if result.status == "failed":
+            self._experiment.failures.append(result)
+        if self._options.progress:
+            score = result.recent_return if result.eval_mean is None else result.eval_mean
+            standing = (result.frames, result.budget, result.wall_t, score)
+            self._options.progress(Progress(result.trial, result.session, result.status, *standing))
+
+    def _on_message(self, task: Task, message: Any) -> bool | str | None:
+        if isinstance(message, LoggedRow):
+            return self._call_back(message.row)
+        if isinstance(message, LogLine):
+            logging.getLogger(message.logger).log(message.level, "%s", message.text)
+        elif isinstance(message, Progress):
+            self._positions[task] = message.position
+            if self._options.progress:
+                self._options.progress(message)
+        return None
+
+    def _call_back(self, row: dict[str, Any]) -> bool | str:
+        try:
+            answers = [callback(dict(row)) for callback in self._options.callbacks]  # all see it, even if one stops
+        except Exception as error:
+            log.debug("a callback raised", exc_info=True)
+            return f"a callback raised {type(error).__name__}: {error}"
+        return any(answers)

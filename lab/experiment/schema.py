@@ -1,0 +1,119 @@
+"""The whole spec, put together from the configs of its parts."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from lab.agent.config import AgentConfig
+from lab.env.config import EnvConfig
+from lab.experience.recorder import RecordConfig
+from lab.experiment.search.config import SearchMeta
+from lab.spec.config import Config, Count, Positive, PositiveCount
+from lab.spec.overrides import with_values
+from lab.spec.validation import validate
+from lab.util.paths import check_name
+
+
+class Meta(SearchMeta):
+    """How the experiment is run, apart from what is learnt."""
+
+    max_session: PositiveCount = 1
+    """Sessions in a trial, each with a seed of its own."""
+    seed: Count | None = None
+    """Fixes the whole experiment. Unless set, one is drawn and saved."""
+    trial: Count = 0
+    """Added to a trial's number when seeds are derived, so that a saved trial's spec repeats that trial."""
+    session: Count = 0
+    """Added to a session's number when its seed is derived, so that a saved session's spec repeats that session."""
+    distributed: Literal[False, "shared", "synced"] = False
+    """Hogwild: a trial is one session, with `max_session` workers that train the same weights."""
+    engine: Literal["auto", "torch", "fused"] = "auto"
+    """What computes the updates. `auto` takes the fused engine wherever it covers the spec."""
+    threads: PositiveCount = 1
+    """Compute threads in each session. Results depend on it."""
+    executor: Literal["local", "ray"] = "local"
+    """Where sessions run."""
+    log_frequency: PositiveCount | None = None
+    """Frames between the rows of a session's table; a hundredth of the budget unless set."""
+    rigorous_eval: Count = 0
+    """Episodes in each periodic evaluation. With 0 there are none, and the eval table is the train table."""
+    eval_frequency: PositiveCount | None = None
+    """Frames between periodic evaluations; a tenth of the budget unless set."""
+    final_eval_episodes: Count = 10
+    """Episodes on which the final policy is scored; 0 for none."""
+    checkpoint_seconds: Positive = 60.0
+    """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
+    stall_seconds: Positive | None = 600.0
+    """A session fails if a single step takes this long, as when its environment hangs; null waits for ever."""
+    tensorboard: bool = False
+    """Also write each row as a TensorBoard event, under `log/`."""
+
+
+class Spec(Config):
+    """An agent, an environment and a budget."""
+
+    name: str = "spec"
+    """Starts the name of the experiment's folder and of each of its files."""
+    agent: AgentConfig
+    """What learns."""
+    env: EnvConfig
+    """Where it learns, and for how long."""
+    meta: Meta = Meta()
+    """Sessions, seeds, logging and evaluation."""
+    search: dict[str, Any] | None = None
+    """The values that `search` mode varies."""
+    record: RecordConfig | None = None
+    """Keeps the training episodes as a dataset."""
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_a_file_name(cls, name: str) -> str:
+        return check_name(name)
+
+    @field_validator("env")
+    @classmethod
+    def _has_a_budget(cls, env: EnvConfig) -> EnvConfig:
+        if env.max_frame is None:
+            raise ValueError("env.max_frame, the number of frames to train for, is required")
+        return env
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_provenance(cls, data: Any) -> Any:
+        """A saved spec says how it came about, which has no bearing on running it again."""
+        return {key: value for key, value in data.items() if key != "provenance"} if isinstance(data, dict) else data
+
+    @property
+    def budget(self) -> int:
+        """The frames that each session trains for."""
+        assert self.env.max_frame is not None
+        return self.env.max_frame
+
+    @property
+    def sessions_per_trial(self) -> int:
+        return 1 if self.meta.distributed else self.meta.max_session
+
+    @property
+    def processes_per_session(self) -> int:
+        return self.meta.max_session if self.meta.distributed else 1
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the spec as JSON values, with every default stated."""
+        unused = {block for block in ("search", "record") if getattr(self, block) is None}
+        return self.model_dump(mode="json", exclude=unused)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Spec":
+        """Return a validated copy with the values at these dotted paths replaced."""
+        return validate(Spec, with_values(self.to_dict(), values), self.name)
+
+    def with_meta(self, **values: Any) -> Self:
+        """Return a copy with these `meta` keys, which are taken to be valid, replaced."""
+        return self.model_copy(update={"meta": self.meta.model_copy(update=values)})
+
+    def resolved(self) -> Self:
+        """Fix the defaults that follow from the budget, so that they stay as they are when a run is extended."""
+        return self.with_meta(
+            log_frequency=self.meta.log_frequency or max(self.budget // 100, 1),
+            eval_frequency=self.meta.eval_frequency or max(self.budget // 10, 1),
+        )

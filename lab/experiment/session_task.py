@@ -1,0 +1,114 @@
+"""A session as an executor's task: its process is set up, and whatever happens ends in a result."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lab.analysis.baseline import random_baseline
+from lab.experiment.analysing import analyse
+from lab.experiment.logs import logging_to_file
+from lab.experiment.plan import SessionPlan
+from lab.experiment.result import SessionResult
+from lab.experiment.session import Interrupted, Session
+from lab.experiment.signals import failing_on_stall
+from lab.experiment.stages import open_stages
+from lab.runtime.executors import open_executor
+from lab.runtime.executors.base import Link
+from lab.runtime.stage import StageContext
+from lab.runtime.stopwatch import Stopwatch
+from lab.util.errors import LabError
+from lab.util.machine import limit_threads
+from lab.util.mode import lab_mode
+from lab.util.seeding import preserved_global_random, seed_everything
+
+log = logging.getLogger(__name__)
+
+SUBFOLDERS = ("info", "model", "graph", "log")
+
+
+def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
+    """Run `arguments["plan"]`; `arguments["in_worker"]` tells whether this process is there only for sessions."""
+    plan: SessionPlan = arguments["plan"]
+    plan = replace(plan, prepath=replace(plan.prepath, folder=link.folder or plan.prepath.folder))
+    if link.gpu is not None:
+        plan = replace(plan, device_slot=link.gpu)
+    in_worker: bool = arguments["in_worker"]
+    result = plan.blank_result()
+    if earlier := SessionResult.read(plan.prepath):
+        result.pauses, result.frames = earlier.pauses, earlier.frames
+    for subfolder in SUBFOLDERS:
+        (plan.prepath.folder / subfolder).mkdir(parents=True, exist_ok=True)
+
+    with logging_to_file(plan.prepath, plan.debug, link if in_worker else None), preserved_global_random():
+        try:
+            _train(plan, result, link, in_worker)
+            result.random_baseline = random_baseline(plan.spec.env)
+            result.write(plan.prepath)
+            if result.status == "running":
+                # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
+                analyse(plan.prepath, brief=plan.mode == "search")
+                result.status = "done"
+                result.write(plan.prepath)
+        except (Interrupted, KeyboardInterrupt):
+            result.status = "interrupted"
+            record_ending(plan, result)
+        except (Exception, SystemExit) as error:
+            record_failure(plan, result, _cause(error), trace=not isinstance(error, LabError | OSError))
+        log.debug("%s after %d frames", result.status, result.frames)
+    link.saved()
+    return result
+
+
+def _train(plan: SessionPlan, result: SessionResult, link: Link, in_worker: bool) -> None:
+    meta, stopwatch = plan.spec.meta, Stopwatch()
+    context = StageContext(
+        seed=plan.seed,
+        engine=meta.engine,
+        threads=meta.threads,
+        device_slot=plan.device_slot,
+        debug=plan.debug,
+        prepath=plan.prepath,
+        workers=plan.workers,
+        open_executor=partial(open_executor, "local", plan.workers),
+        stopwatch=stopwatch,
+    )
+    with ExitStack() as stack:
+        stack.enter_context(watched(context, meta.stall_seconds, expendable=in_worker))
+        stack.enter_context(lab_mode(plan.mode))
+        on_row = None
+        if meta.tensorboard:
+            from lab.analysis.tensorboard import EventWriter
+
+            on_row = stack.enter_context(closing(EventWriter(plan.prepath))).write
+        limit_threads(meta.threads)
+        seed_everything(plan.seed)
+        log.debug("starting with seed %d", plan.seed)
+        stages = stack.enter_context(open_stages(plan.spec, context))
+        Session(plan, stages, result, link, stopwatch, on_row).run()
+
+
+@contextmanager
+def watched(context: StageContext, stall_seconds: float | None, *, expendable: bool = False) -> Iterator[None]:
+    """Fail work whose stopwatch stands still; not in dev mode, where it may be standing at a breakpoint."""
+    spent = context.stopwatch.seconds
+    with failing_on_stall(None if context.debug else stall_seconds, spent.copy, expendable=expendable):
+        yield
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
+
+
+def record_failure(plan: SessionPlan, result: SessionResult, cause: str, *, trace: bool = False) -> None:
+    result.status = "failed"
+    result.error = cause if "at frame" in cause else f"{cause} (at frame {result.frames})"
+    log.error("%s failed: %s", plan.prepath.stem, result.error, exc_info=trace)
+    record_ending(plan, result)
+
+
+def record_ending(plan: SessionPlan, result: SessionResult) -> None:
+    with suppress(OSError, LabError):  # the disk may be what failed; the caller still gets the result
+        result.write(plan.prepath)

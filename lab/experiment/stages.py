@@ -1,0 +1,28 @@
+"""The one place that turns a spec into the stages that its sessions run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from lab.agent.online import OnlineStage
+from lab.experiment.schema import Spec
+from lab.runtime.stage import Stage, StageContext
+from lab.util.errors import InputError
+
+
+@contextmanager
+def open_stages(spec: Spec, context: StageContext) -> Iterator[list[Stage]]:
+    """Build the spec's stages, in the order in which they run, and close them all whatever happens."""
+    with ExitStack() as stack:
+        stages = []
+        for stage in _build(spec, context):
+            stack.callback(stage.close)
+            stages.append(stage)
+        yield stages
+
+
+def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:
+    if spec.meta.distributed:
+        raise InputError(
+            f"meta.distributed is {spec.meta.distributed!r}, which this version cannot run; set it to false"
+        )
+    yield OnlineStage(spec.agent, spec.env, context, spec.record)

@@ -1,0 +1,42 @@
+"""Opening someone else's results must not run the code that they name."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lab.util.errors import InputError
+from lab.util.imports import import_path
+
+# What lies under these keys is handed on as data or opened as a file, and may hold a colon for other reasons.
+_NEVER_IMPORTED = ("kwargs", "info_metrics", "warm_start", "record", "dataset", "provenance")
+
+
+def import_paths(value: Any) -> Iterator[str]:
+    """Yield all in a spec, or in a part of one, that could be taken as `module:Name`, whichever key it is under."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            if not any(part.partition("__")[0] in _NEVER_IMPORTED for part in str(key).split(".")):
+                yield from import_paths([key, item])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from import_paths(item)
+    elif isinstance(value, str) and ":" in value:
+        yield value.strip()
+    elif hasattr(value, "__qualname__"):
+        yield import_path(value)
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The import paths that the user has vouched for: by naming them, or all of them by `--trust`."""
+
+    everything: bool = False
+    named: frozenset[str] = frozenset()
+
+    def require(self, data: Any, source: Path | str) -> None:
+        if not self.everything and (unknown := sorted(set(import_paths(data)) - self.named)):
+            raise InputError(
+                f"{source} names code to import: {', '.join(unknown)}. If you trust it, add --trust "
+                "(trust=True in Python), or give a SPEC that names it too"
+            )
