@@ -1,4 +1,4 @@
-"""Fixed transforms of observations: grey and smaller images, and bounds on features that are not normalised."""
+"""Grey and smaller images, wherever they lie in an observation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,9 +32,9 @@ def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
     return env if transform is None else Preprocessing(env, space, transform)
 
 
-def is_image(space: gym.Space) -> bool:
+def _is_image(space: spaces.Box) -> bool:
     """Images are uint8 boxes: (H, W), or with 1, 3 or 4 channels last or first."""
-    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+    if space.dtype != np.uint8:
         return False
     shape = space.shape
     return len(shape) == 2 or (len(shape) == 3 and (shape[2] in _CHANNEL_COUNTS or shape[0] in _CHANNEL_COUNTS))
@@ -44,13 +44,8 @@ def _plan(space: gym.Space, config: EnvConfig) -> tuple[gym.Space, Transform | N
     """Return the space after preprocessing, and the transform if one is needed."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return _plan_nested(space, config)
-    if not isinstance(space, spaces.Box):
-        return space, None
-    if is_image(space):
+    if isinstance(space, spaces.Box) and _is_image(space):
         return _plan_image(space, config)
-    if (bound := config.clip_obs) and not config.normalize_obs and space.dtype.kind == "f":
-        low, high = space.low.clip(-bound, bound), space.high.clip(-bound, bound)
-        return spaces.Box(low, high, dtype=space.dtype.type), lambda features: np.clip(features, -bound, bound)
     return space, None
 
 

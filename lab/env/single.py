@@ -45,11 +45,14 @@ class Copy:
     def reset(self, seed: int, independent: bool) -> Sight:
         """Start an episode; an `independent` one owes nothing to the emulator's earlier games."""
         origin: State = {"seed": seed}
-        if self._origin and not self._saves_itself:
-            if self._stateful:
+        if self._stateful and not self._saves_itself:
+            try:
                 origin["layers"] = deepcopy([layer.state_dict() for layer in self._stateful])
-            if self._game is not None and not independent:
-                origin["emulator"] = self._game.emulator_state()
+            except Exception:
+                if self._origin:  # before its first reset, an environment may have no state to give
+                    raise
+        if self._game is not None and self._origin and not independent:
+            origin["emulator"] = self._game.emulator_state()
         self._origin = origin
         return self._reset(None if "emulator" in origin else seed)
 

@@ -35,6 +35,43 @@ def choice_counts(space: gym.Space) -> list[int]:
     return []
 
 
+def space_to_json(space: gym.Space) -> dict[str, Any]:
+    """Describe a space in strict JSON."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
+    if isinstance(space, spaces.Box):
+        bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
+        return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "dtype": str(space.dtype), **counts}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
+    raise _unsupported(space)
+
+
+def space_from_json(data: dict[str, Any]) -> gym.Space:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return spaces.Tuple(space_from_json(part) for part in data["spaces"])
+        case "Box":
+            low, high = (np.full(data["shape"], np.array(data[key], data["dtype"])) for key in ("low", "high"))
+            return spaces.Box(low, high, dtype=data["dtype"])
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+    raise InputError(f"{data['type']!r} is not a kind of space that this version knows")
+
+
 class Layout:
     """How the observations of all copies are held: one array for each leaf of the space."""
 
@@ -65,7 +102,19 @@ def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any,
         return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, part in enumerate(space.spaces) for leaf in _walk(part, (*keys, index))]
-    raise InputError(
+    raise _unsupported(space)
+
+
+def _bound_to_json(bound: np.ndarray) -> Any:
+    """One value if all agree, as an image's do. JSON has no infinity, so it is spelt out."""
+    values = np.array(bound.flat[0]) if bound.size and (bound == bound.flat[0]).all() else bound
+    spelt = values.astype(object)
+    spelt[values == np.inf], spelt[values == -np.inf] = "inf", "-inf"
+    return spelt.tolist()
+
+
+def _unsupported(space: gym.Space) -> InputError:
+    return InputError(
         f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
         "or for observations a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
     )

@@ -20,7 +20,7 @@ _ATARI_RATE = 60
 def enjoy(
     config: EnvConfig, actor: Actor, episodes: int, seed: int, video: Path
 ) -> tuple[list[dict[str, Any]], Path | None]:
-    """Play episodes in a window, or into `video` where there is no display. Returns their rows, and the video if any."""
+    """Play episodes in a window, or into `video` where there is no display. Returns their rows and the video."""
     if has_display():
         return run_episodes(config, actor, episodes, seed, window=True), None
     return record_video(config, actor, episodes, seed, video), video
@@ -32,7 +32,6 @@ def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path
         rate = env.metadata.get("render_fps") or _USUAL_RATE
     if config.atari is not None:
         rate = _ATARI_RATE / config.atari.frameskip
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary, closing(_VideoFile(temporary, rate)) as video:
         rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
         video.finish()
