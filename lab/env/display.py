@@ -1,6 +1,7 @@
 """Finding out what can be drawn here, and making environments that draw."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -37,20 +38,32 @@ def open_camera(config: EnvConfig) -> gym.Env:
 
 
 def _open_drawing(config: EnvConfig, mode: str) -> gym.Env:
-    env = None
+    # A half-made renderer fails again when it is collected, which would bury the message under a traceback.
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of modes that are not declared; what counts is whether it draws
-            env = make_env(config, mode)
+        try:
+            return _draw_once(config, mode)
+        except Exception as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+        gc.collect()
+    finally:
+        sys.unraisablehook = hook
+    raise InputError(f"{config.label} cannot be drawn here: {cause}. {_advice(config, mode)}")
+
+
+def _draw_once(config: EnvConfig, mode: str) -> gym.Env:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of modes that are not declared; what counts is whether it draws
+        env = make_env(config, mode)
+    try:
         env.reset(seed=0)
         picture = env.render()
         if mode == "rgb_array" and not (isinstance(picture, np.ndarray) and picture.ndim in (2, 3)):
             raise TypeError(f"render() gave {type(picture).__name__}, not a picture")
-    except Exception as error:
-        if env is not None:
-            with contextlib.suppress(Exception):  # a half-made renderer may fail to close too
-                env.close()
-        raise InputError(f"{config.label} cannot be drawn here: {error}. {_advice(config, mode)}") from error
+    except Exception:
+        with contextlib.suppress(Exception):
+            env.close()
+        raise
     return env
 
 
