@@ -1,5 +1,6 @@
 """What every executor offers, and what a task may count on wherever it runs."""
 
+import pickle
 import time
 import traceback
 from abc import ABC, abstractmethod
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from lab.util.errors import LabError
 
 GRACE_SECONDS = 3.5  # between asking a task to stop and killing it
+KILLED = f"did not stop within {GRACE_SECONDS} s, and was killed"
 POLL_SECONDS = 0.1  # the longest that an interruption goes unnoticed
 
 
@@ -47,6 +49,7 @@ class Task:
     stem: str = ""
     cpus: float = 1
     gpus: float = 0
+    unneeded: tuple[str, ...] = ()  # subfolders that it does not read, which need not travel with it
 
 
 class Outcome(NamedTuple):
@@ -75,6 +78,20 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | N
         return function(*arguments), None
     except (Exception, SystemExit) as error:
         return None, describe_error(error)
+
+
+def serialise(task: Task) -> bytes:
+    """Pickle a task's function and arguments for another process."""
+    try:
+        return pickle.dumps((task.function, task.arguments))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise LabError(f"cannot be sent to a worker ({error}); use one worker") from None
+
+
+def perform(serialised: bytes, link: Link) -> bytes:
+    """Run a serialised task. Pickling is done in here, so that a fault in it fails the task and not its worker."""
+    function, arguments = pickle.loads(serialised)
+    return pickle.dumps(function(arguments, link))
 
 
 class Executor(ABC):

@@ -9,13 +9,15 @@ from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 from lab.runtime.executors.base import (
-    GRACE_SECONDS,
+    KILLED,
     POLL_SECONDS,
     Executor,
     OnMessage,
     Outcome,
     Task,
+    attempt,
     ignore_message,
+    serialise,
 )
 from lab.runtime.executors.capacity import Capacity, Reservation
 from lab.runtime.executors.local_worker import serve
@@ -88,15 +90,14 @@ class LocalExecutor(Executor):
             if reservation is None:
                 break
             task = self._queue.popleft()
-            try:
-                parcel = pickle.dumps((task.function, task.arguments, task.folder, reservation.gpu))
-            except (pickle.PicklingError, AttributeError, TypeError) as error:
+            serialised, error = attempt(serialise, task)
+            if error:
                 self._capacity.release(reservation)
-                unsendable.append(Outcome(task, None, f"cannot be sent to a worker ({error}); use one worker"))
+                unsendable.append(Outcome(task, None, error))
                 continue
             worker = self._free_worker()
             self._busy[worker] = _Job(task, reservation)
-            parcels.append((worker, parcel))
+            parcels.append((worker, (serialised, task.folder, reservation.gpu)))
         for worker, parcel in parcels:  # only now: sending a large one waits for its worker to come up
             worker.send("task", parcel)
         return unsendable
@@ -138,9 +139,7 @@ class LocalExecutor(Executor):
             worker.process.kill()
         for worker in stuck:
             worker.end(0)
-        return [
-            self._finish(worker, None, f"did not stop within {GRACE_SECONDS} s, and was killed") for worker in stuck
-        ]
+        return [self._finish(worker, None, KILLED) for worker in stuck]
 
     def _finish(self, worker: _Worker, result: Any, error: str | None) -> Outcome:
         job = self._busy.pop(worker)

@@ -2,14 +2,14 @@
 
 import logging
 import os
-import pickle
 import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
-from lab.runtime.executors.base import Link, attempt
+from lab.runtime.executors.base import Link, attempt, perform
 from lab.util.machine import limit_threads
 
 
@@ -20,7 +20,7 @@ def serve(connection: Connection) -> None:
         while True:
             kind, content = connection.recv()
             if kind == "task":  # anything else is a stop that came after its task had ended
-                connection.send(("ended", attempt(_run, content, _WorkerLink(connection))))
+                connection.send(("ended", attempt(_run, _WorkerLink(connection), *content)))
     except (EOFError, ConnectionError):
         logging.shutdown()
         sys.stdout.flush()
@@ -28,13 +28,12 @@ def serve(connection: Connection) -> None:
         os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
 
 
-def _run(content: bytes, link: "_WorkerLink") -> bytes:
-    """Unpickle and pickle in here, so that a fault in either fails the task and not the worker."""
-    function, arguments, link.folder, link.gpu = pickle.loads(content)
+def _run(link: "_WorkerLink", serialised: bytes, folder: Path | None, gpu: int | None) -> bytes:
+    link.folder, link.gpu = folder, gpu
     # A scheduler or a shutdown sends SIGTERM to every process of a job, and not only to the parent.
     signal.signal(signal.SIGTERM, link.stop)
     try:
-        return pickle.dumps(function(arguments, link))
+        return perform(serialised, link)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

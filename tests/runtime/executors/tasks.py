@@ -4,6 +4,7 @@ import os
 import time
 
 from lab.runtime.executors import open_executor
+from lab.util.imports import import_object
 
 
 def square(arguments, link):
@@ -50,3 +51,27 @@ def thread_counts(arguments, link):
 def nested(arguments, link):
     with open_executor("local", 2) as executor:
         return executor.map(square, [{"x": 2}, {"x": 3}])
+
+
+def edit_files(arguments, link):
+    """Reports what it was given, then changes one file, removes another and adds a third."""
+    found = sorted(path.relative_to(link.folder).as_posix() for path in link.folder.rglob("*") if path.is_file())
+    (link.folder / "info/a_t1_count.txt").write_text("2")
+    (link.folder / "a_t1_old.txt").unlink()
+    (link.folder / "a_t1.log").write_text("new")
+    return str(link.folder), found
+
+
+def count_to_three(arguments, link):
+    """Asks at each number, then saves it. Returns the numbers that this attempt counted."""
+    path = link.folder / "count.txt"
+    numbers = list(range(int(path.read_text()) + 1 if path.exists() else 1, 4))
+    for number in numbers:
+        path.write_text(str(number))
+        link.ask(number)
+        link.saved()
+    return numbers
+
+
+def call_users_function(arguments, link):
+    return import_object(arguments["path"])()

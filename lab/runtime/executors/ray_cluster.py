@@ -1,0 +1,113 @@
+"""Joining a Ray cluster, or starting an instance that talks to nothing outside this machine."""
+
+import os
+import secrets
+import shutil
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lab.util.errors import InputError
+from lab.util.imports import require_extra
+
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
+# Counting TPUs leads to a query for cloud metadata, and metrics are exported on a port of their own.
+QUIET_NODE: dict[str, Any] = {"include_dashboard": False, "resources": {"TPU": 0}}
+QUIET_HEAD: dict[str, Any] = {**QUIET_NODE, "_system_config": {"enable_metrics_collection": False}}
+CONNECT_SECONDS = 10
+_TOKEN = secrets.token_hex(32)  # keeps other users off a private instance; Ray remembers one for each process
+
+
+def loopback_environment(home: Path) -> dict[str, str]:
+    """Prepare `home`, and return the variables under which Ray stays on 127.0.0.1 and looks nothing up.
+
+    Even with usage reports off, a head asks three clouds' metadata services unless it finds this file.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        **NO_USAGE_REPORTS,
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # packages installed with --user are otherwise found through HOME
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray from using the outward address
+    }
+
+
+@contextmanager
+def local_instance(cpus: int) -> Iterator[None]:
+    """Run a private Ray instance, whose workers import what this process can."""
+    with tempfile.TemporaryDirectory(prefix="lab-ray-") as home:
+        variables = {
+            **loopback_environment(Path(home)),
+            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", _TOKEN),
+            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a session that reserves no GPU may still use one
+        }
+        with _environment(variables):
+            ray = require_extra("ray", "ray")
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # read once, so too early if Ray was imported before
+            _initialise(
+                address="local", num_cpus=cpus, num_gpus=None if shutil.which("nvidia-smi") else 0, **QUIET_HEAD
+            )
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def existing_cluster(address: str) -> Iterator[None]:
+    """Connect to the cluster at `address`, which is HOST:PORT or `auto`."""
+    with _environment(NO_USAGE_REPORTS):
+        ray = require_extra("ray", "ray")
+        if address != "auto":
+            _check_reachable(address)
+        try:
+            _initialise(address=address)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself tries for minutes before it gives up."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"the Ray address should be HOST:PORT of the cluster's head, or 'auto'; found {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
+
+
+def _initialise(**options: Any) -> None:
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray would echo its workers on standard output, which is kept for results.
+        ray.init(logging_level="ERROR", log_to_driver=False, **options)
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once, with nothing saved
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

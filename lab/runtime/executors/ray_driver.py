@@ -1,0 +1,215 @@
+"""Runs tasks on Ray. Files travel as messages, so the nodes need no shared file system."""
+
+import itertools
+import logging
+import math
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lab.runtime.executors.base import (
+    KILLED,
+    POLL_SECONDS,
+    Executor,
+    OnMessage,
+    Outcome,
+    Task,
+    attempt,
+    ignore_message,
+    serialise,
+)
+from lab.runtime.executors.ray_cluster import existing_cluster, local_instance
+from lab.runtime.executors.ray_worker import Driver, Letter, Mailbox, run_task
+from lab.runtime.executors.transfer import Inbox, Parcel, files_of, pack
+from lab.runtime.executors.user_code import bundle_modules
+from lab.util.errors import LabError
+from lab.util.machine import usable_cores
+
+MAX_ATTEMPTS = 4
+MAX_WAITING_TASKS = 100_000  # for a reply from the driver, at one moment
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Attempt:
+    task: Task
+    number: int
+    reference: Any
+    inbox: Inbox | None
+    download: Iterator[Parcel] | None
+    started: bool = False
+
+
+class RayExecutor(Executor):
+    """Uses the cluster at `address`; else the Ray that this process has initialised; else a private instance."""
+
+    def __init__(self, workers: int, address: str | None = None) -> None:
+        super().__init__()
+        self._attempts: dict[int, _Attempt] = {}
+        self._senders = itertools.count()
+        self._functions: dict[tuple[float, float], Any] = {}
+        with ExitStack() as resources:
+            private = self._connect(resources, workers, address)
+            import ray  # only now: it reads some of its settings as it is imported
+
+            self._ray: Any = ray
+            self._limit = workers if private else math.inf
+            self._modules = None if private else ray.put(bundle_modules(Path.cwd()))
+            self._mailbox = self._start_mailbox()
+            resources.callback(ray.kill, self._mailbox)
+            self._driver = Driver(self._mailbox, self._mailbox.stopped.remote(), os.getenv("HOME") if private else None)
+            self._mail = self._mailbox.collect.remote()
+            self._resources = resources.pop_all()
+
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+        while self._attempts or (self._queue and not self.interrupted):
+            ended = self._receive(on_message) if self._attempts else []
+            ended += self._wind_down() if self.interrupted else self._start_tasks()
+            yield from ended
+
+    def close(self) -> None:
+        with self._resources:
+            if self._attempts:
+                self.interrupt()
+                for _ in self.run():
+                    pass
+
+    @staticmethod
+    def _connect(resources: ExitStack, workers: int, address: str | None) -> bool:
+        """Return whether the instance is our own."""
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            if address:
+                log.warning("This process is connected to Ray already, so %s is not used", address)
+            return False
+        resources.enter_context(existing_cluster(address) if address else local_instance(max(workers, usable_cores())))
+        return not address
+
+    def _start_mailbox(self) -> Any:
+        node = self._ray.get_runtime_context().get_node_id()
+        here = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+        actor = self._ray.remote(num_cpus=0, max_concurrency=MAX_WAITING_TASKS, scheduling_strategy=here)(Mailbox)
+        return actor.remote()
+
+    def _start_tasks(self) -> list[Outcome]:
+        """Hand tasks to Ray, and return the outcomes of those that cannot be sent."""
+        unsendable = []
+        while self._queue and len(self._attempts) < self._limit:
+            task = self._queue.popleft()
+            try:
+                self._launch(task, number=1)
+            except LabError as error:
+                unsendable.append(Outcome(task, None, str(error)))
+        return unsendable
+
+    def _launch(self, task: Task, number: int) -> None:
+        sender, folder = next(self._senders), task.folder
+        reference = self._function(task.cpus, task.gpus).remote(
+            sender, serialise(task), self._driver, self._modules, folder is not None, 0 if task.gpus else None
+        )
+        inbox = Inbox(folder) if folder else None
+        download = pack(folder, files_of(folder, task.stem, task.unneeded)) if folder else None
+        self._attempts[sender] = _Attempt(task, number, reference, inbox, download)
+
+    def _function(self, cpus: float, gpus: float) -> Any:
+        """Return `run_task` with these reservations, cut to the largest node's so that it does not wait for ever."""
+        if (cpus, gpus) not in self._functions:
+            nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+            most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+            if gpus and not most_gpus:
+                log.info("A share of a GPU was asked for, but the cluster has none: scheduling by cores alone")
+            self._functions[cpus, gpus] = self._ray.remote(
+                num_cpus=_whole_above_one(min(cpus, most_cpus or cpus)),
+                num_gpus=_whole_above_one(min(gpus, most_gpus)),
+                max_retries=0,  # a retry must not be heard as the attempt that it replaces
+            )(run_task)
+        return self._functions[cpus, gpus]
+
+    def _receive(self, on_message: OnMessage) -> list[Outcome]:
+        senders = {each.reference: sender for sender, each in self._attempts.items()}
+        references = [self._mail, *senders]
+        self._ray.wait(references, timeout=POLL_SECONDS)
+        ready, _ = self._ray.wait(references, num_returns=len(references), timeout=0)
+        if self._mail in ready:
+            for letter in self._collect():
+                answer = self._answer(letter, on_message)
+                if letter.ticket is not None:
+                    self._mailbox.reply.remote(letter.ticket, answer)
+        outcomes = [self._conclude(senders[reference]) for reference in ready if reference in senders]
+        return [outcome for outcome in outcomes if outcome]
+
+    def _collect(self) -> list[Letter]:
+        try:
+            letters: list[Letter] = self._ray.get(self._mail)
+        except self._ray.exceptions.RayError as error:
+            self._attempts.clear()
+            raise LabError(f"the connection to Ray was lost; what was saved so far can be resumed ({error})") from None
+        self._mail = self._mailbox.collect.remote()
+        return letters
+
+    def _answer(self, letter: Letter, on_message: OnMessage) -> tuple[Any, str | None]:
+        """Return an answer, or the error that the sender should raise."""
+        sender = self._attempts.get(letter.sender)
+        if sender is None:
+            return None, "this attempt was given up"
+        sender.started = True
+        if letter.kind in ("report", "ask"):
+            answer = on_message(sender.task, letter.content)
+            return answer, None
+        if letter.kind == "fetch":
+            return attempt(next, sender.download)
+        if letter.kind == "files" and sender.inbox:
+            try:
+                sender.inbox.receive(letter.content)
+            except OSError as error:
+                sender.inbox.discard()
+                return None, f"could not write in {sender.task.folder}: {error.strerror or error}"
+        return None, None
+
+    def _conclude(self, sender: int) -> Outcome | None:
+        """Return how an attempt ended, or None if its task was started again."""
+        ended = self._forget(sender)
+        try:
+            result, error = self._ray.get(ended.reference)
+        except self._ray.exceptions.RayTaskError as failure:
+            return Outcome(ended.task, None, str(failure.cause))
+        except self._ray.exceptions.RayError as failure:
+            loss = self._describe_loss(failure)
+            if self.interrupted or ended.number == MAX_ATTEMPTS:
+                return Outcome(ended.task, None, f"{loss} (attempt {ended.number} of {MAX_ATTEMPTS})\n{failure}")
+            log.warning("%s: %s; going on from what it last saved", ended.task.stem or "A task", loss)
+            self._launch(ended.task, ended.number + 1)
+            return None
+        return Outcome(ended.task, result and pickle.loads(result), error)
+
+    def _describe_loss(self, failure: Exception) -> str:
+        if isinstance(failure, self._ray.exceptions.OutOfMemoryError):
+            return "its node ran out of memory"
+        if isinstance(failure, self._ray.exceptions.NodeDiedError):
+            return "its node was lost"
+        return "its worker process died"
+
+    def _wind_down(self) -> list[Outcome]:
+        self._mailbox.stop.remote()
+        killed = []
+        for sender, each in list(self._attempts.items()):
+            if not each.started or self._grace_is_over():
+                self._ray.cancel(self._forget(sender).reference, force=True)
+                killed += [Outcome(each.task, None, KILLED)] if each.started else []
+        return killed
+
+    def _forget(self, sender: int) -> _Attempt:
+        ended = self._attempts.pop(sender)
+        if ended.inbox:
+            ended.inbox.discard()
+        return ended
+
+
+def _whole_above_one(amount: float) -> float:
+    """Ray takes fractions only below one."""
+    return math.ceil(amount) if amount > 1 else amount

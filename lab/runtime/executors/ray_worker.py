@@ -1,0 +1,128 @@
+"""What runs on a Ray cluster: the tasks, and the mailbox through which they reach the driver.
+
+Waiting is done on futures. `ray.get` would hand the task's cores to another task for as long as it blocked, and the
+node would be overbooked from then on.
+"""
+
+import asyncio
+import functools
+import itertools
+import os
+import tempfile
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lab.runtime.executors.base import Link, attempt, perform
+from lab.runtime.executors.transfer import Inbox, Outbox
+from lab.runtime.executors.user_code import install_modules
+from lab.util.errors import LabError
+from lab.util.machine import limit_threads
+
+
+class Letter(NamedTuple):
+    sender: int  # one attempt at one task
+    kind: str  # start, fetch, report, ask, files or end
+    content: Any
+    ticket: int | None  # given if the sender waits for a reply
+
+
+class Mailbox:
+    """A Ray actor on the driver's node."""
+
+    def __init__(self) -> None:
+        self._letters: asyncio.Queue[Letter] = asyncio.Queue()
+        self._replies: dict[int, asyncio.Future[Any]] = {}
+        self._tickets = itertools.count()
+        self._stop = asyncio.Event()
+
+    async def post(self, sender: int, kind: str, content: Any) -> None:
+        self._letters.put_nowait(Letter(sender, kind, content, None))
+
+    async def request(self, sender: int, kind: str, content: Any) -> Any:
+        ticket = next(self._tickets)
+        self._replies[ticket] = reply = asyncio.get_running_loop().create_future()
+        self._letters.put_nowait(Letter(sender, kind, content, ticket))
+        return await reply
+
+    async def collect(self) -> list[Letter]:
+        letters = [await self._letters.get()]
+        return letters + [self._letters.get_nowait() for _ in range(self._letters.qsize())]
+
+    async def reply(self, ticket: int, answer: Any) -> None:
+        self._replies.pop(ticket).set_result(answer)
+
+    async def stop(self) -> None:
+        self._stop.set()
+
+    async def stopped(self) -> None:
+        await self._stop.wait()
+
+
+class Driver(NamedTuple):
+    """What every task of one executor is told."""
+
+    mailbox: Any
+    stopped: Any  # an object reference that becomes ready when tasks should stop
+    home: str | None  # on a local instance, the user's real HOME, where the caches are
+
+
+def run_task(
+    sender: int, serialised: bytes, driver: Driver, modules: bytes | None, has_folder: bool, gpu: int | None
+) -> tuple[bytes | None, str | None]:
+    """Fetch a task's files into a scratch folder, run it there, and ship what it wrote, even if it fails."""
+    if driver.home:
+        os.environ["HOME"] = driver.home
+    if modules:
+        install_modules(modules)
+    limit_threads(1)
+    with tempfile.TemporaryDirectory(prefix="lab-task-") as scratch:
+        link = _RayLink(sender, driver, Path(scratch) if has_folder else None, gpu)
+        result, error = attempt(perform, serialised, link)
+        link.saved()
+        link.request("end")  # every report is heard before the outcome is
+        return result, error
+
+
+class _RayLink(Link):
+    def __init__(self, sender: int, driver: Driver, folder: Path | None, gpu: int | None) -> None:
+        self.folder, self.gpu = folder, gpu
+        self._sender = sender
+        self._mailbox = driver.mailbox
+        self._stopped = _stop_signal(driver.stopped)
+        self.request("start")
+        self._outbox = self._fetch(folder) if folder else None
+
+    def ask(self, message: Any) -> Any:
+        return self.request("ask", message)
+
+    def report(self, message: Any) -> None:
+        self._mailbox.post.remote(self._sender, "report", message)
+
+    def stop_requested(self) -> bool:
+        return self._stopped.done()
+
+    def saved(self) -> None:
+        for parcel in self._outbox.shipment() if self._outbox else ():
+            self.request("files", parcel)
+
+    def request(self, kind: str, content: Any = None) -> Any:
+        answer, error = self._mailbox.request.remote(self._sender, kind, content).future().result()
+        if error:
+            raise LabError(error)
+        return answer
+
+    def _fetch(self, folder: Path) -> Outbox:
+        inbox = Inbox(folder)
+        while True:
+            parcel = self.request("fetch")
+            inbox.receive(parcel)
+            if parcel.last:
+                return Outbox(folder)
+
+
+@functools.cache
+def _stop_signal(reference: Any) -> Future[None]:
+    """One future for all the tasks that this worker runs, since it is pending until the executor closes."""
+    future: Future[None] = reference.future()
+    return future

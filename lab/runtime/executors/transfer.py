@@ -1,0 +1,110 @@
+"""Keeping two copies of a task's files alike, by messages alone."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+PARCEL_BYTES = 32 * 2**20
+
+
+class Parcel(NamedTuple):
+    """A part of a shipment. Nothing in a shipment takes effect until its last parcel has arrived."""
+
+    pieces: list[tuple[str, bytes]]  # each continues the file of that relative name
+    removed: list[str]
+    last: bool
+
+
+def files_of(folder: Path, stem: str, skip: Iterable[str] = ()) -> Iterator[Path]:
+    """The files and folders named after `stem`, in `folder` or one of its subfolders."""
+    places = [folder] if folder.is_dir() else []
+    for place in places:
+        for entry in _entries(place):
+            if entry.name == stem or entry.name.startswith((f"{stem}_", f"{stem}.")):
+                yield from _walk(Path(entry))
+            elif place is folder and entry.is_dir() and entry.name not in skip:
+                places.append(Path(entry))
+
+
+def pack(folder: Path, files: Iterable[Path], removed: Iterable[str] = ()) -> Iterator[Parcel]:
+    """Yield a shipment, oldest file first: its receiver then passes through the states that its writer did."""
+    pieces: list[tuple[str, bytes]] = []
+    room = PARCEL_BYTES
+    for path in sorted(files, key=lambda file: file.stat().st_mtime_ns):
+        name = path.relative_to(folder).as_posix()
+        with path.open("rb") as file:
+            while True:
+                pieces.append((name, file.read(room)))
+                room -= len(pieces[-1][1])
+                if room:
+                    break
+                yield Parcel(pieces, [], last=False)
+                pieces, room = [], PARCEL_BYTES
+    yield Parcel(pieces, list(removed), last=True)
+
+
+class Outbox:
+    """Ships what has changed in a folder since this was made, or since the previous shipment."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shipped = self._fingerprints()
+
+    def shipment(self) -> Iterator[Parcel]:
+        now = self._fingerprints()
+        changed = [path for path, fingerprint in now.items() if self._shipped.get(path) != fingerprint]
+        removed = [path.relative_to(self._folder).as_posix() for path in self._shipped if path not in now]
+        if changed or removed:
+            yield from pack(self._folder, changed, removed)
+        self._shipped = now
+
+    def _fingerprints(self) -> dict[Path, tuple[int, int, int]]:
+        stats = {path: path.stat() for path in _walk(self._folder)}
+        return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
+class Inbox:
+    """Holds arriving files aside, and puts them in place once their whole shipment is here."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: dict[str, Path] = {}
+
+    def receive(self, parcel: Parcel) -> None:
+        for name, content in parcel.pieces:
+            if name not in self._held:
+                self._held[name] = self._path(name).with_name(f".partial-{secrets.token_hex(6)}")
+                self._held[name].parent.mkdir(parents=True, exist_ok=True)
+            with self._held[name].open("ab") as file:
+                file.write(content)
+        if parcel.last:
+            for name, held in self._held.items():
+                held.replace(self._path(name))
+            self._held.clear()
+            for name in parcel.removed:
+                self._path(name).unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Drop a shipment that will never be completed."""
+        while self._held:
+            self._held.popitem()[1].unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ValueError(f"{name!r} lies outside the task's folder")
+        return self._folder / name
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not entry.name.startswith(".")]
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        for entry in _entries(path):
+            yield from _walk(Path(entry))
+    else:
+        yield path

@@ -1,0 +1,107 @@
+import shutil
+import signal
+import socket
+
+import pytest
+
+from lab.runtime.executors import base, open_executor, ray_driver
+from lab.runtime.executors.base import Task
+from lab.util.errors import InputError, LabError
+from lab.util.files import write
+from tests.ray_cluster import loopback_cluster
+from tests.runtime.executors import tasks
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with loopback_cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def executor(cluster):
+    with open_executor("ray", 1, cluster.address) as opened:
+        yield opened
+
+
+def test_tasks_run_talk_and_fail_alone(executor, monkeypatch):
+    assert executor.map(tasks.square, [{"x": x} for x in range(4)]) == [0, 1, 4, 9]
+    assert executor.map(tasks.nested, [{}]) == [[4, 9]]
+    assert len(set(executor.map(tasks.process_id, [{}] * 12))) <= 2  # the node's cores: reused, never overbooked
+    with pytest.raises(LabError, match="ValueError: no such thing"):
+        executor.map(tasks.fail, [{}])
+    monkeypatch.setattr(ray_driver, "MAX_ATTEMPTS", 2)
+    with pytest.raises(LabError, match=r"worker process died \(attempt 2 of 2\)"):
+        executor.map(tasks.die, [{"signal": signal.SIGKILL}])
+
+    heard = []
+    executor.submit(Task(tasks.converse, {}, cpus=64, gpus=0.125))  # more than any node has
+    [outcome] = executor.run(lambda task, message: heard.append(message) or 40)
+    assert (heard, outcome.result) == (["hello", 20], 41)
+
+
+def test_files_go_out_and_changes_come_back(executor, tmp_path):
+    for name in ("info/a_t1_count.txt", "a_t1_old.txt", "a_t1_spec.txt", "a_t2_spec.txt"):
+        write(tmp_path / name, "1")
+    untouched = (tmp_path / "a_t1_spec.txt").stat().st_ino
+    executor.submit(Task(tasks.edit_files, {}, tmp_path, "a_t1"))
+    [(_, (scratch, found), _)] = executor.run()
+    assert scratch != str(tmp_path)
+    assert found == ["a_t1_old.txt", "a_t1_spec.txt", "info/a_t1_count.txt"]
+    assert {path.name: path.read_text() for path in tmp_path.rglob("*.*")} == {
+        "a_t1_count.txt": "2",
+        "a_t1.log": "new",
+        "a_t1_spec.txt": "1",
+        "a_t2_spec.txt": "1",
+    }
+    assert (tmp_path / "a_t1_spec.txt").stat().st_ino == untouched
+
+
+def test_a_lost_nodes_task_goes_on_from_what_reached_the_driver(cluster, executor, tmp_path):
+    asked = []
+
+    def on_message(task, number):
+        asked.append(number)
+        if asked == [1, 2]:
+            cluster.replace_node()
+
+    executor.submit(Task(tasks.count_to_three, {}, tmp_path, "count"))
+    [outcome] = executor.run(on_message)
+    assert (asked, outcome.result, (tmp_path / "count.txt").read_text()) == ([1, 2, 2, 3], [2, 3], "3")
+
+
+def test_an_interruption_stops_tasks_kills_the_stubborn_and_drops_the_rest(executor, monkeypatch):
+    monkeypatch.setattr(base, "GRACE_SECONDS", 2)
+    running = []
+
+    def on_message(task, message):
+        running.append(task)
+        if len(running) == 1:
+            executor.submit(Task(tasks.wait_for_stop, {}))
+        else:
+            executor.submit(Task(tasks.square, {"x": 1}))
+            executor.interrupt()
+
+    executor.submit(Task(tasks.hang, {}))
+    assert [outcome[1:] for outcome in executor.run(on_message)] == [("stopped", None), (None, base.KILLED)]
+
+
+def test_modules_in_the_current_folder_reach_the_nodes(cluster, tmp_path, monkeypatch):
+    write(tmp_path / "my_module.py", "from my_parts.numbers import answer")
+    write(tmp_path / "my_parts/numbers.py", "def answer(): return 42")
+    monkeypatch.chdir(tmp_path)
+    with open_executor("ray", 1, cluster.address) as executor:
+        (tmp_path / "my_module.py").unlink()  # another machine would not see them either
+        shutil.rmtree(tmp_path / "my_parts")
+        assert executor.map(tasks.call_users_function, [{"path": "my_module:answer"}]) == [42]
+
+
+def test_a_wrong_address_is_refused_quickly(cluster):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="no Ray cluster answers"):
+            open_executor("ray", 1, f"127.0.0.1:{silent.getsockname()[1]}")
+    with pytest.raises(InputError, match="HOST:PORT"):
+        open_executor("ray", 1, "6379")
