@@ -2,17 +2,18 @@
 
 import logging
 from dataclasses import replace
+from importlib.util import find_spec
 
 import gymnasium
 
 from lab.experiment.request import Options, Request
 from lab.experiment.schema import Spec
-from lab.experiment.session_task import watched
+from lab.experiment.session_task import cause_of
 from lab.experiment.stages import open_stages
 from lab.experiment.trust import import_paths
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
-from lab.util.errors import InputError, LabError
+from lab.util.errors import InputError
 from lab.util.imports import require_extra
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
@@ -37,21 +38,18 @@ def check(request: Request) -> Spec:
         check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
     try:
         _rehearse(spec, request)
-    except LabError:
+    except InputError:
         raise
     except Exception as error:
         log.debug("while building %s", spec.name, exc_info=True)
-        raise InputError(f"building {spec.name} raised {type(error).__name__}: {error}") from error
+        raise InputError(f"{spec.name} cannot be built: {cause_of(error)}") from error
     return spec.resolved()
 
 
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
-    if spec.meta.executor == "ray":
-        from importlib.util import find_spec
-
-        if not find_spec("ray"):  # not imported here: the executor has settings to make first
-            require_extra("ray", "ray")
+    if spec.meta.executor == "ray" and not find_spec("ray"):  # not imported here: it has settings to be made first
+        require_extra("ray", "ray")
     if mode == "search":
         from lab.experiment.search.run import check_search
 
@@ -70,9 +68,8 @@ def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
         require_extra("tensorboard", "tensorboard")
     context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, debug=debug)
     try:
-        with lab_mode("check"), preserved_global_random(), watched(context, meta.stall_seconds):  # noqa: SIM117
-            with open_stages(spec, context):
-                pass
+        with lab_mode("check"), preserved_global_random(), open_stages(spec, context):
+            pass
     except InputError as error:
         raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from None
 

@@ -36,7 +36,7 @@ class Experiment:
 
     def write_spec(self, prepath: Prepath, spec: Spec) -> None:
         """Save the spec of the experiment, of a trial or of a session."""
-        seeds = {} if prepath.session is None else {"session_seed": session_seed(spec)}
+        seeds = {} if prepath.session is None else {"session_seed": session_seed(spec.meta)}
         saved_spec.write_spec(prepath.file(saved_spec.SUFFIX), spec, self.provenance | seeds)
 
     def results(self) -> list[SessionResult]:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from lab.env.config import EPISODE_COLUMNS
 from lab.experiment.tables import Table
 from lab.runtime.stage import Stage
 from lab.runtime.state import State
@@ -13,7 +14,6 @@ from lab.util.paths import Prepath
 Row = dict[str, Any]
 
 ROW_COLUMNS = ("total_reward", "total_reward_ma", "loss", "fps", "frame", "wall_t", "t", "epi", "opt_step", "lr")
-EPISODE_COLUMNS = ("frame", "copy", "total_reward", "length", "terminated")
 AVERAGED_ROWS = 100  # in `total_reward_ma`, as in SLM Lab
 RECENT_EPISODES = 20
 

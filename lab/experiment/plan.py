@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lab.experiment.result import SessionResult, Status
-from lab.experiment.schema import Spec
+from lab.experiment.schema import Meta, Spec
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
 
 
-def session_seed(spec: Spec) -> int:
-    """Return the seed of the session that this session's spec describes."""
-    assert spec.meta.seed is not None
-    return derive_seed(spec.meta.seed, spec.meta.trial, spec.meta.session)
+def session_seed(meta: Meta) -> int:
+    """Return the seed of the session that a session's own spec describes."""
+    assert meta.seed is not None
+    return derive_seed(meta.seed, meta.trial, meta.session)
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,12 @@ class SessionPlan:
     workers: int = 1  # the cores that it may use
     pause_at: int | None = None
     mode: str = "train"  # or search, or dev
+    render: bool = False
     sends_rows: bool = False  # whether callbacks wait for each row
 
     @property
     def seed(self) -> int:
-        return session_seed(self.spec)
+        return session_seed(self.spec.meta)
 
     @property
     def debug(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from lab.runtime.state import State
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
 
-Checkpoint = Literal["best", "latest"]
+CHECKPOINTS = ("best", "latest")
 
 
 def policy_path(prepath: Prepath, checkpoint: str) -> Path:

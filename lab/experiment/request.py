@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lab.experiment.plan import Progress
 
 Callback = Callable[[dict[str, Any]], bool | None]
+DEFAULT_EPISODES = {"eval": 10, "enjoy": 3, "record": 10}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Options:
     workers: int | None = None
     callbacks: Sequence[Callback] = ()
     progress: Callable[[Progress], None] | None = None
+    render: bool = False
     cuda_offset: int = 0
     ray_address: str | None = None
 

@@ -17,11 +17,12 @@ MAY_GROW = (BUDGET, "meta.max_session", "meta.max_trial")
 MAY_CHANGE = (
     "agent.net.gpu",
     "agent.critic_net.gpu",
+    "env.vector",
+    "env.step_timeout",
     "meta.engine",
     "meta.executor",
     "meta.threads",
     "meta.checkpoint_seconds",
-    "meta.stall_seconds",
     "meta.search_resources.cpu",
     "meta.search_resources.gpu",
 )

@@ -17,6 +17,7 @@ from lab.util.paths import Prepath
 from lab.util.timestamps import TIMESTAMP_PATTERN
 
 LATEST = "latest"
+RANDOM = "random"  # for `record`: no run, but a policy that acts at random
 _FOLDER = regex.compile(rf"(?P<name>.+)_(?P<timestamp>{TIMESTAMP_PATTERN})")
 
 

@@ -66,6 +66,7 @@ class Scheduler:
                 device_slot(trial, session, meta.max_session, self._options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
                 mode=experiment.mode,
+                render=self._options.render and session == 0,
                 sends_rows=bool(self._options.callbacks),
             )
             for session in range(spec.sessions_per_trial)

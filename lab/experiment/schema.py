@@ -44,8 +44,6 @@ class Meta(SearchMeta):
     """Episodes on which the final policy is scored; 0 for none."""
     checkpoint_seconds: Positive = 60.0
     """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
-    stall_seconds: Positive | None = 600.0
-    """A session fails if a single step takes this long, as when its environment hangs; null waits for ever."""
     tensorboard: bool = False
     """Also write each row as a TensorBoard event, under `log/`."""
 

@@ -179,14 +179,13 @@ class Session:
         if state is None:
             return []
 
-        def attend(_step: object) -> None:
-            self._stopwatch.lap("evaluating")
+        def attend() -> None:
             if self._link.stop_requested():
                 raise Interrupted
 
         with preserved_global_random():
             policy, seed = build_policy(state, trust=True), derive_seed(self._plan.seed, purpose)
-            played = run_episodes(self._plan.spec.env, policy, episodes, seed, observers=[attend])
+            played = run_episodes(self._plan.spec.env, policy, episodes, seed, between_steps=attend)
         self._stopwatch.lap("evaluating")
         return [float(episode["total_reward"]) for episode in played]
 

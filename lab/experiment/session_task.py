@@ -1,8 +1,7 @@
 """A session as an executor's task: its process is set up, and whatever happens ends in a result."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +12,6 @@ from lab.experiment.logs import logging_to_file
 from lab.experiment.plan import SessionPlan
 from lab.experiment.result import SessionResult
 from lab.experiment.session import Interrupted, Session
-from lab.experiment.signals import failing_on_stall
 from lab.experiment.stages import open_stages
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Link
@@ -35,16 +33,16 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     plan = replace(plan, prepath=replace(plan.prepath, folder=link.folder or plan.prepath.folder))
     if link.gpu is not None:
         plan = replace(plan, device_slot=link.gpu)
-    in_worker: bool = arguments["in_worker"]
     result = plan.blank_result()
     if earlier := SessionResult.read(plan.prepath):
         result.pauses, result.frames = earlier.pauses, earlier.frames
     for subfolder in SUBFOLDERS:
         (plan.prepath.folder / subfolder).mkdir(parents=True, exist_ok=True)
 
-    with logging_to_file(plan.prepath, plan.debug, link if in_worker else None), preserved_global_random():
+    forward_to = link if arguments["in_worker"] else None
+    with logging_to_file(plan.prepath, plan.debug, forward_to), preserved_global_random():
         try:
-            _train(plan, result, link, in_worker)
+            _train(plan, result, link)
             result.random_baseline = random_baseline(plan.spec.env)
             result.write(plan.prepath)
             if result.status == "running":
@@ -56,13 +54,13 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
             result.status = "interrupted"
             record_ending(plan, result)
         except (Exception, SystemExit) as error:
-            record_failure(plan, result, _cause(error), trace=not isinstance(error, LabError | OSError))
+            record_failure(plan, result, cause_of(error), trace=not isinstance(error, LabError | OSError))
         log.debug("%s after %d frames", result.status, result.frames)
     link.saved()
     return result
 
 
-def _train(plan: SessionPlan, result: SessionResult, link: Link, in_worker: bool) -> None:
+def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
     meta, stopwatch = plan.spec.meta, Stopwatch()
     context = StageContext(
         seed=plan.seed,
@@ -70,13 +68,13 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link, in_worker: bool
         threads=meta.threads,
         device_slot=plan.device_slot,
         debug=plan.debug,
+        render=plan.render,
         prepath=plan.prepath,
         workers=plan.workers,
         open_executor=partial(open_executor, "local", plan.workers),
         stopwatch=stopwatch,
     )
     with ExitStack() as stack:
-        stack.enter_context(watched(context, meta.stall_seconds, expendable=in_worker))
         stack.enter_context(lab_mode(plan.mode))
         on_row = None
         if meta.tensorboard:
@@ -90,15 +88,7 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link, in_worker: bool
         Session(plan, stages, result, link, stopwatch, on_row).run()
 
 
-@contextmanager
-def watched(context: StageContext, stall_seconds: float | None, *, expendable: bool = False) -> Iterator[None]:
-    """Fail work whose stopwatch stands still; not in dev mode, where it may be standing at a breakpoint."""
-    spent = context.stopwatch.seconds
-    with failing_on_stall(None if context.debug else stall_seconds, spent.copy, expendable=expendable):
-        yield
-
-
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     return str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
 
 

@@ -1,35 +1,32 @@
-"""Stopping on request, and noticing when work has stopped by itself."""
+"""Stopping cleanly on Ctrl-C or SIGTERM."""
 
-import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from lab.util.errors import LabError
-
 PATIENCE_SECONDS = 3.9  # after Ctrl-C: longer than executors give their workers, and short enough to exit within 5 s
-UNREACHABLE_SECONDS = 10.0  # after which a hang is taken to be in compiled code, where no exception can be raised
 
 Handler = Callable[[int, FrameType | None], None]
 
 
-def _can_signal_itself() -> bool:
-    return hasattr(signal, "pthread_kill") and threading.current_thread() is threading.main_thread()
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
-def _signal_main_thread(number: int) -> None:
-    signal.pthread_kill(threading.main_thread().ident or 0, number)
+def _interrupt_main_thread() -> None:
+    if hasattr(signal, "pthread_kill"):  # unlike the other way, this also ends a sleep or a blocked read
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
     """Handle these signals for a while. Does nothing outside the main thread, which alone receives them."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
+    before = {number: signal.signal(number, handler) for number in numbers if _in_main_thread()}
     try:
         yield
     finally:
@@ -40,7 +37,7 @@ def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
 @contextmanager
 def stopping_on_signals(ask_to_stop: Callable[[], None]) -> Iterator[None]:
     """Turn SIGINT and SIGTERM into a request to stop, and into KeyboardInterrupt if that goes unheeded."""
-    timer = threading.Timer(PATIENCE_SECONDS, _signal_main_thread, [signal.SIGINT])
+    timer = threading.Timer(PATIENCE_SECONDS, _interrupt_main_thread)
     timer.daemon = True
     asked_at: float | None = None
 
@@ -49,8 +46,7 @@ def stopping_on_signals(ask_to_stop: Callable[[], None]) -> Iterator[None]:
         if asked_at is None:
             asked_at = time.monotonic()
             ask_to_stop()
-            if _can_signal_itself():
-                timer.start()
+            timer.start()
         elif time.monotonic() - asked_at >= PATIENCE_SECONDS:
             raise KeyboardInterrupt
 
@@ -59,44 +55,3 @@ def stopping_on_signals(ask_to_stop: Callable[[], None]) -> Iterator[None]:
             yield
         finally:
             timer.cancel()
-
-
-@contextmanager
-def failing_on_stall(seconds: float | None, pulse: Callable[[], object], *, expendable: bool) -> Iterator[None]:
-    """Raise LabError, in the code that is stuck, once `pulse()` has not changed for `seconds`.
-
-    An `expendable` process that cannot even raise is ended.
-    """
-    if seconds is None or not _can_signal_itself():
-        yield
-        return
-    finished = threading.Event()
-
-    def describe(frame: FrameType | None) -> str:
-        place = f" in {frame.f_code.co_qualname} ({frame.f_code.co_filename}:{frame.f_lineno})" if frame else ""
-        return f"hung: nothing has moved for {seconds:g} s{place}; if that is normal here, raise meta.stall_seconds"
-
-    def on_alarm(_number: int, frame: FrameType | None) -> None:
-        raise LabError(describe(frame))
-
-    def watch(limit: float) -> None:
-        # Counting looks rather than reading a clock leaves out any time for which the process was suspended.
-        period, still, last = min(limit / 4, 1.0), 0.0, pulse()
-        while not finished.wait(period):
-            now = pulse()
-            before, still, last = still, (still + period if now == last else 0.0), now
-            if before < limit <= still:
-                _signal_main_thread(signal.SIGUSR1)
-            elif still >= limit + UNREACHABLE_SECONDS > before:
-                print(describe(sys._current_frames().get(threading.main_thread().ident or 0)), file=sys.stderr)
-                if expendable:
-                    os._exit(1)
-
-    watcher = threading.Thread(target=watch, args=[seconds], daemon=True)
-    with handling([signal.SIGUSR1], on_alarm):
-        watcher.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            watcher.join()

@@ -24,6 +24,7 @@ class StageContext:
     threads: int = 1
     device_slot: int = 0  # trial × max_session + session + offset; chooses the GPU if the spec asks for one
     debug: bool = False  # dev mode: the torch engine, with gradient checks
+    render: bool = False  # show the first copy of the environment in a window
     prepath: Prepath | None = None  # None where nothing may be written, as in check mode
     workers: int = 1  # processes reserved for this session
     open_executor: Callable[[], Executor] | None = None  # runs tasks on those reserved processes

@@ -1,0 +1,135 @@
+"""What the command line accepts."""
+
+import argparse
+import os
+from typing import NamedTuple, NoReturn
+
+from lab.util.errors import InputError
+from lab.util.mode import MODES
+
+PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
+LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+_SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+USAGE = """\
+%(prog)s SPEC [NAME] MODE [options]
+       %(prog)s MODE@RUN [options]
+       %(prog)s JOBFILE [options]
+       %(prog)s report FOLDER... [--out FILE]
+       %(prog)s dataset info|validate|convert|split ..."""
+
+MODES_HELP = """\
+modes:
+  check                 validate the spec, build its parts and print it resolved
+  train, search         run one trial; run the trials of the spec's search block
+  train@RUN, search@RUN resume a run, or extend it
+  dev                   one session in this process, with debug logging and gradient checks
+  eval[@RUN]            score a saved policy
+  enjoy[@RUN]           show it in a window, or write a video where there is no display
+  record[@RUN]          write its episodes as a dataset; record@random plays at random
+  export[@RUN]          write it as ONNX"""
+
+DESCRIPTION = f"""\
+Deep reinforcement learning from a spec. Try: %(prog)s demo train
+
+SPEC is a JSON or YAML file, or the name of a shipped spec; NAME chooses one of several specs in it.
+RUN is `latest` (the default), an experiment's folder, a prepath or a saved spec.
+
+{MODES_HELP}"""
+
+
+class Mode(NamedTuple):
+    name: str
+    run: str | None  # what follows the @, if there is one
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
+
+
+def build_parser(program: str) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog=program.replace("%", "%%"),
+        usage=USAGE,
+        description=DESCRIPTION,
+        epilog="exit status: 0 done, 1 a session failed or a file is damaged, 2 bad input, 130 interrupted",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("words", nargs="*", help=argparse.SUPPRESS)
+    add("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted path or a ${KEY}; repeatable")
+    add("--data-dir", default="data", metavar="DIR", help="where experiment folders go (default: data)")
+    add("--workers", type=_count, metavar="N", help="sessions at once (default: the usable cores)")
+    add("--episodes", type=_count, metavar="N", help="episodes for eval (each session), enjoy and record")
+    add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
+    add("--out", metavar="PATH", help="where record, export, enjoy and report write")
+    add("--force", action="store_true", default=None, help="let record replace an existing dataset")
+    add("--json", action="store_true", help="make standard output one JSON object")
+    add("--trust", action="store_true", help="import the code that a saved run names")
+    add("--profile", action="store_true", help="show where each session's time went")
+    add("--ray-address", metavar="ADDRESS", help="run sessions on this Ray cluster")
+    # SLM Lab's environment variables are read here and nowhere else; argparse converts a default given as text.
+    add(
+        "--render",
+        action=argparse.BooleanOptionalAction,
+        default=_render_variable(),
+        help="draw the environment [RENDER]",
+    )
+    add(
+        "--log-level",
+        type=_log_level,
+        default=os.environ.get("LOG_LEVEL") or None,
+        metavar="LEVEL",
+        help="debug, info, warning or error [LOG_LEVEL]",
+    )
+    add(
+        "--cuda-offset",
+        type=_offset,
+        default=os.environ.get("CUDA_OFFSET") or 0,
+        metavar="N",
+        help="the first GPU to use [CUDA_OFFSET]",
+    )
+    return parser
+
+
+def parse_mode(word: str) -> Mode | None:
+    name, at, run = word.partition("@")
+    if name.lower() not in MODES:
+        return None
+    mode = Mode(name.lower(), (run or "latest") if at else None)
+    if mode.run and mode.name in ("check", "dev"):
+        raise InputError(f"{mode.name} takes no @RUN; give a saved spec as the SPEC, or resume with train@{mode.run}")
+    return mode
+
+
+def _count(text: str) -> int:
+    return _whole_number(text, 1, "")
+
+
+def _offset(text: str) -> int:
+    return _whole_number(text, 0, ", as should CUDA_OFFSET")
+
+
+def _whole_number(text: str, least: int, remark: str) -> int:
+    from lab.spec.scalars import parse_number
+
+    number = parse_number(text.strip())
+    if number is None or number != int(number) or number < least:
+        raise argparse.ArgumentTypeError(f"should be a whole number, at least {least}{remark} (found {text!r})")
+    return int(number)
+
+
+def _log_level(text: str) -> str:
+    level = {"WARN": "WARNING"}.get(text.strip().upper(), text.strip().upper())
+    if level not in LOG_LEVELS:
+        raise argparse.ArgumentTypeError(
+            f"should be one of {', '.join(LOG_LEVELS)}, as should LOG_LEVEL (found {text!r})"
+        )
+    return level
+
+
+def _render_variable() -> bool | None:
+    """Anything else counts as unset, since other tools give RENDER other meanings."""
+    return _SWITCHES.get(os.environ.get("RENDER", "").strip().lower())

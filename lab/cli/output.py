@@ -1,0 +1,69 @@
+"""The two streams: the outcome on standard output, and everything else on standard error."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_REMEMBERED_MESSAGES = 1_000
+# Messages quote users' text, which must not be able to steer a terminal.
+_VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+class Outcome(NamedTuple):
+    data: dict[str, Any]  # for --json
+    text: str
+    status: int = 0
+
+
+def printable(text: str) -> str:
+    return text.translate(_VISIBLE)
+
+
+def as_json(data: dict[str, Any]) -> str:
+    return json.dumps(_without_nan(data), default=str, allow_nan=False)
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class _Terminal(logging.Handler):
+    """Says each thing once, though every session of a search may log it. Tracebacks are for debugging and log files."""
+
+    def __init__(self, level: str) -> None:
+        super().__init__(level)
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if self.level <= logging.DEBUG else record.getMessage()
+        if text in self._said:
+            return
+        if len(self._said) >= _REMEMBERED_MESSAGES:
+            self._said.clear()
+        self._said.add(text)
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(printable(label + text), file=sys.stderr)  # looked up each time: a live display swaps the stream
+
+
+@contextmanager
+def logging_to_terminal(level: str) -> Iterator[None]:
+    logger, handler = logging.getLogger("lab"), _Terminal(level)
+    level_before, propagate_before = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(level)
+    logger.propagate = False  # a user's environment may have set up the root logger, which would repeat it all
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level_before)
+        logger.propagate = propagate_before

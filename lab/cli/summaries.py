@@ -1,0 +1,97 @@
+"""The few lines with which a command ends."""
+
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import Any
+
+from lab.experiment.playback import Evaluation
+from lab.experiment.result import SessionResult
+from lab.experiment.saved_spec import read_saved_spec
+from lab.experiment.training import Result
+from lab.experiment.trust import import_paths
+from lab.util.paths import Prepath
+
+LISTED_SESSIONS = 12
+ACTIVITIES = ("environment", "acting", "updating", "logging", "saving")
+
+
+def of_training(result: Result, mode: str, program: str, interrupted: bool, profile: bool) -> str:
+    listed = result.sessions
+    lines = []
+    if mode == "search" or len(listed) > LISTED_SESSIONS:
+        counts = Counter(session.status for session in listed)
+        lines.append(f"Sessions: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'none'}")
+        listed = result.failed[:LISTED_SESSIONS]
+    lines += map(_of_session, listed)
+    scores = [session.eval_mean for session in result.sessions if session.eval_mean is not None]
+    if result.best:
+        lines += _of_best(result.best)
+    elif len(scores) > 1 and mode != "search":
+        lines.append(f"Evaluation mean over {len(scores)} sessions: {fmean(scores):.1f}")
+    if profile:
+        lines += ["", *_of_profile(result.sessions)]
+    return "\n".join([*lines, "", *_next_steps(result, mode, program, interrupted)])
+
+
+def _of_session(session: SessionResult) -> str:
+    line = f"trial {session.trial} session {session.session}: {session.status}"
+    if session.error:
+        return f"{line}: {session.error}"
+    line += f", {session.frames:,} frames in {session.wall_t:.1f} s ({session.engine} engine)"
+    if session.eval_mean is not None:
+        line += f", evaluation mean {session.eval_mean:.1f}"
+    return line if session.exact_resume else f"{line}; its environment could not be resumed exactly"
+
+
+def _of_best(best: dict[str, Any]) -> list[str]:
+    scores = {"in the search": best.get("score"), "on new seeds": best.get("confirmed_score")}
+    known = ", ".join(f"{score:.6g} {where}" for where, score in scores.items() if score is not None)
+    values = [f"  {path} = {json.dumps(value, ensure_ascii=False)}" for path, value in best["params"].items()]
+    return [f"Best: trial {best['trial']}, which scored {known}", *values]
+
+
+def _of_profile(sessions: list[SessionResult]) -> list[str]:
+    seconds = dict.fromkeys(ACTIVITIES, 0.0)
+    for session in sessions:
+        for activity, spent in session.profile.items():
+            seconds[activity] = seconds.get(activity, 0.0) + spent
+    total = sum(seconds.values()) or 1.0
+    rows = [f"  {activity:<12}{spent:9.2f} s {spent / total:7.1%}" for activity, spent in seconds.items()]
+    return ["Where the sessions' time went:", *rows]
+
+
+def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> list[str]:
+    folder = result.folder
+    saved = read_saved_spec(Prepath.parse(folder)).data
+
+    def command(action: str, needs: Any) -> str:
+        trust = " --trust" if any(import_paths(needs)) else ""
+        return f"{program} {shlex.quote(f'{action}@{folder}')}{trust}"
+
+    steps: dict[str, str | Path] = {"Folder": folder}
+    if not interrupted and (folder / "report.html").exists():
+        steps["Report"] = folder / "report.html"
+    if interrupted or (result.failed and mode != "search"):
+        steps["Resume"] = command("search" if mode == "search" else "train", saved)
+    if not interrupted and len(result.failed) < len(result.sessions):
+        steps |= {"Enjoy": command("enjoy", saved), "Evaluate": command("eval", saved)}
+    return [f"{label + ':':<10}{step}" for label, step in steps.items()]
+
+
+def of_episodes(returns: list[float]) -> str:
+    count = f"{len(returns)} episode{'' if len(returns) == 1 else 's'}"
+    return f"{count} (mean return {fmean(returns):.1f}, standard deviation {pstdev(returns):.1f})"
+
+
+def of_evaluation(evaluation: Evaluation) -> str:
+    lines = [f"The {evaluation.checkpoint} policy of {evaluation.folder}"]
+    for each in evaluation.sessions:
+        lines.append(f"trial {each['trial']} session {each['session']}: {of_episodes(each['returns'])}")
+    if len(evaluation.sessions) > 1:
+        lines.append(f"All: {of_episodes(evaluation.returns)}")
+    if evaluation.video:
+        lines.append(f"Video: {evaluation.video}")
+    return "\n".join(lines)

@@ -1,0 +1,178 @@
+"""The Python interface, as `lab.train`, `lab.evaluate` and so on. It can do all that the command line can."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from lab.agent.policy import Policy
+from lab.env import making
+from lab.env.config import EnvConfig
+from lab.experiment import checking, playback, recording
+from lab.experiment.plan import Progress
+from lab.experiment.playback import Evaluation
+from lab.experiment.recording import Recording
+from lab.experiment.request import DEFAULT_EPISODES, Callback, Options, Request
+from lab.experiment.runs import LATEST
+from lab.experiment.schema import Spec
+from lab.experiment.training import Result, run_experiment
+from lab.spec.overrides import Settings
+from lab.spec.reading import read_spec
+from lab.spec.validation import validate
+from lab.util.machine import limit_threads, usable_cores
+
+SpecLike = Spec | Mapping[str, Any] | str | Path
+Run = Result | str | Path
+
+
+def load_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, *, settings: Settings = ()) -> Spec:
+    """Read and validate a spec file, a shipped spec or a dict. `settings` are as for `--set`, or a dict of them."""
+    raw = read_spec(spec, name, settings)
+    return validate(Spec, raw.data, raw.source)
+
+
+def check(spec: SpecLike, *, settings: Settings = ()) -> Spec:
+    """Validate the spec, build its environment and agent, and return it resolved. Nothing is trained or written."""
+    return checking.check(Request.of(spec, settings))
+
+
+def train(
+    spec: SpecLike | None = None,
+    *,
+    resume: Run | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    workers: int | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: Callable[[Progress], None] | None = None,
+    trust: bool = False,
+    dev: bool = False,
+    render: bool = False,
+    cuda_offset: int = 0,
+    ray_address: str | None = None,
+) -> Result:
+    """Run one trial of `spec`, or go on with the run `resume`. A session that fails is in the result, not raised.
+
+    Each callback is called in this process with each logged row, and ends that session by returning True.
+    """
+    options = Options(data_dir, workers, callbacks, progress, render, cuda_offset, ray_address)
+    with _threads_restored():
+        return run_experiment("dev" if dev else "train", Request.of(spec, settings, trust), options, _path(resume))
+
+
+def search(
+    spec: SpecLike | None = None,
+    *,
+    resume: Run | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    workers: int | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: Callable[[Progress], None] | None = None,
+    trust: bool = False,
+    cuda_offset: int = 0,
+    ray_address: str | None = None,
+) -> Result:
+    """Run the trials of the spec's `search` block, or go on with the search `resume`. Otherwise as `train`."""
+    options = Options(data_dir, workers, callbacks, progress, cuda_offset=cuda_offset, ray_address=ray_address)
+    with _threads_restored():
+        return run_experiment("search", Request.of(spec, settings, trust), options, _path(resume))
+
+
+def evaluate(
+    run: Run = LATEST,
+    *,
+    episodes: int = DEFAULT_EPISODES["eval"],
+    checkpoint: str | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    trust: bool = False,
+) -> Evaluation:
+    """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy."""
+    return playback.evaluate(_sessions(run, checkpoint, settings, data_dir, trust), episodes)
+
+
+def enjoy(
+    run: Run = LATEST,
+    *,
+    episodes: int = DEFAULT_EPISODES["enjoy"],
+    out: str | Path | None = None,
+    checkpoint: str | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    trust: bool = False,
+) -> Evaluation:
+    """Show the run's best session in a window; or write a video, where there is no display or `out` names one."""
+    return playback.enjoy(_sessions(run, checkpoint, settings, data_dir, trust)[0], episodes, out)
+
+
+def record(
+    run: Run = LATEST,
+    *,
+    spec: SpecLike | None = None,
+    episodes: int = DEFAULT_EPISODES["record"],
+    out: str | Path | None = None,
+    force: bool = False,
+    checkpoint: str | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    trust: bool = False,
+) -> Recording:
+    """Write episodes of the run's best session as a dataset; with "random", a random policy's for `spec`."""
+    return recording.record(_path(run), Request.of(spec, settings, trust), data_dir, checkpoint, episodes, out, force)
+
+
+def export(
+    run: Run = LATEST,
+    *,
+    out: str | Path | None = None,
+    checkpoint: str | None = None,
+    data_dir: str | Path = "data",
+    trust: bool = False,
+) -> Path:
+    """Write the policy of the run's best session as ONNX, and return the file's path."""
+    return playback.export(_sessions(run, checkpoint, (), data_dir, trust)[0], out)
+
+
+def load_policy(
+    run: Run = LATEST, checkpoint: str | None = None, *, data_dir: str | Path = "data", trust: bool = False
+) -> Policy:
+    """Return the policy of the run's best session, or the one in a policy's file. No environment is built."""
+    path = Path(_path(run))
+    if path.suffix == ".safetensors" and path.is_file() and checkpoint is None:
+        return playback.read_policy(path, Request(trust_all=trust).trust)
+    return _sessions(run, checkpoint, (), data_dir, trust)[0].policy
+
+
+def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | None = None) -> gymnasium.Env:
+    """Make one copy of an environment as a policy expects it: of a spec, of an `env` block, or of a name alone."""
+    if isinstance(spec, Mapping) and "agent" in spec:
+        spec = load_spec(spec)
+    if isinstance(spec, Spec):
+        return making.make_env(spec.env, render_mode)
+    block = spec.get("env", spec) if isinstance(spec, Mapping) else {"name": spec}
+    return making.make_env(validate(EnvConfig, block, "env"), render_mode)
+
+
+def _sessions(
+    run: Run, checkpoint: str | None, settings: Settings, data_dir: str | Path, trust: bool
+) -> list[playback.SavedSession]:
+    return playback.find_sessions(_path(run), Request.of(None, settings, trust), data_dir, checkpoint)
+
+
+def _path(run: Any) -> Any:
+    return run.folder if isinstance(run, Result) else run
+
+
+@contextmanager
+def _threads_restored() -> Iterator[None]:
+    """A session that runs in the caller's process limits its threads, which should not outlast the call."""
+    torch = sys.modules.get("torch")
+    before = torch.get_num_threads() if torch else usable_cores()
+    try:
+        yield
+    finally:
+        limit_threads(before)
