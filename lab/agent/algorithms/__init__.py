@@ -1,0 +1,51 @@
+"""The algorithms, one file each, by the names that specs use."""
+
+from typing import TYPE_CHECKING, Any
+
+from lab.spec.config import match_name
+from lab.util.errors import InputError
+from lab.util.imports import import_object
+
+if TYPE_CHECKING:
+    from lab.agent.algorithms.base import Algorithm
+
+_MODULES = {
+    "Random": "random",
+    "Reinforce": "reinforce",
+    "SARSA": "sarsa",
+    "VanillaDQN": "dqn",
+    "DQN": "dqn",
+    "DoubleDQN": "dqn",
+    "ActorCritic": "actor_critic",
+    "PPO": "ppo",
+    "SIL": "sil",
+    "PPOSIL": "sil",
+    "SoftActorCritic": "sac",
+    "CrossQ": "crossq",
+    "TD3": "td3",
+    "DDPG": "td3",
+}
+_ALIASES = {"A2C": "ActorCritic", "SAC": "SoftActorCritic"}
+NAMES = tuple(_MODULES)
+
+
+def is_built_in(name: Any) -> bool:
+    return isinstance(name, str) and ":" not in name
+
+
+def canonical_name(name: Any) -> Any:
+    """Return a built-in algorithm's name as it is spelled here, and a user's own as it is."""
+    if not is_built_in(name):
+        return name
+    name = match_name(name, [*_MODULES, *_ALIASES], "algorithm")
+    return _ALIASES.get(name, name)
+
+
+def algorithm_class(name: Any) -> "type[Algorithm]":
+    from lab.agent.algorithms.base import Algorithm
+
+    name = canonical_name(name)
+    kind = import_object(f"{__name__}.{_MODULES[name]}:{name}" if is_built_in(name) else name)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise InputError(f"{name} is not a subclass of lab.agent.Algorithm")
+    return kind

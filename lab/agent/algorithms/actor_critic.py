@@ -1,0 +1,72 @@
+"""Advantage actor-critic (Mnih et al., 2016), with GAE, n-step or Monte Carlo advantages."""
+
+from typing import Any
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.policy_gradient import (
+    DEFAULT_NET,
+    CriticConfig,
+    PolicyGradientWithCritic,
+    Samples,
+    standardise,
+)
+from lab.agent.memory.rollout import rollout_for
+from lab.maths.returns import explained_variance
+from lab.spec.config import Fraction, NonNegative, PositiveCount
+
+
+class ActorCriticConfig(CriticConfig):
+    lam: Fraction | None = 0.95
+    """GAE's lambda. Null, or left out beside `num_step_returns`, gives n-step or Monte Carlo returns."""
+    num_step_returns: PositiveCount | None = None
+    """Where `lam` is null: the length of a fixed-length rollout, in place of `training_frequency`."""
+    training_frequency: PositiveCount = 32
+    """Vector steps per update, or episodes with `OnPolicyReplay`."""
+    policy_loss_coef: NonNegative = 1.0
+    """The weight of the policy loss."""
+    normalize_advantages: bool = False
+    """Standardise each batch's advantages."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prefer_given_estimator(cls, raw: Any) -> Any:
+        return {"lam": None} | raw if isinstance(raw, dict) and raw.get("num_step_returns") is not None else raw
+
+
+class ActorCritic(PolicyGradientWithCritic):
+    Config = ActorCriticConfig
+    defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 1e-3}}}
+    logged = ("loss", "entropy", "policy_loss", "value_loss", "explained_variance")
+
+    def __init__(self, setup: Setup) -> None:
+        config = setup.config
+        n_step = config.lam is None and not setup.memory.episodic and config.num_step_returns
+        super().__init__(setup, rollout_for(setup.memory, setup.copies, n_step or config.training_frequency))
+        self.lam = 1.0 if config.lam is None else config.lam
+        self.step = self.captured(self._step)
+
+    def update(self) -> dict[str, Any]:
+        estimates = self.estimate(self.rollout.take(), self.lam)
+        samples = self.tensors(estimates)
+        samples = samples._replace(observation=self.augment(samples.observation))
+        losses = self.step(samples, self.config.entropy_coef(self.frame), self.value_scale)
+        self.opt_step += 1
+        return dict(
+            zip(self.logged, [*losses.tolist(), explained_variance(estimates.value, estimates.target)], strict=True)
+        )
+
+    def _step(self, samples: Samples, entropy_coef: Tensor | float, value_scale: Tensor | float) -> Tensor:
+        now = self.judge(samples.observation, samples.action, samples.mask)
+        advantage = standardise(samples.advantage) if self.config.normalize_advantages else samples.advantage
+        policy_loss = -(now.log_prob * advantage).mean()
+        value_loss = self.fit(now.value, samples.target, value_scale).mean()
+        entropy = now.entropy.mean()
+        loss = (
+            self.config.policy_loss_coef * policy_loss + self.config.val_loss_coef * value_loss - entropy_coef * entropy
+        )
+        self.descend(loss)
+        return torch.stack([loss, entropy, policy_loss, value_loss]).detach()

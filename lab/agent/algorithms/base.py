@@ -1,0 +1,190 @@
+"""What every algorithm is given, and what it must do."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.cuda_graphs import Captured
+from lab.agent.memory.config import MemoryConfig
+from lab.agent.nets.augmentation import shift_images
+from lab.agent.nets.build import build_network
+from lab.agent.nets.config import CustomConfig, NetConfig
+from lab.agent.nets.network import Network, load_weights, mode_switch, weights_of
+from lab.agent.nets.optimiser import Optimiser, load_torch_optimiser_state, torch_optimiser_state
+from lab.agent.observations import Observations
+from lab.agent.records import Choice, Features, Transition, to_tensors
+from lab.agent.schedules import Schedule
+from lab.runtime.state import State
+from lab.spec.config import Config, Fraction, Importable
+
+Part = TypeVar("Part")
+
+EVERY_ACTION_SPACE = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class AlgorithmConfig(Config):
+    """The `algorithm` block of a spec."""
+
+    name: str | Importable
+    """A built-in algorithm's name, or `module:Class` for your own."""
+    gamma: Fraction = 0.99
+    """The discount."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_schedules(cls, raw: Any) -> Any:
+        """A schedule that gives only some of its keys takes the others from its default."""
+        if not isinstance(raw, dict):
+            return raw
+        completed = dict(raw)
+        for key, field in cls.model_fields.items():
+            given = raw.get(key)
+            if isinstance(field.default, Schedule) and isinstance(given, dict):
+                constant = str(given.get("name")).lower() == "no_decay"
+                inherited = {"start_val"} if constant else {"start_val", "end_val", "start_step", "end_step"}
+                completed[key] = field.default.model_dump(include=inherited) | given
+        return completed
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that an algorithm is built from."""
+
+    config: Any  # the algorithm's own Config
+    net: NetConfig  # for the actor, or the only network
+    critic_net: NetConfig
+    memory: Any  # the algorithm's own Memory
+    observations: Observations
+    actions: Actions
+    copies: int
+    masked: bool  # whether the environment gives action masks
+    device: torch.device
+    rng: np.random.Generator  # the source of all of the algorithm's randomness
+
+    @property
+    def discrete_actions(self) -> DiscreteActions:
+        """`actions`, for algorithms whose `action_spaces` are all discrete."""
+        assert isinstance(self.actions, DiscreteActions)
+        return self.actions
+
+    def actor(self, policy_outputs: int, value_outputs: int = 0) -> Network:
+        """Build the network that acts: a policy, with a value if they share a trunk, or just action values."""
+        return build_network(self.net, self.observations, policy_outputs, value_outputs).to(self.device)
+
+    def critic(self, outputs: int = 1, action_size: int = 0) -> Network:
+        return build_network(self.critic_net, self.observations, 0, outputs, action_size).to(self.device)
+
+
+class Algorithm(ABC):
+    """Acts, observes and updates, in plain PyTorch.
+
+    Attributes that are networks, optimisers, tensors, arrays or numbers, or that have `state_dict` and
+    `load_state_dict`, are saved and restored without further code.
+    """
+
+    Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
+    Memory: ClassVar[type[MemoryConfig]] = MemoryConfig
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {}  # for the `net`, `critic_net` and `memory` blocks
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = EVERY_ACTION_SPACE
+    squashed: ClassVar[bool] = False  # whether Box actions are the tanh of the actor's outputs
+    logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
+
+    # The saved policy. Its first outputs score each discrete choice, or are the Box action.
+    actor: Network
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.config, self.rng = setup, setup.config, setup.rng
+        self.frame = 0
+        self.opt_step = 0  # minibatch updates
+        self.diagnostics = dict.fromkeys(self.logged, math.nan)
+
+    @abstractmethod
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        """Choose an exploring action for each copy."""
+
+    @abstractmethod
+    def observe(self, transition: Transition) -> bool:
+        """Remember a step, and say whether an update is due. `frame` already counts the step."""
+
+    @abstractmethod
+    def update(self) -> dict[str, Any]:
+        """Do a round of learning, add its minibatches to `opt_step`, and return its diagnostics."""
+
+    def tensors(self, record: Any) -> Any:
+        """Return a record of arrays as tensors on the algorithm's device."""
+        return to_tensors(record, self.setup.device)
+
+    def augment(self, observation: Features) -> Features:
+        return shift_images(observation, self.setup.net.img_pad, self.rng)
+
+    def captured(self, step: Callable[..., Part]) -> Callable[..., Part]:
+        """Return `step` as a CUDA graph where that is possible."""
+        own_module = isinstance(self.setup.net, CustomConfig) or isinstance(self.setup.critic_net, CustomConfig)
+        if self.setup.device.type != "cuda" or own_module:
+            return step
+        return Captured(
+            step, self.setup.device, lambda: all(part.capturable for part in self.parts(Optimiser).values())
+        )
+
+    def parts(self, kind: type[Part]) -> dict[str, Part]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, kind)}
+
+    @cached_property
+    def set_training(self) -> Callable[[bool], None]:
+        """Switches batch normalisation, dropout and their like. It is on during `update` only."""
+        return mode_switch(list(self.parts(nn.Module).values()))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Within an update, use the networks as they are used for acting."""
+        self.set_training(False)
+        yield
+        self.set_training(True)
+
+    def scheduled(self) -> dict[str, float]:
+        """Return each schedule's value now, named as its key without `_spec`."""
+        return {
+            key.removesuffix("_spec"): value.at(self.frame) for key, value in self.config if isinstance(value, Schedule)
+        }
+
+    def state_dict(self) -> State:
+        state: State = {"rng": self.rng.bit_generator.state, "diagnostics": self.diagnostics}
+        for name, part in vars(self).items():
+            if isinstance(part, nn.Module):
+                state[name] = weights_of(part)
+            elif isinstance(part, torch.optim.Optimizer):
+                state[name] = torch_optimiser_state(part)
+            elif isinstance(part, Tensor):
+                state[name] = part.numpy(force=True)
+            elif isinstance(part, int | float | np.ndarray | np.number):
+                state[name] = part
+            elif hasattr(part, "state_dict"):
+                state[name] = part.state_dict()
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        for name, saved in state.items():
+            part: Any = getattr(self, name, None)
+            if name == "rng":
+                self.rng.bit_generator.state = saved
+            elif isinstance(part, nn.Module):
+                load_weights(part, saved)
+            elif isinstance(part, torch.optim.Optimizer):
+                load_torch_optimiser_state(part, saved)
+            elif isinstance(part, Tensor):
+                part.data.copy_(torch.tensor(saved))
+            elif hasattr(part, "load_state_dict"):
+                part.load_state_dict(saved)
+            else:
+                setattr(self, name, saved)

@@ -1,0 +1,102 @@
+"""Deep Q-learning (Mnih et al., 2015), with or without a target network, and double (van Hasselt et al., 2016)."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.exploration import ExplorationConfig, explore
+from lab.agent.algorithms.off_policy import OffPolicy, OffPolicyConfig
+from lab.agent.distributions import masked
+from lab.agent.memory.replay import Batch
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.target import Target
+from lab.agent.records import Choice, Features
+from lab.spec.config import PositiveCount
+
+
+class DQNConfig(ExplorationConfig, OffPolicyConfig):
+    training_frequency: PositiveCount = 64
+    """Frames between rounds of learning, with at most one round per vector step."""
+    training_iter: PositiveCount = 32
+    """Batches drawn in each round."""
+    training_batch_iter: PositiveCount = 1
+    """Gradient steps on each batch."""
+
+
+class VanillaDQN(OffPolicy):
+    """Bootstraps from the network that is being trained."""
+
+    Config = DQNConfig
+    defaults = {
+        "net": {
+            "hid_layers": [128, 128],
+            "clip_grad_val": 10.0,
+            "loss_spec": {"name": "SmoothL1Loss"},
+            "optim_spec": {"lr": 1e-3},
+            "update_type": "replace",
+            "update_frequency": 256,
+        }
+    }
+    action_spaces = (spaces.Discrete,)
+    logged = ("loss", "q_value")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.actions = setup.discrete_actions
+        self.actor = setup.actor(0, self.actions.choices[0])
+        self.optimiser = Optimiser(self.actor.parameters(), setup.net)
+        self.value_loss = ValueLoss(setup.net.loss_spec)
+        self.step = self.captured(self._step)
+
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        return Choice(explore(self.actor.predict(observation), mask, self.actions, self.config, self.frame, self.rng))
+
+    def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        for _ in range(self.config.training_batch_iter):
+            outcome = self.step(batch)
+            self.opt_step += 1
+        return outcome
+
+    def next_value(self, batch: Batch) -> Tensor:
+        with self.evaluating():
+            return masked(self.actor(batch.next_observation), batch.next_mask).amax(1)
+
+    def loss(self, batch: Batch, values: Tensor, value: Tensor, target: Tensor) -> Tensor:
+        """`values` are those of every action, and `value` that of the action taken."""
+        return batch.mean(self.value_loss(value, target))
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.next_value(batch)
+        values = self.actor(batch.observation)
+        value = values.gather(1, batch.action)[:, 0]
+        loss = self.loss(batch, values, value, target)
+        self.optimiser.descend(loss)
+        value = value.detach()
+        return {"loss": loss.detach(), "q_value": value.mean()}, target - value
+
+
+class DQN(VanillaDQN):
+    """Bootstraps from a target network's best action."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.target = Target(self.actor, self.optimiser, setup.net)
+
+    def periodic_targets(self) -> list[Target]:
+        return [self.target]
+
+    def next_value(self, batch: Batch) -> Tensor:
+        return masked(self.target.network(batch.next_observation), batch.next_mask).amax(1)
+
+
+class DoubleDQN(DQN):
+    """The online network picks the next action, and the target network values it."""
+
+    def next_value(self, batch: Batch) -> Tensor:
+        with self.evaluating():
+            best = masked(self.actor(batch.next_observation), batch.next_mask).argmax(1, keepdim=True)
+        return self.target.network(batch.next_observation).gather(1, best)[:, 0]

@@ -1,0 +1,100 @@
+"""What the algorithms that learn from replay have in common."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+from lab.agent.memory.config import MemoryConfig, ReplayConfig
+from lab.agent.memory.replay import Batch, Replay
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.target import Target
+from lab.agent.records import Features, Transition
+from lab.spec.config import Count, PositiveCount
+
+
+class OffPolicyConfig(AlgorithmConfig):
+    training_start_step: Count = 1000
+    """Frames stored before learning begins."""
+    training_frequency: PositiveCount = 1
+    """Frames between rounds of learning, with at most one round per vector step."""
+    training_iter: PositiveCount = 1
+    """Batches drawn in each round."""
+    num_step_returns: PositiveCount = 1
+    """Rewards summed before bootstrapping."""
+
+
+class Critics(nn.ModuleList):
+    """Several estimates of the same action values, stacked as (critics, B, outputs)."""
+
+    def forward(self, observation: Features, action: Tensor | None) -> Tensor:
+        return torch.stack([critic(observation, action) for critic in self])
+
+
+def fit_critics(
+    batch: Batch, value: Tensor, target: Tensor, value_loss: ValueLoss, optimiser: Optimiser
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Step the critics' (critics, B) `value` towards the (B,) `target`. Return diagnostics and each sample's error."""
+    loss = batch.mean(value_loss(value, target.expand_as(value)))
+    optimiser.descend(loss)
+    value = value.detach()
+    return {"loss": loss.detach(), "q_value": value.mean()}, (target - value).abs().mean(0)
+
+
+class OffPolicy(Algorithm):
+    """Keeps a replay, and in each round calls `learn` on batches drawn from it."""
+
+    Memory: ClassVar[type[MemoryConfig]] = ReplayConfig
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.replay = Replay(
+            setup.memory,
+            setup.observations,
+            setup.actions,
+            setup.copies,
+            gamma=self.config.gamma,
+            n_step=self.config.num_step_returns,
+            prioritised=setup.memory.name == "PrioritizedReplay",
+            masked=setup.masked,
+        )
+
+    @abstractmethod
+    def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        """Learn from one batch of tensors. Return diagnostics, and each sample's error for its priority."""
+
+    @property
+    def warming_up(self) -> bool:
+        return self.replay.ring.added < self.config.training_start_step
+
+    def observe(self, transition: Transition) -> bool:
+        self.replay.add(transition)
+        return self.frame % self.config.training_frequency < self.setup.copies and not self.warming_up
+
+    def update(self) -> dict[str, Any]:
+        diagnostics: dict[str, Tensor] = {}
+        for _ in range(self.config.training_iter):
+            batch, places = self.replay.sample(self.rng, self.frame)
+            batch = self.tensors(batch)
+            if self.setup.net.img_pad:
+                batch = batch._replace(
+                    observation=self.augment(batch.observation), next_observation=self.augment(batch.next_observation)
+                )
+            latest, errors = self.learn(batch)
+            self.replay.reprioritise(places, errors)
+            diagnostics |= latest
+        for target in self.periodic_targets():
+            if target.due(self.frame):
+                target.follow()
+        return diagnostics
+
+    def periodic_targets(self) -> list[Target]:
+        """Return the targets that follow every `update_frequency` frames, rather than within `learn`."""
+        return [target for target in self.parts(Target).values() if target.config.update_type == "replace"]
+
+    def noise(self, batch: Batch) -> Tensor:
+        """Return unit normal noise for each of the batch's Box actions."""
+        return self.tensors(self.rng.standard_normal(batch.action.shape, dtype="float32"))

@@ -1,0 +1,154 @@
+"""What Reinforce, ActorCritic and PPO have in common: a stochastic policy, a rollout, and perhaps a critic."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+from lab.agent.distributions import distribution_for, free_parameters
+from lab.agent.memory.config import MemoryConfig, RolloutConfig
+from lab.agent.memory.rollout import Rollout, Trajectories
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser, descend_together
+from lab.agent.records import Choice, Features, Transition, select
+from lab.agent.running import RunningSpread
+from lab.agent.schedules import Schedule, constant
+from lab.maths.returns import gae
+from lab.spec.config import NonNegative
+
+DEFAULT_NET: dict[str, Any] = {
+    "hid_layers": [64, 64],
+    "hid_layers_activation": "Tanh",
+    "init_fn": "orthogonal_",
+    "actor_init_std": 0.01,
+    "critic_init_std": 1.0,
+    "log_std_init": -0.5,
+    "clip_grad_val": 0.5,
+}
+SCALED_VALUE_LIMIT = 10.0
+_VALUE_CHUNK = 1024  # rows per forward pass, which bounds the memory that images take
+
+
+class PolicyGradientConfig(AlgorithmConfig):
+    entropy_coef_spec: Schedule | None = constant(0.0)
+    """The weight of the entropy bonus."""
+
+    def entropy_coef(self, frame: int) -> float:
+        return 0.0 if self.entropy_coef_spec is None else self.entropy_coef_spec.at(frame)
+
+
+class CriticConfig(PolicyGradientConfig):
+    val_loss_coef: NonNegative = 0.5
+    """The weight of the value loss."""
+    normalize_v_targets: bool = False
+    """In the value loss, divide values and targets by the targets' running spread, if above 1, and clip them to ±10."""
+
+
+class Samples(NamedTuple):
+    """B steps to learn from, as arrays or tensors."""
+
+    observation: Features
+    mask: Any
+    action: Any
+    outputs: Any  # (B, outputs) of the actor when it chose the action
+    value: Any  # (B,)
+    advantage: Any  # (B,)
+    target: Any  # (B,) for the value
+
+
+class Judgement(NamedTuple):
+    """What the networks now make of B steps. Each is (B,)."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    value: Tensor
+
+
+def standardise(advantage: Tensor) -> Tensor:
+    """A lone sample has no spread, and is left as it is."""
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8) if len(advantage) > 1 else advantage
+
+
+class PolicyGradient(Algorithm):
+    """Samples from its policy and fills a rollout."""
+
+    Memory: ClassVar[type[MemoryConfig]] = RolloutConfig
+
+    def __init__(self, setup: Setup, rollout: Rollout, value_outputs: int = 0) -> None:
+        super().__init__(setup)
+        self.rollout = rollout
+        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
+        self.actor = setup.actor(self.distribution.outputs, value_outputs)
+        self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
+
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        outputs = self.actor.predict(observation)
+        return Choice(self.distribution.sample(outputs, mask, self.rng), outputs)
+
+    def observe(self, transition: Transition) -> bool:
+        return self.rollout.add(transition)
+
+
+class PolicyGradientWithCritic(PolicyGradient):
+    """Adds a value: from its own network, or as the last output of a shared one."""
+
+    def __init__(self, setup: Setup, rollout: Rollout, symlog: bool = False) -> None:
+        super().__init__(setup, rollout, value_outputs=int(setup.net.shared))
+        self.critic = None if setup.net.shared else setup.critic()
+        self.critic_optimiser = None if self.critic is None else Optimiser(self.critic.parameters(), setup.critic_net)
+        self.value_loss = ValueLoss(setup.critic_net.loss_spec, symlog)
+        self.target_spread = RunningSpread()
+
+    def judge(self, observation: Features, action: Tensor, mask: Tensor | None) -> Judgement:
+        outputs = self.actor(observation)
+        value = outputs if self.critic is None else self.critic(observation)
+        return Judgement(*self.distribution.judge(outputs, action, mask), value[:, -1])
+
+    def descend(self, loss: Tensor) -> None:
+        descend_together(loss, [self.optimiser, self.critic_optimiser] if self.critic_optimiser else [self.optimiser])
+
+    def values(self, observation: Features) -> np.ndarray:
+        network = self.critic or self.actor
+        starts = range(0, len(next(iter(observation.values()))), _VALUE_CHUNK)
+        with self.evaluating():
+            return np.concatenate(
+                [network.predict(select(observation, slice(row, row + _VALUE_CHUNK)))[:, -1] for row in starts]
+            )
+
+    def estimate(
+        self, steps: Trajectories, lam: float, values_of: Callable[[Features], np.ndarray] | None = None
+    ) -> Samples:
+        """Return the rollout's samples with GAE advantages; `lam` 1 gives n-step or Monte Carlo ones."""
+        values_of = values_of or self.values
+        value = (
+            steps.outputs[:, -1] if self.critic is None and steps.outputs is not None else values_of(steps.observation)
+        )
+        following = steps.next_values(value, values_of(steps.cut_observation))
+        advantage = gae(
+            steps.reward, value.reshape(following.shape), following, steps.terminal, steps.cut, self.config.gamma, lam
+        )
+        advantage = advantage.astype(np.float32).ravel()
+        samples = Samples(
+            steps.observation, steps.mask, steps.action, steps.outputs, value, advantage, value + advantage
+        )
+        samples = samples if steps.rows is None else select(samples, steps.rows)
+        if self.config.normalize_v_targets:
+            self.target_spread.update(samples.target)
+        return samples
+
+    @property
+    def value_scale(self) -> float:
+        return max(1.0, self.target_spread.std)
+
+    def fit(self, value: Tensor, target: Tensor, scale: Tensor | float) -> Tensor:
+        """Return each sample's value loss."""
+        if self.config.normalize_v_targets:
+            value, target = ((each / scale).clamp(-SCALED_VALUE_LIMIT, SCALED_VALUE_LIMIT) for each in (value, target))
+        return self.value_loss(value, target)
+
+    @torch.no_grad()
+    def old_log_prob(self, samples: Samples) -> Tensor:
+        return self.distribution.judge(samples.outputs, samples.action, samples.mask)[0]

@@ -1,0 +1,109 @@
+"""Proximal policy optimisation (Schulman et al., 2017): several passes over a rollout, with the policy's change clipped."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.policy_gradient import (
+    DEFAULT_NET,
+    CriticConfig,
+    PolicyGradientWithCritic,
+    Samples,
+    standardise,
+)
+from lab.agent.memory.rollout import Rollout
+from lab.agent.records import Features, select
+from lab.agent.running import follow_range
+from lab.agent.schedules import Schedule, constant
+from lab.maths.returns import explained_variance
+from lab.spec.config import Fraction, PositiveCount
+
+
+class PPOConfig(CriticConfig):
+    lam: Fraction = 0.95
+    """GAE's lambda."""
+    time_horizon: PositiveCount = 512
+    """Vector steps per rollout. An episodic memory waits for as many frames in whole episodes."""
+    minibatch_size: PositiveCount = 64
+    """Frames per gradient step."""
+    training_epoch: PositiveCount = 10
+    """Passes over each rollout."""
+    clip_eps_spec: Schedule = constant(0.2)
+    """How far the probability ratio may move from 1."""
+    clip_vloss: bool = False
+    """Clip the value's change by the same amount, taking half the worse of the two losses."""
+    normalize_advantages: Literal["standardize", "percentile", "none"] = "standardize"
+    """Standardise each minibatch, or divide by the running range between the 5th and 95th percentiles if above 1."""
+    symlog: bool = False
+    """Compare values and targets on a symmetric log scale."""
+
+
+def clipped_objective(ratio: Tensor, advantage: Tensor, clip: Tensor | float) -> Tensor:
+    return torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()  # type: ignore[arg-type]
+
+
+class PPO(PolicyGradientWithCritic):
+    Config = PPOConfig
+    defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 5e-4, "eps": 1e-5}}}
+    logged = ("loss", "entropy", "policy_loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance")
+
+    def __init__(self, setup: Setup) -> None:
+        horizon, quantile = setup.config.time_horizon, setup.memory.cross_entropy
+        if setup.memory.episodic:
+            rollout = Rollout(setup.copies, horizon * setup.copies, "episode frames", quantile)
+        else:
+            rollout = Rollout(setup.copies, horizon, "steps", quantile)
+        super().__init__(setup, rollout, setup.config.symlog)
+        self.advantage_range: float | None = None
+        self.step = self.captured(self._step)
+
+    def take_samples(self, values_of: Callable[[Features], np.ndarray] | None = None) -> Samples:
+        samples = self.estimate(self.rollout.take(), self.config.lam, values_of)
+        if self.config.normalize_advantages != "percentile":
+            return samples
+        self.advantage_range = follow_range(self.advantage_range, samples.advantage)
+        return samples._replace(advantage=samples.advantage / max(1.0, self.advantage_range))
+
+    def update(self) -> dict[str, Any]:
+        config, estimates = self.config, self.take_samples()
+        samples = self.tensors(estimates)
+        old_log_prob = self.old_log_prob(samples)
+        settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
+        totals, count = old_log_prob.new_zeros(len(self.logged) - 1), 0
+        for _ in range(config.training_epoch):
+            for rows in self.tensors(self.rng.permutation(len(old_log_prob))).split(config.minibatch_size):
+                minibatch = select(samples._replace(outputs=None), rows)
+                minibatch = minibatch._replace(observation=self.augment(minibatch.observation))
+                totals += self.step(minibatch, old_log_prob[rows], *settings)
+                count += 1
+        self.opt_step += count
+        means = [*(totals / count).tolist(), explained_variance(estimates.value, estimates.target)]
+        return dict(zip(self.logged, means, strict=True))
+
+    def _step(self, samples: Samples, old_log_prob: Tensor, clip: Any, entropy_coef: Any, value_scale: Any) -> Tensor:
+        now = self.judge(samples.observation, samples.action, samples.mask)
+        log_ratio = now.log_prob - old_log_prob
+        ratio = log_ratio.exp()
+        advantage = (
+            standardise(samples.advantage) if self.config.normalize_advantages == "standardize" else samples.advantage
+        )
+        policy_loss = -clipped_objective(ratio, advantage, clip)
+        value_loss = self._value_loss(now.value, samples, clip, value_scale)
+        entropy = now.entropy.mean()
+        loss = policy_loss + self.config.val_loss_coef * value_loss - entropy_coef * entropy
+        self.descend(loss)
+        with torch.no_grad():
+            change = ratio - 1
+            approx_kl, clip_fraction = (change - log_ratio).mean(), (change.abs() > clip).float().mean()
+            return torch.stack([loss, entropy, policy_loss, value_loss, approx_kl, clip_fraction])
+
+    def _value_loss(self, value: Tensor, samples: Samples, clip: Any, scale: Any) -> Tensor:
+        losses = self.fit(value, samples.target, scale)
+        if not self.config.clip_vloss:
+            return losses.mean()
+        clipped = samples.value + (value - samples.value).clamp(-clip * scale, clip * scale)
+        return 0.5 * torch.max(losses, self.fit(clipped, samples.target, scale)).mean()

@@ -1,0 +1,19 @@
+"""Uniformly random actions: the baseline, and a source of exploratory data."""
+
+from typing import Any
+
+import numpy as np
+
+from lab.agent.algorithms.base import Algorithm
+from lab.agent.records import Choice, Features, Transition
+
+
+class Random(Algorithm):
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+
+    def observe(self, transition: Transition) -> bool:
+        return False
+
+    def update(self) -> dict[str, Any]:
+        return {}

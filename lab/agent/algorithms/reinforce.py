@@ -1,0 +1,53 @@
+"""REINFORCE (Williams, 1992): raise each action's log-probability in proportion to the return that followed."""
+
+from typing import Any
+
+import numpy as np
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.policy_gradient import DEFAULT_NET, PolicyGradient, PolicyGradientConfig, Samples
+from lab.agent.memory.rollout import rollout_for
+from lab.agent.records import select
+from lab.maths.returns import discounted_returns
+from lab.spec.config import NonNegative, PositiveCount
+
+
+class ReinforceConfig(PolicyGradientConfig):
+    training_frequency: PositiveCount = 2
+    """Episodes per update, or vector steps with `OnPolicyBatchReplay`."""
+    center_return: bool = True
+    """Subtract the batch's mean return, as a baseline."""
+    policy_loss_coef: NonNegative = 1.0
+    """The weight of the policy loss."""
+
+
+class Reinforce(PolicyGradient):
+    Config = ReinforceConfig
+    defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 2e-3}}, "memory": {"name": "OnPolicyReplay"}}
+    logged = ("loss", "entropy")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, rollout_for(setup.memory, setup.copies, setup.config.training_frequency))
+
+    def take_samples(self) -> Samples:
+        """With no critic, a return that is cut short counts only the rewards seen."""
+        steps = self.rollout.take()
+        returns = discounted_returns(
+            steps.reward, steps.terminal, steps.cut, np.zeros_like(steps.reward), self.config.gamma
+        )
+        samples = Samples(
+            steps.observation, steps.mask, steps.action, None, None, returns.astype(np.float32).ravel(), None
+        )
+        samples = samples if steps.rows is None else select(samples, steps.rows)
+        baseline = samples.advantage.mean() if self.config.center_return else 0
+        return samples._replace(advantage=samples.advantage - baseline)
+
+    def update(self) -> dict[str, Any]:
+        samples = self.tensors(self.take_samples())
+        outputs = self.actor(self.augment(samples.observation))
+        log_prob, entropy = self.distribution.judge(outputs, samples.action, samples.mask)
+        policy_loss, entropy = -(log_prob * samples.advantage).mean(), entropy.mean()
+        loss = self.config.policy_loss_coef * policy_loss - self.config.entropy_coef(self.frame) * entropy
+        self.optimiser.descend(loss)
+        self.opt_step += 1
+        return {"loss": loss, "entropy": entropy}

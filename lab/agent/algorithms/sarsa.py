@@ -1,0 +1,67 @@
+"""SARSA (Rummery and Niranjan, 1994): action values of the exploring policy itself, from fresh steps."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+from lab.agent.algorithms.exploration import ExplorationConfig, explore
+from lab.agent.memory.config import RolloutConfig
+from lab.agent.memory.rollout import rollout_for
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.records import Choice, Features, Transition
+from lab.spec.config import PositiveCount
+
+
+class SARSAConfig(ExplorationConfig, AlgorithmConfig):
+    training_frequency: PositiveCount = 16
+    """Vector steps per update, or episodes with `OnPolicyReplay`."""
+
+
+class SARSA(Algorithm):
+    Config = SARSAConfig
+    Memory = RolloutConfig
+    defaults = {
+        "net": {
+            "hid_layers": [64],
+            "hid_layers_activation": "SELU",
+            "clip_grad_val": 0.5,
+            "optim_spec": {"name": "RMSprop", "lr": 5e-3},
+        }
+    }
+    action_spaces = (spaces.Discrete,)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.actions = setup.discrete_actions
+        self.rollout = rollout_for(setup.memory, setup.copies, self.config.training_frequency)
+        self.actor = setup.actor(0, self.actions.choices[0])
+        self.optimiser = Optimiser(self.actor.parameters(), setup.net)
+        self.value_loss = ValueLoss(setup.net.loss_spec)
+
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        values = self.actor.predict(observation)
+        return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng), values)
+
+    def observe(self, transition: Transition) -> bool:
+        return self.rollout.add(transition)
+
+    def update(self) -> dict[str, Any]:
+        steps = self.rollout.take()
+        with self.evaluating():
+            # Where the next action was never taken, draw the one that would have been.
+            would_be = self.act(steps.cut_observation, steps.cut_mask)
+        following = steps.next_values(_chosen(Choice(steps.action, steps.outputs)), _chosen(would_be))
+        target = self.tensors((steps.reward + self.config.gamma * following * ~steps.terminal).ravel())
+        value = self.actor(self.augment(self.tensors(steps.observation))).gather(1, self.tensors(steps.action))[:, 0]
+        losses = self.value_loss(value, target)
+        loss = (losses if steps.rows is None else losses[steps.rows]).mean()
+        self.optimiser.descend(loss)
+        self.opt_step += 1
+        return {"loss": loss}
+
+
+def _chosen(choice: Choice) -> np.ndarray:
+    return np.take_along_axis(np.asarray(choice.outputs), choice.action, axis=1)[:, 0]

@@ -1,0 +1,99 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018), and DDPG (Lillicrap et al., 2016) as its special case."""
+
+import numpy as np
+from gymnasium import spaces
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
+from lab.agent.algorithms.sac import SoftActorCritic
+from lab.agent.memory.replay import Batch
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.target import Target
+from lab.agent.records import Choice, Features
+from lab.agent.schedules import Schedule, constant
+from lab.spec.config import NonNegative, PositiveCount
+
+
+class TD3Config(OffPolicyConfig):
+    explore_var_spec: Schedule = constant(0.1)
+    """The standard deviation of the Gaussian noise on actions, whose bounds are ±1."""
+    policy_delay: PositiveCount = 2
+    """Critic steps for each step of the actor and the targets."""
+    target_noise: NonNegative = 0.2
+    """The standard deviation of the noise that smooths the target action."""
+    target_noise_clip: NonNegative = 0.5
+    """That noise's limit."""
+    twin_critics: bool = True
+    """Bootstrap from the lower of two critics."""
+
+
+class DDPGConfig(TD3Config):
+    policy_delay: PositiveCount = 1
+    """Critic steps for each step of the actor and the targets."""
+    target_noise: NonNegative = 0.0
+    """The standard deviation of the noise that smooths the target action."""
+    twin_critics: bool = False
+    """Bootstrap from the lower of two critics."""
+
+
+class TD3(OffPolicy):
+    Config = TD3Config
+    defaults = SoftActorCritic.defaults
+    action_spaces = (spaces.Box,)
+    squashed = True
+    logged = ("loss", "q_value", "policy_loss")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.actor = setup.actor(setup.actions.size)
+        self.optimiser = Optimiser(self.actor.parameters(), setup.net)
+        self.actor_target = Target(self.actor, self.optimiser, setup.net)
+        self.critics = Critics(
+            setup.critic(action_size=setup.actions.size) for _ in range(1 + self.config.twin_critics)
+        )
+        self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
+        self.target = Target(self.critics, self.critic_optimiser, setup.critic_net)
+        self.value_loss = ValueLoss(setup.critic_net.loss_spec)
+        self.critic_step, self.actor_step = self.captured(self._critic_step), self.captured(self._actor_step)
+
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        if self.warming_up:
+            return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+        action = np.tanh(self.actor.predict(observation))
+        noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)
+        return Choice((action + noise).clip(-1, 1))
+
+    def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        diagnostics, errors = self.critic_step(batch, self.noise(batch))
+        self.opt_step += 1
+        if self.opt_step % self.config.policy_delay == 0:
+            diagnostics = diagnostics | self.actor_step(batch)
+            for target in (self.actor_target, self.target):
+                if target.config.update_type == "polyak":
+                    target.follow()
+        return diagnostics, errors
+
+    def policy_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
+        """`value` is the first critic's, of the actor's `action`."""
+        return -value.mean()
+
+    def _critic_step(self, batch: Batch, noise: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        limit = self.config.target_noise_clip
+        smoothing = (self.config.target_noise * noise).clamp(-limit, limit)
+        next_action = (self.actor_target.network(batch.next_observation).tanh() + smoothing).clamp(-1, 1)
+        target = batch.reward + batch.discount * self.target.network(batch.next_observation, next_action).amin(0)[:, 0]
+        value = self.critics(batch.observation, batch.action)[:, :, 0]
+        return fit_critics(batch, value, target, self.value_loss, self.critic_optimiser)
+
+    def _actor_step(self, batch: Batch) -> dict[str, Tensor]:
+        action = self.actor(batch.observation).tanh()
+        with self.evaluating():
+            loss = self.policy_loss(batch, action, self.critics[0](batch.observation, action))
+        self.optimiser.descend(loss)
+        return {"policy_loss": loss.detach()}
+
+
+class DDPG(TD3):
+    Config = DDPGConfig

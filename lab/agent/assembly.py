@@ -1,0 +1,81 @@
+"""Putting an algorithm together from a spec and an environment's spaces."""
+
+import math
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from lab.agent import algorithms
+from lab.agent.actions import Actions, BoxActions, describe_actions
+from lab.agent.algorithms.base import Algorithm, Setup
+from lab.agent.config import AgentConfig
+from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
+from lab.agent.observations import Observations
+from lab.env.config import EnvConfig
+from lab.runtime.stage import StageContext
+from lab.util.devices import choose_device
+from lab.util.errors import InputError
+from lab.util.seeding import derive_seed
+
+# Below this width, launching a GPU's kernels takes longer than a CPU needs for the arithmetic.
+_WIDTH_WORTH_A_GPU = 1024
+
+
+def assemble(
+    agent: AgentConfig,
+    env: EnvConfig | None,
+    observation_space: Space,
+    action_space: Space,
+    context: StageContext,
+    *,
+    copies: int = 1,
+    masked: bool = False,
+) -> Algorithm:
+    """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
+    actions = describe_actions(action_space)
+    _check_pairing(agent, actions)
+    nets = agent.actor, agent.critic
+    observations = Observations(
+        observation_space,
+        history=_history(nets, env),
+        convolutional=any(net.convolutional for net in nets),
+        normalise=env is not None and env.normalize_obs,
+        clip=None if env is None else env.clip_obs,
+    )
+    worthwhile = bool(observations.images) or any(_widest(net) >= _WIDTH_WORTH_A_GPU for net in nets)
+    device = torch.device(choose_device(agent.net.gpu, context.device_slot, worthwhile))
+    rng = np.random.default_rng(derive_seed(context.seed, "algorithm"))
+    torch.default_generator.manual_seed(derive_seed(context.seed, "weights"))
+    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng)
+    return agent.algorithm_class(setup)
+
+
+def _history(nets: tuple[NetConfig, ...], env: EnvConfig | None) -> int:
+    lengths = [net.seq_len for net in nets if isinstance(net, RecurrentConfig)]
+    return max(lengths, default=1 if env is None else env.history)
+
+
+def _widest(net: NetConfig) -> float:
+    if isinstance(net, MLPConfig):
+        return max(net.hid_layers, default=0)
+    if isinstance(net, ArcConfig):
+        return max((arguments.get("out_features", 0) for _, arguments in net.layers), default=0)
+    return net.rnn_hidden_size if isinstance(net, RecurrentConfig) else math.inf
+
+
+def _can_act(kind: type[Algorithm], actions: Actions) -> bool:
+    unbounded = isinstance(actions, BoxActions) and not actions.bounded.all()
+    return isinstance(actions.space, kind.action_spaces) and not (kind.squashed and unbounded)
+
+
+def _check_pairing(agent: AgentConfig, actions: Actions) -> None:
+    kind = agent.algorithm_class
+    if _can_act(kind, actions):
+        return
+    able = [name for name in algorithms.NAMES if _can_act(algorithms.algorithm_class(name), actions)]
+    needs = " or ".join(space.__name__ for space in kind.action_spaces)
+    raise InputError(
+        f"agent.algorithm.name: {kind.__name__} needs {needs} actions{' with finite bounds' * kind.squashed}, "
+        f"but the environment's are {actions.space}. These can: {', '.join(able)}"
+    )

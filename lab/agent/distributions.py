@@ -1,0 +1,100 @@
+"""How a network's outputs describe a distribution over actions.
+
+Sampling runs in NumPy, so that one generator drives either engine on any device.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lab.agent.actions import Actions, DiscreteActions
+
+LOG_STD_RANGE = (-20.0, 2.0)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Finite, so that a forbidden choice adds 0 × this to the entropy and not NaN.
+MASKED_LOGIT = -1e9
+
+
+def masked(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return scores if mask is None else scores.masked_fill(~mask, MASKED_LOGIT)
+
+
+class Categorical:
+    """An independent choice for each slot, from logits."""
+
+    def __init__(self, actions: DiscreteActions) -> None:
+        self.actions = actions
+        self.outputs = sum(actions.choices)
+
+    def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        logits = outputs[:, : self.outputs]
+        return self.actions.best(logits + rng.gumbel(size=logits.shape), mask)
+
+    def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the log-probability of `action` and the entropy, each (B,)."""
+        logits = masked(outputs[:, : self.outputs], mask)
+        slots = (
+            [logits.log_softmax(1)]
+            if self.actions.size == 1
+            else [logits[:, slot].log_softmax(1) for slot in self.actions.slots]
+        )
+        chosen = [log_probs.gather(1, action[:, slot, None]) for slot, log_probs in enumerate(slots)]
+        every = slots[0] if len(slots) == 1 else torch.cat(slots, 1)
+        return sum(chosen[1:], chosen[0]).squeeze(1), -(every.exp() * every).sum(1)
+
+
+class Gaussian:
+    """Independent normals: the means, then their log standard deviations unless those are a free parameter."""
+
+    def __init__(self, size: int, log_std_init: float | None, device: torch.device) -> None:
+        self.size = size
+        self.outputs = 2 * size if log_std_init is None else size
+        self.log_std = (
+            None if log_std_init is None else torch.nn.Parameter(torch.full((size,), log_std_init, device=device))
+        )
+
+    def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean = outputs if outputs.shape[1] == self.size else outputs[:, : self.size]
+        if self.log_std is not None:
+            return mean, self.log_std.expand_as(mean)
+        return mean, outputs[:, self.size : self.outputs].clamp(*LOG_STD_RANGE)
+
+    def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        mean = outputs[:, : self.size]
+        if self.log_std is None:
+            log_std = outputs[:, self.size : self.outputs].clip(*LOG_STD_RANGE)
+        else:
+            log_std = self.log_std.numpy(force=True)
+        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, dtype=np.float32)
+
+    def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the log-probability of `action` and the entropy, each (B,)."""
+        mean, log_std = self.split(outputs)
+        spread = log_std.sum(1) + self.size * HALF_LOG_TWO_PI
+        distance = ((action - mean) / log_std.exp()).square().sum(1)
+        return -0.5 * distance - spread, spread + 0.5 * self.size
+
+    def squash(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return tanh of the sample for unit normal `noise`, and its log-probability in [-1, 1] units."""
+        mean, log_std = self.split(outputs)
+        sample = torch.addcmul(mean, log_std.exp(), noise)
+        # log(1 - tanh²) in a form that stays finite where tanh has rounded to ±1.
+        log_slope = 2 * (math.log(2) - sample - functional.softplus(-2 * sample))
+        return sample.tanh(), -(0.5 * noise.square() + HALF_LOG_TWO_PI + log_std + log_slope).sum(1)
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution_for(actions: Actions, log_std_init: float | None, device: torch.device) -> Distribution:
+    if isinstance(actions, DiscreteActions):
+        return Categorical(actions)
+    return Gaussian(actions.size, log_std_init, device)
+
+
+def free_parameters(distribution: Distribution | None) -> list[torch.nn.Parameter]:
+    """Return what must be optimised along with the actor."""
+    return [distribution.log_std] if isinstance(distribution, Gaussian) and distribution.log_std is not None else []

@@ -1,0 +1,102 @@
+"""The part of a stage that is the same wherever its experience comes from: updating, reporting and the policy."""
+
+import logging
+import math
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from lab.agent.algorithms.base import Algorithm
+from lab.agent.config import AgentConfig
+from lab.agent.fused import choose_engine
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.policy import policy_state
+from lab.agent.warm_start import warm_start
+from lab.runtime.stage import Stage, StageContext
+from lab.runtime.state import State
+from lab.util.errors import NotFiniteError
+
+logger = logging.getLogger(__name__)
+
+
+class LearningStage(Stage):
+    """Trains one algorithm, on whichever engine covers it."""
+
+    def __init__(self, agent: AgentConfig, algorithm: Algorithm, context: StageContext) -> None:
+        self.algorithm, self.context = algorithm, context
+        self._optimisers = algorithm.parts(Optimiser)
+        self._warm_start = agent.warm_start
+        if context.prepath is None:
+            self.begin()
+        self.learner = choose_engine(algorithm, context)
+        self.engine = "torch" if self.learner is algorithm else "fused"
+
+    @property
+    def position(self) -> int:
+        return self.algorithm.frame
+
+    def begin(self) -> None:
+        """Take in what a new run starts from. A resumed one has it in its checkpoint, and never needs the source."""
+        if self._warm_start is not None:
+            warm_start(self.algorithm, self._warm_start)
+            self._warm_start = None
+
+    def update(self) -> None:
+        algorithm = self.algorithm
+        for optimiser in self._optimisers.values():
+            optimiser.schedule(algorithm.frame)
+        algorithm.set_training(True)
+        for name, value in self.learner.update().items():
+            algorithm.diagnostics[name] = value if type(value) is float else torch.as_tensor(value).item()
+        algorithm.set_training(False)
+        if algorithm.opt_step and "loss" in algorithm.logged and not math.isfinite(algorithm.diagnostics["loss"]):
+            raise self._diverged("The loss is")
+        if self.context.debug:
+            self._check_gradients()
+
+    def check_weights(self) -> None:
+        for name, optimiser in self._optimisers.items():
+            if not optimiser.weights.isfinite().all():
+                raise self._diverged(f"The weights that `{name}` trains are")
+
+    def _diverged(self, subject: str) -> NotFiniteError:
+        return NotFiniteError(
+            f"{subject} NaN or infinite at {self.unit.removesuffix('s')} {self.position}, after "
+            f"{self.algorithm.opt_step} updates. A lower learning rate or agent.net.clip_grad_val may help"
+        )
+
+    def _check_gradients(self) -> None:
+        for name, optimiser in self._optimisers.items():
+            if not optimiser.gradients.isfinite().all():
+                raise self._diverged(f"The gradients that `{name}` follows are")
+            idle = [
+                tuple(weights.shape)
+                for weights in optimiser.parameters
+                if weights.grad is None or not weights.grad.any()
+            ]
+            if idle and optimiser.steps:
+                logger.warning("At %d, `%s` got no gradient for weights of shapes %s", self.position, name, idle)
+
+    def metrics(self) -> dict[str, float]:
+        algorithm, optimisers = self.algorithm, self._optimisers.values()
+        rates = [optimiser.rate_at(algorithm.frame) for optimiser in optimisers]
+        row = {"opt_step": algorithm.opt_step, "loss": math.nan, "lr": fmean(rates) if rates else math.nan}
+        if self.context.debug:
+            row["grad_norm"] = float(np.linalg.norm([optimiser.gradients.norm().item() for optimiser in optimisers]))
+        return row | algorithm.scheduled() | algorithm.diagnostics
+
+    def policy_state(self) -> State:
+        return policy_state(self.algorithm)
+
+    def state_dict(self) -> State:
+        if not self.position:
+            self.begin()
+        normaliser = self.algorithm.setup.observations.normaliser
+        return {"algorithm": self.algorithm.state_dict(), "normaliser": normaliser and normaliser.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self._warm_start = None
+        self.algorithm.load_state_dict(state["algorithm"])
+        if normaliser := self.algorithm.setup.observations.normaliser:
+            normaliser.load_state_dict(state["normaliser"])

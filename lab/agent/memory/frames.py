@@ -1,0 +1,60 @@
+"""Images in replay: each frame is stored once, and stacks are put together when sampled."""
+
+from functools import partial
+
+import numpy as np
+
+from lab.agent.memory.ring import Layout, Ring
+from lab.agent.observations import ImageLeaf
+from lab.runtime.state import Segment, State
+
+
+class FrameStore:
+    """Holds the frame that each step led to, and apart from those, each episode's first frame."""
+
+    def __init__(self, leaf: ImageLeaf, capacity: int, copies: int, history: int) -> None:
+        self.leaf, self.copies, self.history = leaf, copies, history
+        # The oldest steps look back further than the replay itself reaches.
+        self.ring = Ring(leaf.key, self.layout(leaf), capacity + history * copies)
+        self.first_frames: dict[int, np.ndarray] = {}
+
+    @staticmethod
+    def layout(leaf: ImageLeaf) -> Layout:
+        return {"frame": (leaf.shape, leaf.dtype)}
+
+    def add(self, stacks: np.ndarray, next_stacks: np.ndarray, ages: np.ndarray) -> None:
+        channels = self.leaf.shape[0]
+        for row in np.flatnonzero(ages == 0).tolist():
+            self.first_frames[self.ring.added + row] = stacks[row, -channels:].copy()
+        self.ring.append({"frame": next_stacks[:, -channels:]}, len(ages))
+        while (
+            oldest := next(iter(self.first_frames), None)
+        ) is not None and oldest < self.ring.added - self.ring.capacity:
+            del self.first_frames[oldest]
+
+    def stacks(self, steps: np.ndarray, ages: np.ndarray, after: bool) -> np.ndarray:
+        """Return what was seen before or after these steps, given how far into its episode each is."""
+        back = np.arange(self.history - 1, -1, -1) + (not after)
+        frames = self.ring.arrays["frame"][(steps[:, None] - back * self.copies) % self.ring.capacity]
+        for sample in np.flatnonzero(ages < back[0]).tolist():
+            frames[sample, back > ages[sample]] = self.first_frames[int(steps[sample] - ages[sample] * self.copies)]
+        return frames.reshape(len(steps), -1, *self.leaf.shape[1:])
+
+    def _read_first_frames(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        steps = [step for step in range(start, stop) if step in self.first_frames]
+        frames = np.array([self.first_frames[step] for step in steps], self.leaf.dtype)
+        return {"step": np.array(steps, np.int64), "frame": frames.reshape(-1, *self.leaf.shape)}
+
+    def state_dict(self) -> State:
+        sealed = self.ring.sealed()
+        read = self._read_first_frames
+        segments = [
+            Segment(f"{self.leaf.key}-first-{start}", partial(read, start, start + sealed.step)) for start in sealed
+        ]
+        return {"ring": self.ring.state_dict(), "segments": segments, "tail": read(sealed.stop, self.ring.added)}
+
+    def load_state_dict(self, state: State) -> None:
+        self.ring.load_state_dict(state["ring"])
+        self.first_frames = {}
+        for part in [*(segment.read() for segment in state["segments"]), state["tail"]]:
+            self.first_frames.update(zip(part["step"].tolist(), part["frame"], strict=True))

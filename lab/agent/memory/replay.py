@@ -1,0 +1,201 @@
+"""Off-policy memory: uniform or prioritised, with n-step targets and combined experience replay."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.memory.config import ReplaySettings
+from lab.agent.memory.frames import FrameStore
+from lab.agent.memory.priorities import Priorities
+from lab.agent.memory.ring import Layout, Ring, row_bytes
+from lab.agent.observations import Observations
+from lab.agent.records import VECTOR, Features, Transition
+from lab.maths.returns import n_step_window
+from lab.runtime.state import State
+from lab.util.errors import InputError
+from lab.util.machine import available_memory
+
+
+class Batch(NamedTuple):
+    """B sampled transitions, as arrays or tensors. A target is reward + discount × the next observation's value."""
+
+    observation: Features
+    mask: Any  # bool (B, choices), or None
+    action: Any
+    reward: Any  # (B,), summed over up to n steps
+    discount: Any  # (B,), 0 after a terminal step
+    next_observation: Features
+    next_mask: Any
+    weight: Any  # (B,) importance weights, or None for uniform replay
+
+    def mean(self, losses: Any) -> Any:
+        """Average losses whose last axis is the batch, with the importance weights."""
+        return (losses if self.weight is None else losses * self.weight).mean()
+
+
+class Replay:
+    """The newest `max_size` frames. Observations are kept raw, and normalised when sampled.
+
+    Steps are numbered as they come, so the successor of step s is s + copies unless that starts an episode.
+    """
+
+    def __init__(
+        self,
+        config: ReplaySettings,
+        observations: Observations,
+        actions: Actions,
+        copies: int,
+        *,
+        gamma: float,
+        n_step: int = 1,
+        prioritised: bool = False,
+        masked: bool = False,
+    ) -> None:
+        self.config, self.observations, self.copies = config, observations, copies
+        self.gamma, self.n_step, self.masked = gamma, n_step, masked
+        self.capacity = max(1, config.max_size // copies) * copies
+        layout = _layout(observations, actions, masked)
+        images = observations.images.values()
+        _check_fits(self.capacity, row_bytes(layout) + sum(row_bytes(FrameStore.layout(leaf)) for leaf in images))
+        self.ring = Ring("steps", layout, self.capacity)
+        self.frames = {leaf.key: FrameStore(leaf, self.capacity, copies, observations.history) for leaf in images}
+        self.priorities = Priorities(self.capacity) if prioritised else None
+        self._ages = np.zeros(copies, dtype=np.int32)
+
+    def __len__(self) -> int:
+        return min(self.ring.added, self.capacity)
+
+    def add(self, transition: Transition) -> None:
+        """Keep one step of every copy, or several such steps one after another."""
+        before, after = transition.raw_observation, transition.raw_next_observation
+        rows: dict[str, Any] = {
+            "vector": before.get(VECTOR),
+            "next_vector": after.get(VECTOR),
+            "mask": transition.mask,
+            "next_mask": transition.next_mask,
+            "starts": transition.starts,
+            "action": transition.action,
+            "reward": transition.reward,
+            "terminal": transition.terminal,
+        }
+        if self.frames:
+            rows["age"] = np.concatenate([self._age(starts) for starts in transition.starts.reshape(-1, self.copies)])
+            for key, store in self.frames.items():
+                store.add(before[key], after[key], rows["age"])
+        self.ring.append(rows, len(transition.reward))
+
+    def _age(self, starts: np.ndarray) -> np.ndarray:
+        """Return how many steps into its episode each copy is."""
+        self._ages = np.where(starts, 0, self._ages + 1)
+        return self._ages
+
+    @property
+    def forced(self) -> int:
+        """How many of a batch's last samples are the newest steps."""
+        return min(self.copies, max(1, self.config.batch_size // 2)) if self.config.use_cer else 0
+
+    def choose(self, fractions: np.ndarray) -> np.ndarray:
+        """Return the places of a batch, given a uniform random number in [0, 1) for each sample."""
+        if self.priorities is None:
+            places = (fractions * len(self)).astype(np.int64)
+        else:
+            self.priorities.admit(self.ring.added)
+            places = self.priorities.find(fractions)
+        if forced := self.forced:
+            places[-forced:] = np.arange(self.ring.added - forced, self.ring.added) % self.capacity
+        return places
+
+    def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch, np.ndarray]:
+        """Return a batch, and its places for `reprioritise`."""
+        places = self.choose(rng.random(self.config.batch_size))
+        return self.read(places, frame), places
+
+    def read(self, places: np.ndarray, frame: int = 0) -> Batch:
+        arrays = self.ring.arrays
+        if self.n_step == 1:
+            last, reward = places, arrays["reward"][places]
+            discount = ~arrays["terminal"][places] * np.float32(self.gamma)
+        else:
+            last, reward, discount = self._look_ahead(places)
+        return Batch(
+            self._features(places, after=False),
+            arrays["mask"][places] if self.masked else None,
+            arrays["action"][places],
+            reward,
+            discount,
+            self._features(last, after=True),
+            arrays["next_mask"][last] if self.masked else None,
+            None if self.priorities is None else self.priorities.weights(places, self.config.beta_spec.at(frame)),
+        )
+
+    def reprioritise(self, places: np.ndarray, errors: Any) -> None:
+        """Set priorities from the errors (a tensor) that the batch at `places` gave."""
+        if self.priorities is not None:
+            size = np.abs(errors.numpy(force=True), dtype=np.float64)
+            self.priorities.assign(places, (size + self.config.epsilon) ** self.config.alpha)
+
+    def _steps(self, places: np.ndarray) -> np.ndarray:
+        newest = self.ring.added - 1
+        return newest - (newest - places) % self.capacity
+
+    def _look_ahead(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        arrays = self.ring.arrays
+        steps = self._steps(places) + self.copies * np.arange(self.n_step)[:, None]
+        window = steps % self.capacity
+        follows = (steps < self.ring.added) & ~arrays["starts"][window]
+        reward, discount, last = n_step_window(
+            arrays["reward"][window], arrays["terminal"][window], follows, self.gamma
+        )
+        return window[last, np.arange(len(places))], reward.astype(np.float32), discount.astype(np.float32)
+
+    def _features(self, places: np.ndarray, after: bool) -> Features:
+        arrays = self.ring.arrays
+        features = {
+            key: store.stacks(self._steps(places), arrays["age"][places], after) for key, store in self.frames.items()
+        }
+        if "vector" in arrays:
+            features[VECTOR] = arrays["next_vector" if after else "vector"][places]
+        return self.observations.normalise(features)
+
+    def state_dict(self) -> State:
+        return {
+            "ring": self.ring.state_dict(),
+            "frames": {key: store.state_dict() for key, store in self.frames.items()},
+            "priorities": None if self.priorities is None else self.priorities.state_dict(),
+            "ages": self._ages,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.ring.load_state_dict(state["ring"])
+        for key, store in self.frames.items():
+            store.load_state_dict(state["frames"][key])
+        if self.priorities is not None:
+            self.priorities.load_state_dict(state["priorities"])
+        self._ages = state["ages"]
+
+
+def _layout(observations: Observations, actions: Actions, masked: bool) -> Layout:
+    discrete = isinstance(actions, DiscreteActions)
+    layout: Layout = {
+        "starts": ((), bool),
+        "action": ((actions.size,), np.int64 if discrete else np.float32),
+        "reward": ((), np.float32),
+        "terminal": ((), bool),
+    }
+    if observations.vectors:
+        layout["vector"] = layout["next_vector"] = (observations.shapes[VECTOR], np.float32)
+    if observations.images:
+        layout["age"] = ((), np.int32)
+    if masked and isinstance(actions, DiscreteActions):
+        layout["mask"] = layout["next_mask"] = ((sum(actions.choices),), bool)
+    return layout
+
+
+def _check_fits(capacity: int, bytes_each: int) -> None:
+    needed, available = capacity * bytes_each, available_memory()
+    if needed > available:
+        raise InputError(
+            f"agent.memory.max_size: {capacity:,} frames need {needed / 1e9:.1f} GB, but {available / 1e9:.1f} GB "
+            f"of memory is available; at most {available // bytes_each:,} would fit"
+        )

@@ -1,0 +1,154 @@
+"""On-policy memory: the steps since the last update."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lab.agent.memory.config import RolloutConfig
+from lab.agent.records import Features, Transition, join, select
+from lab.runtime.state import State
+
+
+class Trajectories(NamedTuple):
+    """T steps of N copies. Rows run through time first: step t of copy n is row t × N + n."""
+
+    observation: Features  # T × N rows
+    mask: np.ndarray | None
+    action: np.ndarray
+    outputs: np.ndarray | None
+    reward: np.ndarray  # (T, N)
+    terminal: np.ndarray  # (T, N)
+    cut: np.ndarray  # (T, N): the next row of this copy, if there is one, is not this step's successor
+    cut_observation: Features  # the real next observation of each cut step, in row order
+    cut_mask: np.ndarray | None
+    rows: np.ndarray | None  # the rows to learn from; None for all
+
+    def next_values(self, values: np.ndarray, cut_values: np.ndarray) -> np.ndarray:
+        """Return (T, N) values of the next observations, given those of `observation` and of `cut_observation`."""
+        following = np.roll(values.reshape(self.reward.shape), -1, axis=0)
+        following[self.cut] = cut_values
+        return following
+
+
+class Rollout:
+    """Fills up with `length` steps of each copy, `length` episodes, or `length` frames in whole episodes.
+
+    Where whole episodes are asked for, unfinished ones stay for the next batch.
+    """
+
+    def __init__(
+        self, copies: int, length: int, unit: Literal["steps", "episodes", "episode frames"], quantile: float = 1.0
+    ) -> None:
+        self.length, self.unit, self.quantile = length, unit, quantile
+        self._steps: list[Transition] = []
+        self._episodes = 0
+        self._first = np.zeros(copies, dtype=np.int64)  # each copy's first step not yet handed over
+        self._stop = np.zeros(copies, dtype=np.int64)  # one past the end of its last whole episode
+
+    def add(self, transition: Transition) -> bool:
+        """Keep a step, and say whether the rollout is now full."""
+        self._steps.append(transition)
+        if self.unit == "steps":
+            return len(self._steps) >= self.length
+        ends = int(np.count_nonzero(transition.ended))
+        if not ends:
+            return False
+        self._episodes += ends
+        self._stop[transition.ended] = len(self._steps)
+        return (self._episodes if self.unit == "episodes" else int((self._stop - self._first).sum())) >= self.length
+
+    def take(self) -> Trajectories:
+        """Hand over the batch and forget it."""
+        steps = self._steps
+        shape = (len(steps), len(self._first))
+        columns = Transition(*zip(*steps, strict=True))  # type: ignore[arg-type]
+        reward, terminal, starts = (
+            np.concatenate(column).reshape(shape) for column in (columns.reward, columns.terminal, columns.starts)
+        )
+        cut = np.ones(shape, dtype=bool)
+        cut[:-1] = starts[1:]
+        cut_steps = [(steps[time], cut[time]) for time in np.flatnonzero(cut.any(axis=1))]
+        cut_observation, cut_mask = join(
+            [select((step.next_observation, step.next_mask), copies) for step, copies in cut_steps]
+        )
+        observation, mask, action, outputs = map(
+            join, (columns.observation, columns.mask, columns.action, columns.outputs)
+        )
+        keep = self._release(shape)
+        if self.quantile < 1:
+            keep = _best_episodes(reward, cut, keep, self.quantile)
+        rows = None if keep.all() else np.flatnonzero(keep)
+        return Trajectories(observation, mask, action, outputs, reward, terminal, cut, cut_observation, cut_mask, rows)
+
+    def _release(self, shape: tuple[int, int]) -> np.ndarray:
+        """Drop what is handed over now, and return where it lies."""
+        if self.unit == "steps":
+            self._steps = []
+            return np.ones(shape, dtype=bool)
+        time = np.arange(shape[0])[:, None]
+        keep = (self._first <= time) & (time < self._stop)
+        done = int(self._stop.min())
+        self._steps, self._episodes = self._steps[done:], 0
+        self._stop -= done
+        self._first = self._stop.copy()
+        return keep
+
+    def state_dict(self) -> State:
+        steps = [step._replace(raw_observation={}, raw_next_observation={}) for step in self._steps]
+        return {"steps": _pack(steps), "episodes": self._episodes, "first": self._first, "stop": self._stop}
+
+    def load_state_dict(self, state: State) -> None:
+        self._episodes, self._first, self._stop = state["episodes"], state["first"].copy(), state["stop"].copy()
+        self._steps = _unpack(state["steps"], len(self._first))
+
+
+class Episodes:
+    """Holds steps back until their episode has ended."""
+
+    def __init__(self, copies: int) -> None:
+        self._steps: list[Transition] = []
+        self._first = np.zeros(copies, dtype=np.int64)
+
+    def add(self, transition: Transition) -> list[Transition]:
+        """Keep a step, and return each episode that it ends, with time along the first axis."""
+        self._first[transition.starts] = len(self._steps)
+        self._steps.append(transition._replace(observation={}, next_observation={}, outputs=None))
+        episodes = [
+            join([select(step, slice(copy, copy + 1)) for step in self._steps[self._first[copy] :]])
+            for copy in np.flatnonzero(transition.ended)
+        ]
+        if episodes:
+            done = int(self._first.min())
+            self._steps = self._steps[done:]
+            self._first -= done
+        return episodes
+
+    def state_dict(self) -> State:
+        return {"steps": _pack(self._steps), "first": self._first}
+
+    def load_state_dict(self, state: State) -> None:
+        self._first = state["first"].copy()
+        self._steps = _unpack(state["steps"], len(self._first))
+
+
+def _pack(steps: list[Transition]) -> State | None:
+    return join(steps)._asdict() if steps else None
+
+
+def _unpack(state: State | None, copies: int) -> list[Transition]:
+    if state is None:
+        return []
+    return [Transition(**select(state, slice(row, row + copies))) for row in range(0, len(state["reward"]), copies)]
+
+
+def _best_episodes(reward: np.ndarray, cut: np.ndarray, keep: np.ndarray, quantile: float) -> np.ndarray:
+    """Narrow `keep` to the episodes whose return reaches the quantile."""
+    ends = cut.T.ravel()
+    episode = (np.cumsum(ends) - ends).reshape(cut.T.shape).T
+    returns = np.bincount(episode.ravel(), reward.ravel())
+    return keep & (returns[episode] >= np.quantile(returns[np.unique(episode[keep])], quantile))
+
+
+def rollout_for(config: RolloutConfig, copies: int, length: int) -> Rollout:
+    """Return a rollout of `length` episodes or vector steps, as the memory's name says."""
+    return Rollout(copies, length, "episodes" if config.episodic else "steps", config.cross_entropy)

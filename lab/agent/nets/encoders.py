@@ -1,0 +1,64 @@
+"""Encoders turn an observation's features into one vector per sample."""
+
+import torch
+from torch import Tensor, nn
+
+from lab.agent.records import VECTOR, Features
+
+
+class Pixels(nn.Module):
+    """Images stay 8-bit until here, and take the layout in which convolutions are fastest."""
+
+    def __init__(self, scale: bool) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, image: Tensor) -> Tensor:
+        floats = image.contiguous(memory_format=torch.channels_last).float()
+        return floats.div_(255) if self.scale and image.dtype == torch.uint8 else floats
+
+
+class Joined(nn.Module):
+    """Each image through its own layers, joined with the vector."""
+
+    def __init__(self, eyes: dict[str, nn.Module]) -> None:
+        super().__init__()
+        self.eyes = nn.ModuleDict(eyes)
+
+    def forward(self, features: Features) -> Tensor:
+        parts = [eye(features[key]) for key, eye in self.eyes.items()]
+        if VECTOR in features:
+            parts.append(features[VECTOR])
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class Recurrent(nn.Module):
+    """Encodes each of the joined observations, and gives the recurrent layer's state after the newest."""
+
+    def __init__(self, each: nn.Module, cell: nn.RNNBase, length: int) -> None:
+        super().__init__()
+        self.each, self.cell, self.length = each, cell, length
+
+    def forward(self, features: Features) -> Tensor:
+        steps = {
+            key: joined.reshape(-1, joined.shape[1] // self.length, *joined.shape[2:])
+            for key, joined in features.items()
+        }
+        encoded = self.each(steps)
+        states, _ = self.cell(encoded.reshape(-1, self.length, encoded.shape[1]))
+        if not self.cell.bidirectional:
+            return states[:, -1]
+        width = self.cell.hidden_size
+        return torch.cat([states[:, -1, :width], states[:, 0, width:]], 1)
+
+
+class Custom(nn.Module):
+    """A user's module. It gets a float tensor, or a dict of them if the observation has several kinds of part."""
+
+    def __init__(self, module: nn.Module, scale: bool) -> None:
+        super().__init__()
+        self.module, self.pixels = module, Pixels(scale)
+
+    def forward(self, features: Features) -> Tensor:
+        inputs = {key: part if key == VECTOR else self.pixels(part).contiguous() for key, part in features.items()}
+        return self.module(inputs if len(inputs) > 1 else next(iter(inputs.values()))).flatten(1)

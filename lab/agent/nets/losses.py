@@ -1,0 +1,33 @@
+"""The loss that fits predicted values to their targets."""
+
+import torch
+from torch import Tensor
+
+from lab.agent.nets import names
+from lab.agent.nets.config import LossConfig
+from lab.util.errors import InputError
+
+
+class ValueLoss:
+    """The spec's `torch.nn` loss for each sample, optionally on a symmetric log scale."""
+
+    def __init__(self, config: LossConfig, symlog: bool = False) -> None:
+        self.symlog = symlog
+        try:
+            self._loss = names.LOSSES[config.name](**config.arguments | {"reduction": "none"})
+            shape = self._loss(torch.tensor([0.25, 0.5]), torch.tensor([0.5, 0.25])).shape
+        except (TypeError, ValueError, RuntimeError, IndexError) as error:
+            raise InputError(
+                f"agent.net.loss_spec: {config.name} cannot compare a value with its target: {error}"
+            ) from error
+        if shape != (2,):
+            raise InputError(
+                f"agent.net.loss_spec: {config.name} does not compare a value with its target; try MSELoss or SmoothL1Loss"
+            )
+
+    def __call__(self, value: Tensor, target: Tensor) -> Tensor:
+        return self._loss(_symlog(value), _symlog(target)) if self.symlog else self._loss(value, target)
+
+
+def _symlog(value: Tensor) -> Tensor:
+    return value.sign() * value.abs().log1p()

@@ -1,0 +1,69 @@
+"""Every network has one shape: an encoder, a body, and one linear layer that gives all the outputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lab.agent.nets.config import NetConfig
+from lab.agent.records import VECTOR, Features, to_tensors
+
+
+class Network(nn.Module):
+    """Maps features, and for a critic an action, to (B, outputs).
+
+    It is in evaluation mode except inside an update. `encoder` is None where the features are just a vector.
+    """
+
+    def __init__(
+        self,
+        config: NetConfig,
+        encoder: nn.Module | None,
+        body: nn.Sequential,
+        head: nn.Linear,
+        finish: nn.Module | None,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder, self.body, self.head, self.finish = encoder, body, head, finish
+
+    def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
+        hidden = features[VECTOR] if self.encoder is None else self.encoder(features)
+        if action is not None:
+            hidden = torch.cat([hidden, action], 1)
+        outputs = self.head(self.body(hidden))
+        return outputs if self.finish is None else self.finish(outputs)
+
+    def predict(self, features: Features) -> np.ndarray:
+        """Return the outputs for NumPy features, without gradients."""
+        with torch.inference_mode():
+            return self(to_tensors(features, self.head.weight.device)).numpy(force=True)
+
+
+class Dueling(nn.Module):
+    """Q = V + A - mean(A) (Wang et al., 2016), from the advantages followed by the value."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        advantages = outputs[:, :-1]
+        return outputs[:, -1:] + advantages - advantages.mean(1, keepdim=True)
+
+
+def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+def mode_switch(modules: list[nn.Module]) -> Callable[[bool], None]:
+    """Return a function that turns training mode on or off, skipping the many layers that behave alike in both."""
+    indifferent = (Network, Dueling, nn.Sequential, nn.ModuleList, nn.Linear, nn.LayerNorm, nn.ReLU, nn.Tanh)
+    affected = [layer for module in modules for layer in module.modules() if type(layer) not in indifferent]
+
+    def switch(training: bool) -> None:
+        for layer in affected:
+            layer.training = training
+
+    return switch

@@ -1,0 +1,203 @@
+"""Gradient descent on flat buffers, which the torch parameters view and the fused engine shares."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from lab.agent.nets import names
+from lab.agent.nets.config import NetConfig
+from lab.runtime.state import State
+from lab.util.errors import InputError
+
+# With only these arguments the step is taken on the flat buffers: one call, and no import of torch's compiler.
+_FLAT_ARGUMENTS = {
+    "Adam": ("betas", "eps", "weight_decay"),
+    "AdamW": ("betas", "eps", "weight_decay"),
+    "RMSprop": ("alpha", "eps", "weight_decay"),
+}
+
+
+def views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
+    """Return a view of `flat` for each parameter, laid out as it is."""
+    pieces = flat.split([parameter.numel() for parameter in parameters])
+    return [piece.as_strided(like.shape, like.stride()) for piece, like in zip(pieces, parameters, strict=True)]
+
+
+def gather(parameters: list[nn.Parameter]) -> Tensor:
+    """Move the parameters into one new flat buffer, and return it."""
+    flat = parameters[0].new_empty(sum(parameter.numel() for parameter in parameters)).detach()
+    for parameter, view in zip(parameters, views(flat, parameters), strict=True):
+        parameter.data = view.copy_(parameter.detach())
+    return flat
+
+
+class Optimiser:
+    """Any `torch.optim` optimiser, with the spec's gradient clipping, learning-rate schedule and Lookahead."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], config: NetConfig) -> None:
+        self.config, self.settings = config, config.optim_spec
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.weights = gather(self.parameters)
+        self.gradients = torch.zeros_like(self.weights)
+        for parameter, view in zip(self.parameters, views(self.gradients, self.parameters), strict=True):
+            parameter.grad = view
+        self.first_moment = torch.zeros_like(self.weights)
+        self.second_moment = torch.zeros_like(self.weights)
+        self.steps = self.weights.new_zeros(())
+        self.slow_weights = self.weights.clone() if self.settings.lookahead else None
+        self.central: dict[str, Tensor] | None = None
+        self.lr = self.settings.lr
+        # A captured CUDA graph must read the rate from the device.
+        self._device_lr = self.weights.new_tensor(self.lr) if self.weights.is_cuda else None
+        kind, flat_arguments = names.OPTIMISERS[self.settings.name], _FLAT_ARGUMENTS.get(self.settings.name)
+        self.flat = flat_arguments is not None and set(self.settings.arguments) <= set(flat_arguments)
+        defaults = inspect.signature(kind).parameters
+        self.arguments: dict[str, Any] = {
+            key: defaults[key].default for key in flat_arguments or ()
+        } | self.settings.arguments
+        try:
+            self._general = None if self.flat else kind(self.parameters, lr=self.lr, **self.settings.arguments)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"agent.net.optim_spec: {self.settings.name} refuses these settings: {error}") from error
+
+    @property
+    def capturable(self) -> bool:
+        """Whether a step can be replayed as a CUDA graph."""
+        return (
+            self.flat and self.settings.name != "RMSprop" and self.settings.lookahead is None and self.central is None
+        )
+
+    def rate_at(self, frame: int) -> float:
+        scheduler = self.config.lr_scheduler_spec
+        return self.settings.lr * (1.0 if scheduler is None else scheduler.factor(frame))
+
+    def schedule(self, frame: int) -> None:
+        """Set the learning rate to the schedule's value at `frame`."""
+        if self.config.lr_scheduler_spec is not None:
+            self.lr = self.rate_at(frame)
+            if self._device_lr is not None:
+                self._device_lr.fill_(self.lr)
+
+    def descend(self, loss: Tensor) -> None:
+        """Take one step down `loss`. Other optimisers' parameters get no gradient."""
+        descend_together(loss, [self])
+
+    def buffers(self) -> dict[str, Tensor]:
+        buffers = {
+            name: getattr(self, name) for name in ("weights", "first_moment", "second_moment", "steps", "slow_weights")
+        }
+        return {name: buffer for name, buffer in buffers.items() if buffer is not None}
+
+    def adopt(self, buffers: dict[str, Tensor]) -> None:
+        """From now on work in these buffers, which another process's optimiser may be using too."""
+        for name, buffer in buffers.items():
+            setattr(self, name, buffer)
+        for parameter, view in zip(self.parameters, views(self.weights, self.parameters), strict=True):
+            parameter.data = view
+
+    def step(self) -> None:
+        """Take one step along `gradients`. With `central` buffers, step those, and then copy them."""
+        if self.central is None:
+            self._step()
+            return
+        own = self.buffers()
+        for name, buffer in own.items():
+            buffer.copy_(self.central[name])
+        before = self.weights.clone()
+        self._step()
+        # Adding the change, rather than storing the result, keeps the steps that others took meanwhile.
+        self.central["weights"] += (own.pop("weights") - before).cpu()
+        for name, buffer in own.items():
+            self.central[name].copy_(buffer)
+
+    def _step(self) -> None:
+        if self.config.clip_grad_val is not None:
+            norm = torch.linalg.vector_norm(self.gradients)
+            self.gradients.mul_((self.config.clip_grad_val / (norm + 1e-6)).clamp_(max=1.0))
+        if self._general is not None:
+            self._general.param_groups[0]["lr"] = self.lr
+            self._general.step()
+            self.steps += 1
+        elif self.settings.name == "RMSprop":
+            buffers = [self.weights], [self.gradients], [self.second_moment], [], [], [self.steps]
+            rmsprop(*buffers, foreach=False, lr=self.lr, momentum=0, centered=False, **self.arguments)
+        else:
+            self._adam()
+        if (
+            self.slow_weights is not None
+            and (lookahead := self.settings.lookahead)
+            and int(self.steps) % lookahead.k == 0
+        ):
+            self.weights.copy_(self.slow_weights.lerp_(self.weights, lookahead.alpha))
+
+    def _adam(self) -> None:
+        beta1, beta2 = self.arguments["betas"]
+        adam(
+            [self.weights],
+            [self.gradients],
+            [self.first_moment],
+            [self.second_moment],
+            [],
+            [self.steps],
+            fused=True,
+            capturable=self.weights.is_cuda,
+            decoupled_weight_decay=self.settings.name == "AdamW",
+            amsgrad=False,
+            beta1=float(beta1),
+            beta2=float(beta2),
+            lr=self.lr if self._device_lr is None else self._device_lr,
+            weight_decay=self.arguments["weight_decay"],
+            eps=self.arguments["eps"],
+            maximize=False,
+        )
+
+    def state_dict(self) -> State:
+        state: State = {name: buffer.numpy(force=True) for name, buffer in self.buffers().items()}
+        if self._general is not None:
+            state["general"] = torch_optimiser_state(self._general)
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        for name, buffer in self.buffers().items():
+            buffer.copy_(torch.tensor(state[name]))
+        if self._general is not None:
+            load_torch_optimiser_state(self._general, state["general"])
+
+
+def descend_together(loss: Tensor, optimisers: list[Optimiser]) -> None:
+    """Take one step of each optimiser down `loss`, with one backward pass."""
+    for optimiser in optimisers:
+        optimiser.gradients.zero_()
+    loss.backward(inputs=[parameter for optimiser in optimisers for parameter in optimiser.parameters])
+    for optimiser in optimisers:
+        optimiser.step()
+
+
+def torch_optimiser_state(optimiser: torch.optim.Optimizer) -> State:
+    return {
+        str(index): {key: value.numpy(force=True) if torch.is_tensor(value) else value for key, value in own.items()}
+        for index, own in optimiser.state_dict()["state"].items()
+    }
+
+
+def load_torch_optimiser_state(optimiser: torch.optim.Optimizer, state: State) -> None:
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    restored = {
+        int(index): {key: _like(parameters[int(index)], value) for key, value in own.items()}
+        for index, own in state.items()
+    }
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": restored})
+
+
+def _like(parameter: Tensor, value: Any) -> Any:
+    """Turn a saved array into a tensor, in the parameter's memory layout if it has its shape."""
+    if not isinstance(value, np.ndarray):
+        return value
+    loaded = torch.tensor(value)
+    return torch.empty_like(parameter).copy_(loaded) if loaded.shape == parameter.shape else loaded

@@ -1,0 +1,47 @@
+"""Slowly changing copies of networks, from which targets are bootstrapped."""
+
+import copy
+from typing import Generic, TypeVar
+
+from torch import nn
+
+from lab.agent.nets.config import NetConfig
+from lab.agent.nets.network import load_weights, weights_of
+from lab.agent.nets.optimiser import Optimiser, gather
+from lab.runtime.state import State
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Target(Generic[Module]):
+    """A frozen copy, `network`, of the module that `optimiser` trains."""
+
+    def __init__(self, online: Module, optimiser: Optimiser, config: NetConfig) -> None:
+        self.network = copy.deepcopy(online).eval()
+        self.optimiser, self.config = optimiser, config
+        self.weights = gather([parameter for parameter in self.network.parameters() if parameter.requires_grad])
+        self.network.requires_grad_(False).zero_grad()
+        self.rate = config.polyak_coef if config.update_type == "polyak" else 1.0
+        self.updated_at = 0
+        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
+
+    def follow(self, rate: float | None = None) -> None:
+        """Move towards the online network, by default at the spec's rate."""
+        self.weights.lerp_(self.optimiser.weights, self.rate if rate is None else rate)
+        for own, online in self._buffers:
+            own.copy_(online)
+
+    def due(self, frame: int) -> bool:
+        """Say, once for each period of `update_frequency` frames, that it is time to follow."""
+        period = self.config.update_frequency
+        if frame // period == self.updated_at // period:
+            return False
+        self.updated_at = frame
+        return True
+
+    def state_dict(self) -> State:
+        return {"network": weights_of(self.network), "updated_at": self.updated_at}
+
+    def load_state_dict(self, state: State) -> None:
+        load_weights(self.network, state["network"])
+        self.updated_at = state["updated_at"]

@@ -1,0 +1,69 @@
+"""The records that pass between the parts of an agent. N counts environment copies and B samples."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+# What a network sees. "vector" is float32 (B, features); each image is uint8 (B, channels, height, width).
+# The last few observations are joined along axis 1, oldest first.
+Features = dict[str, Any]
+VECTOR = "vector"
+
+
+class Choice(NamedTuple):
+    """An action for each copy, in the learner's units."""
+
+    action: np.ndarray  # int64 (N, slots) counted from 0, or float32 (N, dimensions) with the bounds at ±1
+    outputs: np.ndarray | None = None  # (N, outputs) of the actor, for on-policy learners
+
+
+class Transition(NamedTuple):
+    """One step of every copy, as the learner sees it. Its arrays are never overwritten."""
+
+    observation: Features  # normalised, as the actor saw it
+    raw_observation: Features
+    mask: np.ndarray | None  # bool (N, choices)
+    starts: np.ndarray  # bool (N,): the first step of an episode
+    action: np.ndarray
+    outputs: np.ndarray | None
+    reward: np.ndarray  # float32 (N,), scaled and clipped
+    terminal: np.ndarray  # bool (N,): nothing is bootstrapped from the next observation
+    ended: np.ndarray  # bool (N,): the last step of an episode, for whatever reason
+    next_observation: Features
+    raw_next_observation: Features
+    next_mask: np.ndarray | None
+
+
+def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
+    """Apply `function` to the matching arrays of records that nest alike."""
+    first = records[0]
+    if first is None:
+        return None
+    if isinstance(first, dict):
+        return {key: map_arrays(function, *(record[key] for record in records)) for key in first}
+    if isinstance(first, tuple):
+        fields = [map_arrays(function, *parts) for parts in zip(*records, strict=True)]
+        return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
+    return function(*records)
+
+
+def select(record: Any, index: Any) -> Any:
+    """Return the same rows of each of a record's arrays."""
+    return map_arrays(lambda array: array[index], record)
+
+
+def join(records: Sequence[Any]) -> Any:
+    """Return one record with the rows of all of them."""
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *records)
+
+
+def to_tensors(record: Any, device: torch.device) -> Any:
+    if device.type == "cpu":
+        return map_arrays(torch.as_tensor, record)
+    return map_arrays(lambda array: _upload(torch.as_tensor(array), device), record)
+
+
+def _upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return tensor if tensor.is_cuda else tensor.pin_memory().to(device, non_blocking=True)

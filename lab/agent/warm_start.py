@@ -1,0 +1,66 @@
+"""Starting from another run's weights."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from lab.agent.algorithms.base import Algorithm
+from lab.agent.nets.network import load_weights, weights_of
+from lab.agent.nets.target import Target
+from lab.agent.policy import policy_state, trained_modules
+from lab.env.spaces import choice_counts, space_from_json
+from lab.runtime.checkpoint import read_state
+from lab.util.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Weights = dict[str, np.ndarray]
+
+
+def warm_start(algorithm: Algorithm, policy_file: str) -> None:
+    """Take the policy's actor and normaliser, and any of its critics that fit. Optimisers and memory start afresh."""
+    path = Path(policy_file).expanduser()
+    if not path.is_file():
+        raise InputError(f"agent.warm_start: there is no policy file at {policy_file}")
+    saved, own = read_state(path), policy_state(algorithm)
+    if saved.get("kind") != own["kind"] or saved["net"] is None or own["net"] is None:
+        raise InputError(f"agent.warm_start: {policy_file} and this agent must each have a network that acts")
+    if (saved["normaliser"] is None) != (own["normaliser"] is None):
+        raise InputError(
+            f"agent.warm_start: env.normalize_obs must be {saved['normaliser'] is not None}, as in {policy_file}"
+        )
+    spaces = space_from_json(saved["action_space"]), algorithm.setup.actions.space
+    if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
+        raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
+    actor = _with_own_extra_outputs(saved["weights"]["actor"], own["weights"]["actor"])
+    if misfit := _misfit(actor, own["weights"]["actor"]):
+        raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
+    taken = []
+    for name, module in trained_modules(algorithm).items():
+        weights = actor if name == "actor" else saved["weights"].get(name)
+        if weights is not None and not _misfit(weights, weights_of(module)):
+            load_weights(module, weights)
+            taken.append(name)
+    for target in algorithm.parts(Target).values():
+        target.follow(rate=1.0)
+    if normaliser := algorithm.setup.observations.normaliser:
+        normaliser.load_state_dict(saved["normaliser"])
+    logger.info("Starting from the %s of %s", " and ".join(taken), policy_file)
+
+
+def _with_own_extra_outputs(saved: Weights, own: Weights) -> Weights:
+    """Algorithms agree on an actor's first outputs, but differ in what follows them: spreads, a value, or nothing."""
+    fitted = dict(saved)
+    for key in ("head.weight", "head.bias"):
+        if saved[key].shape[1:] == own[key].shape[1:]:
+            fitted[key] = np.concatenate([saved[key], own[key][len(saved[key]) :]])[: len(own[key])]
+    return fitted
+
+
+def _misfit(saved: Weights, own: Weights) -> str | None:
+    for key in {**own, **saved}:
+        there, here = (weights[key].shape if key in weights else "absent" for weights in (saved, own))
+        if there != here:
+            return f"{key} is {there} there and {here} here"
+    return None
