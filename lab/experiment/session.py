@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from lab.env.evaluation import run_episodes
 from lab.experiment.journal import Journal, Row, mean_or_none
@@ -65,6 +66,8 @@ class Session:
             self._run_stages()
         finally:
             self._update_result()
+            with suppress(OSError):  # the rows that led up to a failure help to explain it, if there is room for them
+                self._journal.flush()
 
     def _run_stages(self) -> None:
         while self.stage is not self._stages[-1]:
@@ -249,6 +252,8 @@ class Session:
         self._result.exact_resume = state["exact_resume"]
         set_global_random_state(state["random"])  # last, since putting an environment back may draw from it
         self._restore_clocks(state["seconds"])
+        self._update_result()
+        self._result.write(self._plan.prepath)
         log.info("resumed after %d of %d %s", self.stage.position, self.stage.budget, self.stage.unit)
 
     def _restore_clocks(self, seconds: State) -> None:

@@ -1,0 +1,127 @@
+import json
+import random
+import shutil
+import subprocess
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import lab
+from tests.experiment.support import contents, finished, skip_graphs, tiny
+from tests.toy_envs import Counter
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    skip_graphs(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_two_line_spec_is_whole_and_its_resolved_form_loads_to_the_same():
+    spec = lab.check({"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 1e5}})
+    assert (spec.meta.max_session, spec.meta.log_frequency, spec.meta.final_eval_episodes) == (1, 1000, 10)
+    assert lab.load_spec(json.loads(json.dumps(spec.to_dict()))).to_dict() == spec.to_dict()
+
+
+def test_all_faults_of_a_spec_come_at_once():
+    with pytest.raises(lab.InputError) as refusal:
+        lab.load_spec(tiny({"env.max_frame": None, "meta.max_sesion": 2, "agent.algorithm.gamma": 2}))
+    for part in ("env.max_frame", "did you mean 'max_session'", "agent.algorithm.gamma"):
+        assert part in str(refusal.value)
+
+
+def test_a_loaded_policy_plays_as_it_was_evaluated():
+    spec = tiny({"env.normalize_obs": True, "env.name": "tests.toy_envs:BoxBandit"})
+    result = lab.train(spec)
+    policy, env = lab.load_policy(result.folder, "latest"), lab.make_env(spec)
+    returns = set()
+    for seed in range(20):
+        observation, _ = env.reset(seed=seed)
+        returns.add(round(env.step(policy.act(observation))[1], 5))
+    assert {round(each, 5) for each in result.sessions[0].eval_returns} <= returns
+    assert len(returns) == 2
+
+
+def test_evaluating_twice_gives_the_same_and_changes_no_file():
+    result = lab.train(tiny({"meta.max_session": 2, "env.normalize_obs": True}), workers=1)
+    before = contents(result.folder)
+    first = lab.evaluate(result, episodes=3)
+    assert first == lab.evaluate(result, episodes=3)
+    assert [len(first.returns), len(first.sessions)] == [6, 2]
+    assert first.mean == pytest.approx(np.mean(first.lengths))
+    assert first.returns != lab.evaluate(result, episodes=3, settings={"meta.seed": 5}).returns
+    assert contents(result.folder) == before
+
+
+def test_a_folder_means_its_best_session(tmp_path):
+    result = lab.train(tiny({"meta.max_session": 3, "env.name": "tests.toy_envs:BoxBandit"}), workers=1)
+    best = max(result.sessions, key=lambda session: session.eval_mean).session
+    file = shutil.copy(result.folder / f"model/tiny_t0_s{best}_best.safetensors", tmp_path / "alone.safetensors")
+    observation = np.array([1, 0], np.float32)
+    assert np.array_equal(lab.load_policy(result).act(observation), lab.load_policy(file).act(observation))
+
+
+def test_a_class_stands_for_an_import_path_in_this_process():
+    class Local(Counter):
+        pass
+
+    spec = tiny({"env.name": Local, "meta.max_session": 2, "env.max_frame": 30})
+    result = lab.train(spec)
+    assert [session.eval_mean for session in result.sessions] == [3, 3]
+    assert lab.evaluate(result, trust=True).mean == 3
+    with pytest.raises(lab.InputError, match="defined only in this process"):
+        lab.train(spec, workers=2)
+
+
+def test_an_id_that_only_this_process_has_registered_keeps_the_sessions_here(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "tests.toy_envs:Counter"))
+    assert not lab.train(tiny({"env.name": "Mine-v0", "meta.max_session": 2, "env.max_frame": 30})).failed
+
+
+def test_the_callers_generators_and_threads_are_left_as_they_were():
+    before = random.getstate(), torch.get_rng_state().tolist(), torch.get_num_threads()
+    lab.evaluate(lab.train(tiny({"meta.threads": torch.get_num_threads() + 1, "env.max_frame": 40})), episodes=1)
+    assert (random.getstate(), torch.get_rng_state().tolist(), torch.get_num_threads()) == before
+
+
+def test_the_commit_and_the_uncommitted_changes_are_saved(tmp_path):
+    def git(*words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return subprocess.run(["git", *identity, *words], check=True, capture_output=True, text=True).stdout.strip()
+
+    (tmp_path / "mine.py").write_text("rate = 1\n")
+    for words in (["init"], ["add", "mine.py"], ["commit", "-m", "First"]):
+        git(*words)
+    (tmp_path / "mine.py").write_text("rate = 2\n")
+    result = lab.train(tiny({"env.max_frame": 10}))
+    saved = json.loads((result.folder / "tiny_t0_s0_spec.json").read_text())["provenance"]
+    assert (saved["git_commit"], saved["session_seed"]) == (git("rev-parse", "HEAD"), result.sessions[0].seed)
+    assert saved["versions"]["numpy"] == np.__version__
+    assert "+rate = 2" in (result.folder / "info/code.diff").read_text()
+
+
+def test_rows_reach_tensorboard():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    folder = lab.train(tiny({"meta.tensorboard": True, "env.max_frame": 100})).folder
+    (file,) = folder.rglob("*tfevents*")
+    events = EventAccumulator(str(file)).Reload()
+    tag = next(tag for tag in events.Tags()["scalars"] if tag.endswith("opt_step"))
+    assert [event.step for event in events.Scalars(tag)] == [50, 100]
+
+
+def test_importing_the_lab_its_datasets_and_its_help_needs_no_torch(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import contextlib, sys, lab\n"
+        "from lab.cli.main import run\n"
+        "lab.experience.load\n"
+        "for words in (['--help'], ['dataset', '--help'], ['dataset', 'info', 'nothing']):\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        run(words)\n"
+        "sys.exit('torch' in sys.modules)\n"
+    )
+    ran = finished(cwd=tmp_path, script=script)
+    assert ran.status == 0 and "train@RUN" in ran.out

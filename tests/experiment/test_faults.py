@@ -1,0 +1,167 @@
+"""Each fault gives a message that names its cause, and loses nothing that was saved."""
+
+import errno
+import json
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import lab
+from lab.runtime.checkpoint import read_state
+from tests.experiment.support import cli, outcome, skip_graphs, spec_file, tiny
+
+RESUME = "model/tiny_t0_s0_resume.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    skip_graphs(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+
+
+def edit(path, change):
+    data = json.loads(path.read_text())
+    change(data)
+    path.write_text(json.dumps(data))
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [("NanReward", "reward"), ("NanObservation", "observation"), ("Raises", "the simulator broke"), ("Hangs", "hung")],
+)
+def test_a_failing_session_names_the_cause_and_the_frame_and_keeps_its_checkpoint(tmp_path, env, cause):
+    values = {"env.name": f"tests.toy_envs:{env}", "env.step_timeout": 1, "meta.checkpoint_seconds": 1e-9}
+    ran = cli(spec_file(tmp_path, values), "train", "--json")
+    (session,) = ran.json["sessions"]
+    assert (ran.status, session["status"]) == (1, "failed")
+    assert cause in session["error"] and "frame 10" in session["error"]
+    assert session["error"] in ran.err and "Traceback" not in ran.err
+    assert read_state(Path(ran.json["folder"], RESUME))["journal"]["episode_count"] == 1
+    assert cause in Path(ran.json["folder"], "log/tiny_t0_s0.log").read_text()
+
+
+def test_a_last_minibatch_of_one_sample_trains():
+    values = {"agent.algorithm.time_horizon": 65, "agent.algorithm.minibatch_size": 64}
+    assert [session.status for session in lab.train(tiny(values)).sessions] == ["done"]
+
+
+def test_a_search_goes_on_past_a_trial_that_meets_a_nan():
+    values = {"env.name": "tests.toy_envs:NanReward", "search": {"env.kwargs.at__grid_search": [10, 9999]}}
+    result = lab.search(tiny(values), workers=1)
+    assert [session.status for session in result.sessions] == ["failed", "done"]
+    assert result.best["params"] == {"env.kwargs.at": 9999}
+    assert lab.evaluate(result, episodes=1, trust=True).sessions[0]["trial"] == 1
+
+
+def test_ctrl_c_gets_out_of_a_hanging_environment(tmp_path, monkeypatch):
+    monkeypatch.setattr("lab.experiment.signals.PATIENCE_SECONDS", 0.2)
+    spec = tiny({"env.name": "tests.toy_envs:Hangs", "env.kwargs.at": 51})
+
+    def hang(*_):
+        signal.raise_signal(signal.SIGINT)
+        signal.pause()
+
+    monkeypatch.setattr("tests.toy_envs.Hangs.fail", hang)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        lab.train(spec)
+    assert stop.value.result.sessions[0].status == "interrupted"
+    assert read_state(stop.value.result.folder / RESUME)["logged_at"] == 0
+
+
+def test_a_full_disk_fails_the_session_and_it_resumes_once_there_is_room(tmp_path, monkeypatch):
+    expected = outcome(lab.train(tiny()).folder)
+
+    def no_space(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        result = lab.train(tiny(), callbacks=[lambda row: patch.setattr(os, "fsync", no_space)])
+    assert "No space left on device" in result.failed[0].error
+    assert outcome(lab.train(resume=result).folder) == expected
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):
+    folder = lab.train(tiny({"env.max_frame": 200})).folder
+    (folder / RESUME).write_bytes((folder / RESUME).read_bytes()[:-9])
+    lab.train(resume=folder, settings=["env.max_frame=300"])
+    assert "falling back to the checkpoint before it" in caplog.text
+    assert outcome(folder) == outcome(lab.train(tiny()).folder)
+
+
+class Marker:
+    def __reduce__(self):
+        return Path.touch, (Path("marker"),)
+
+
+def test_a_pickle_in_place_of_a_model_is_refused_unopened():
+    folder = lab.train(tiny({"env.max_frame": 10})).folder
+    for path in (folder / "model").iterdir():
+        path.write_bytes(pickle.dumps(Marker()))
+    for words in ([f"eval@{folder}"], [f"train@{folder}", "-s", "env.max_frame=20"]):
+        ran = cli(*words)
+        assert ran.status == 1 and "is not a checkpoint of this lab" in ran.err
+    assert not Path("marker").exists()
+
+
+@pytest.mark.parametrize("file", ["tiny_spec.json", "info/tiny_t0_s0_result.json"])
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_a_newer_format_is_refused(file, mode):
+    folder = lab.train(tiny({"env.max_frame": 10})).folder
+    edit(folder / file, lambda data: data.get("provenance", data).update(format=99))
+    ran = cli(f"{mode}@{folder}")
+    assert ran.status == 2 and "has format 99" in ran.err
+
+
+def test_a_data_folder_that_cannot_be_written_is_bad_input(tmp_path):
+    (tmp_path / "taken").touch()
+    ran = cli(spec_file(tmp_path), "train", "--data-dir", tmp_path / "taken" / "data")
+    assert ran.status == 2 and "cannot make a folder" in ran.err
+
+
+@pytest.mark.skipif(os.getuid() == 0, reason="root writes anywhere")
+def test_a_read_only_run_evaluates_but_does_not_resume():
+    folder = lab.train(tiny({"env.max_frame": 10})).folder
+    for path in (*folder.rglob("*"), folder):
+        path.chmod(0o555)
+    assert cli(f"eval@{folder}").status == 0
+    ran = cli(f"train@{folder}")
+    assert ran.status == 2 and "copy it to somewhere writable" in ran.err
+
+
+def test_a_live_folder_is_refused_to_a_second_run():
+    attempts = []
+    lab.train(tiny({"env.max_frame": 50}), callbacks=[lambda row: attempts.append(cli("train@latest"))])
+    assert attempts[0].status == 2 and "is in use" in attempts[0].err
+
+
+@pytest.mark.parametrize(
+    ("block", "change", "modes"),
+    [
+        ("env", {"name": "stranger:Env"}, ["train", "eval", "enjoy", "record"]),
+        ("env", {"name": "stranger:/Env-v0"}, ["train", "eval"]),
+        ("env", {"wrappers": ["stranger:Wrapper"]}, ["train", "eval"]),
+        ("agent", {"algorithm": {"name": "stranger:Algorithm"}}, ["train"]),
+        ("provenance", {"settings": {"agent.net.type": "stranger:Net"}}, ["train"]),
+    ],
+)
+def test_code_that_only_a_saved_spec_names_is_not_imported(tmp_path, block, change, modes):
+    (tmp_path / "stranger.py").write_text("open('marker', 'w').close()")
+    spec = spec_file(tmp_path, {"env.max_frame": 10})
+    folder = lab.train(spec).folder
+    for path in folder.glob("*_spec.json"):
+        edit(path, lambda data: data[block].update(change))
+    for mode in modes:
+        ran = cli(spec, f"{mode}@{folder}")
+        assert ran.status == 2 and "stranger:" in ran.err and "--trust" in ran.err
+    assert "stranger" not in sys.modules and not Path("marker").exists()
+
+
+def test_naming_the_code_or_trusting_it_opens_the_run(tmp_path):
+    spec = spec_file(tmp_path, {"env.name": "tests.toy_envs:Counter", "env.max_frame": 10})
+    assert "--trust" in cli(spec, "train").out
+    assert [cli(*words).status for words in (["eval"], ["eval", "--trust"], [spec, "eval"])] == [2, 0, 0]
+    assert lab.load_policy().act([0.0]) in (0, 1)
