@@ -46,6 +46,10 @@ class Collector:
     is a function that makes that copy. `episode_seed(copy, episode)` replaces the seeds that derive from `seed`.
     """
 
+    observation: Batch
+    mask: np.ndarray | None
+    _lives: list[int] | None
+
     def __init__(
         self,
         config: EnvConfig,

@@ -58,7 +58,7 @@ class EnvConfig(Config):
     num_envs: PositiveCount = 1
     """Copies that are stepped together."""
     vector: Literal["auto", "in_process", "subprocess"] = "auto"
-    """Where copies run. `auto` shares slow ones among spare cores. Results do not depend on it."""
+    """Where copies run. `auto` shares slow ones among spare cores."""
     step_timeout: Positive | None = 600.0
     """Seconds after which a step or reset counts as hung; null waits for ever."""
     kwargs: dict[str, Any] = Field(default_factory=dict)

@@ -34,6 +34,8 @@ def open_camera(config: EnvConfig) -> gym.Env:
     """Make a copy whose `render()` gives pictures, or raise InputError saying why it cannot."""
     if not has_display():
         os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo's default needs a window, and this is its only switch
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame complains of each device that it lacks
+            os.environ.setdefault(driver, "dummy")
     return _open_drawing(config, "rgb_array")
 
 

@@ -54,7 +54,7 @@ def _construct(config: EnvConfig, render_mode: str | None) -> gym.Env:
     try:
         if isinstance(spec.entry_point, str):
             load_env_creator(spec.entry_point)
-        _divert_mujoco_warnings()
+        _quieten_simulators()
         # The collector keeps the order of calls and checks what comes back, so Gymnasium's guards would only cost time.
         bare = dataclasses.replace(
             spec, kwargs=spec.kwargs | kwargs, max_episode_steps=None, order_enforce=False, disable_env_checker=True
@@ -79,8 +79,10 @@ def _wrap(env: gym.Env, config: WrapperConfig) -> gym.Env:
     return wrapped
 
 
-def _divert_mujoco_warnings() -> None:
-    """Without a handler, MuJoCo appends its warnings to MUJOCO_LOG.TXT in the current folder."""
+def _quieten_simulators() -> None:
+    """ALE prints a banner in every process; MuJoCo, without a handler, writes MUJOCO_LOG.TXT in the current folder."""
+    if ale := sys.modules.get("ale_py"):
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     mujoco = sys.modules.get("mujoco")
     if mujoco is not None and mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_log_mujoco_warning)

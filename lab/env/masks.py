@@ -25,7 +25,7 @@ class MaskReader:
         if given is None:
             return np.ones(self.width, bool)
         if isinstance(given, list | tuple):
-            given = np.concatenate([np.ravel(slot) for slot in given] or [[]])
+            given = np.concatenate([np.ravel(slot) for slot in given] or [np.zeros(0)])
         given = np.ravel(given)
         if self._binary and 2 * given.size == self.width:  # Gymnasium's form: 0 and 1 fix a switch, 2 leaves it free
             given = np.stack([given != 1, given != 0], axis=1).ravel()

@@ -59,10 +59,11 @@ class Copy:
     def save(self) -> State:
         if not self._saves_itself:
             return {"origin": self._origin}
+        generator = getattr(self.env.np_random, "bit_generator", None)  # an old RandomState has none
         return {
             "origin": self._origin,
             "layers": [layer.state_dict() for layer in self._stateful],
-            "generator": json.dumps(self.env.np_random.bit_generator.state, default=np.ndarray.tolist),
+            "generator": generator and json.dumps(generator.state, default=np.ndarray.tolist),
         }
 
     def restore(self, state: State, actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
@@ -75,12 +76,13 @@ class Copy:
         if "layers" in state:
             self._reset(origin["seed"])
             self._load_layers(state["layers"])
-            self.env.np_random.bit_generator.state = json.loads(state["generator"])
+            if state["generator"]:
+                self.env.np_random.bit_generator.state = json.loads(state["generator"])
             for limit in self._limits:
                 limit._elapsed_steps = len(actions)
             return True
         if "layers" in origin:
-            self._load_layers(deepcopy(origin["layers"]))
+            self._load_layers(origin["layers"])
         if "emulator" in origin:
             self._game.load_emulator_state(origin["emulator"])
         leaves, _ = self._reset(None if "emulator" in origin else origin["seed"])
@@ -100,7 +102,7 @@ class Copy:
 
     def _load_layers(self, states: list[State]) -> None:
         for layer, state in zip(self._stateful, states, strict=True):
-            layer.load_state_dict(state)
+            layer.load_state_dict(deepcopy(state))
 
     def _reset(self, seed: int | None) -> Sight:
         result = self.env.reset(seed=seed)

@@ -6,7 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from lab.experience.spaces import space_from_json, space_to_json
 from lab.util.errors import InputError
+
+__all__ = ["Batch", "Layout", "batch_leaves", "choice_counts", "space_from_json", "space_leaves", "space_to_json"]
 
 # An array with a leading axis of copies, or dicts and tuples of them as the space nests.
 Batch = Any
@@ -33,43 +36,6 @@ def choice_counts(space: gym.Space) -> list[int]:
     if isinstance(space, spaces.MultiBinary):
         return [2] * int(np.prod(space.shape))
     return []
-
-
-def space_to_json(space: gym.Space) -> dict[str, Any]:
-    """Describe a space in strict JSON."""
-    if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
-    if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
-    if isinstance(space, spaces.Box):
-        bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
-        return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
-    if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
-    if isinstance(space, spaces.MultiDiscrete):
-        counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
-        return {"type": "MultiDiscrete", "dtype": str(space.dtype), **counts}
-    if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
-    raise _unsupported(space)
-
-
-def space_from_json(data: dict[str, Any]) -> gym.Space:
-    match data["type"]:
-        case "Dict":
-            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
-        case "Tuple":
-            return spaces.Tuple(space_from_json(part) for part in data["spaces"])
-        case "Box":
-            low, high = (np.full(data["shape"], np.array(data[key], data["dtype"])) for key in ("low", "high"))
-            return spaces.Box(low, high, dtype=data["dtype"])
-        case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
-        case "MultiBinary":
-            return spaces.MultiBinary(data["n"])
-    raise InputError(f"{data['type']!r} is not a kind of space that this version knows")
 
 
 class Layout:
@@ -102,19 +68,7 @@ def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any,
         return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, part in enumerate(space.spaces) for leaf in _walk(part, (*keys, index))]
-    raise _unsupported(space)
-
-
-def _bound_to_json(bound: np.ndarray) -> Any:
-    """One value if all agree, as an image's do. JSON has no infinity, so it is spelt out."""
-    values = np.array(bound.flat[0]) if bound.size and (bound == bound.flat[0]).all() else bound
-    spelt = values.astype(object)
-    spelt[values == np.inf], spelt[values == -np.inf] = "inf", "-inf"
-    return spelt.tolist()
-
-
-def _unsupported(space: gym.Space) -> InputError:
-    return InputError(
+    raise InputError(
         f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
         "or for observations a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
     )

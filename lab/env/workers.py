@@ -10,6 +10,7 @@ import time
 import traceback
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,8 +56,10 @@ class Pool:
             worker.send(message)
         rewards, infos, ends = self._own.step(actions, out) if self._own else ([], [], [])
         for worker in self._workers:
-            for whole, part in zip((rewards, infos, ends), worker.receive(), strict=True):
-                whole.extend(part)
+            more_rewards, more_infos, more_ends = worker.receive()
+            rewards += more_rewards
+            infos += more_infos
+            ends += more_ends
         start = len(self._own_share)
         for array, shared in zip(out, self._shared, strict=True):
             array[start:] = shared[start:]
@@ -106,6 +109,8 @@ class _Worker:
         self.connection, far_end = multiprocessing.Pipe()
         with far_end:
             self._process = start_process(_serve, far_end, config, seed, share)
+        # At exit, multiprocessing would send SIGTERM to a worker that was left open, and then wait for ever.
+        Finalize(self, self._process.kill, exitpriority=0)
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports the death
@@ -142,6 +147,7 @@ class _Worker:
 
 def _serve(connection: Connection, config: EnvConfig, seed: int, share: range) -> None:
     """Run a share of the copies until the parent closes the pipe."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it must leave the parent time to save us
     limit_threads(1)
     seed_everything(derive_seed(seed, "worker", share[0]))
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:

@@ -28,9 +28,9 @@ def returns(config, episodes, seed=0):
 @pytest.fixture
 def no_display(monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setenv("MUJOCO_GL", "egl")  # so that it is put back afterwards
-    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        monkeypatch.setenv(name, "")  # so that it is put back even if it was absent
+        monkeypatch.delenv(name)
 
 
 def test_short_episodes_are_not_favoured():

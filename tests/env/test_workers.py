@@ -99,3 +99,10 @@ def test_workers_die_with_a_killed_parent():
             parent.kill()
         # The workers inherit standard output, so it ends only when they all have.
         assert parent.communicate(timeout=30)[0] == b""
+
+
+def test_a_worker_outlasts_sigterm_but_not_a_parent_that_forgot_it():
+    script = SCRIPT.replace('"at": 1', '"at": None') + (
+        "import multiprocessing\nmultiprocessing.active_children()[0].terminate()\ncollector.state_dict()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True, timeout=60)
