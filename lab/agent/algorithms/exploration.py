@@ -8,12 +8,12 @@ from lab.agent.actions import DiscreteActions
 from lab.agent.schedules import Schedule
 from lab.spec.config import Config
 
-_LOWEST_TEMPERATURE = 1e-8
+LOWEST_TEMPERATURE = 1e-8
 
 
 class ExplorationConfig(Config):
     action_policy: Literal["epsilon_greedy", "boltzmann", "random"] = "epsilon_greedy"
-    """Act at random with probability epsilon, sample from the softmax of values over a temperature, or always act at random."""
+    """Random with probability epsilon, sampled from the softmax of values over a temperature, or always random."""
     explore_var_spec: Schedule = Schedule(start_val=1.0, end_val=0.04, end_step=10_000)
     """Epsilon, or the temperature."""
 
@@ -29,6 +29,6 @@ def explore(
     """Return an action for each row of (N, choices) `values`. Each copy tosses its own coin."""
     amount = 1.0 if config.action_policy == "random" else config.explore_var_spec.at(frame)
     if config.action_policy == "boltzmann":
-        return actions.best(values / max(amount, _LOWEST_TEMPERATURE) + rng.gumbel(size=values.shape), mask)
+        return actions.best(values / max(amount, LOWEST_TEMPERATURE) + rng.gumbel(size=values.shape), mask)
     noise = rng.random((len(values), 1 + values.shape[1]))
     return actions.best(np.where(noise[:, :1] < amount, noise[:, 1:], values), mask)
