@@ -50,9 +50,12 @@ def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, se
         data = dict(specs[name])
         values = _without_others_placeholders(values, data, document)
         combinations = _combinations(data.pop("spec_params", None), values)
-        return [_resolve(name, data, parameters, values, source) for parameters in combinations]
+        resolved = [_resolve(name, data, parameters, values, source) for parameters in combinations]
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+    for notice in dict.fromkeys(notice for _, notices in resolved for notice in notices):
+        logger.warning("%s: %s", name, notice)
+    return [raw for raw, _ in resolved]
 
 
 def read_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> RawSpec:
@@ -123,7 +126,7 @@ def _combinations(spec_params: Any, values: Mapping[str, Any]) -> list[dict[str,
 
 def _resolve(
     name: str, data: dict[str, Any], parameters: dict[str, Any], values: dict[str, Any], source: str
-) -> RawSpec:
+) -> tuple[RawSpec, list[str]]:
     placeholders = find_placeholders(data)
     if missing := [key for key in placeholders if key not in parameters | values]:
         options = " ".join(f"--set {key}=VALUE" for key in missing)
@@ -136,9 +139,9 @@ def _resolve(
     _refuse_stray_values(overrides)
     data = fill_placeholders(data, parameters | values) | {"name": name}
     from_slm_lab = is_slm_lab(data)
-    data = upgrade(data, overrides) if from_slm_lab else with_values(data, overrides)
+    data, notices = upgrade(data, overrides) if from_slm_lab else (with_values(data, overrides), [])
     name = check_name(_name_of(data, name))
-    return RawSpec(name, data | {"name": name}, source, from_slm_lab)
+    return RawSpec(name, data | {"name": name}, source, from_slm_lab), notices
 
 
 def _refuse_stray_values(overrides: Mapping[str, Any]) -> None:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.policy_gradient import DEFAULT_NET, PolicyGradient, PolicyGradientConfig, Samples
+from lab.agent.algorithms.policy_gradient import DEFAULT_NET, PolicyGradient, PolicyGradientConfig, Samples, standardise
 from lab.agent.memory.rollout import rollout_for
 from lab.agent.records import select
 from lab.maths.returns import discounted_returns
@@ -17,6 +18,8 @@ class ReinforceConfig(PolicyGradientConfig):
     """Episodes per update, or vector steps with `OnPolicyBatchReplay`."""
     center_return: bool = True
     """Subtract the batch's mean return, as a baseline."""
+    normalize_advantages: bool = False
+    """Standardise each batch's returns."""
     policy_loss_coef: NonNegative = 1.0
     """The weight of the policy loss."""
 
@@ -40,7 +43,10 @@ class Reinforce(PolicyGradient):
         )
         samples = samples if steps.rows is None else select(samples, steps.rows)
         baseline = samples.advantage.mean() if self.config.center_return else 0
-        return samples._replace(advantage=samples.advantage - baseline)
+        advantage = samples.advantage - baseline
+        if self.config.normalize_advantages:
+            advantage = standardise(torch.from_numpy(advantage)).numpy()
+        return samples._replace(advantage=advantage)
 
     def update(self) -> dict[str, Any]:
         samples = self.tensors(self.take_samples())
