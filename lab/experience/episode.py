@@ -1,0 +1,91 @@
+"""An episode: the one form that every format is read into and written from."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from lab.experience.tree import Tree, count_bytes, count_rows, leaves, map_tree, take
+from lab.util.errors import InputError
+
+Outcome = Literal["success", "failure"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Episode:
+    """T steps. Time is the first axis of every array, and None means that the source cannot tell.
+
+    An episode that is neither terminated nor truncated is unfinished: the data stop inside it.
+    """
+
+    observations: Tree  # T + 1 rows, or T where the source lacks the final observation
+    actions: Tree  # T rows
+    rewards: np.ndarray | None = None
+    terminated: bool | None = None
+    truncated: bool | None = None
+    outcome: Outcome | None = None
+    timestamps: np.ndarray | None = None
+    infos: dict[str, Any] = field(default_factory=dict)  # each leaf has T rows, or T + 1 if it starts at the reset
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        steps = len(self)
+        if steps == 0:
+            raise InputError("an episode needs at least one action")
+        _check_rows("actions", self.actions, steps, steps)
+        _check_rows("observations", self.observations, steps, steps + self.has_final_observation)
+        for name, column in (("rewards", self.rewards), ("timestamps", self.timestamps)):
+            if column is not None and (column.shape != (steps,) or column.dtype.kind not in "biuf"):
+                raise InputError(f"{name} must be one number for each of {steps} actions, not {column.shape}")
+
+    def __len__(self) -> int:
+        return count_rows(self.actions)
+
+    @property
+    def has_final_observation(self) -> bool:
+        return count_rows(self.observations) == len(self) + 1
+
+    @property
+    def unfinished(self) -> bool:
+        return self.terminated is False and self.truncated is False
+
+    @property
+    def total_reward(self) -> float | None:
+        return None if self.rewards is None else float(self.rewards.sum(dtype=np.float64))
+
+    @property
+    def terminations(self) -> np.ndarray:
+        """A flag for each step: only the last can be set."""
+        return self._on_last_step(self.terminated)
+
+    @property
+    def truncations(self) -> np.ndarray:
+        return self._on_last_step(self.truncated)
+
+    @property
+    def nbytes(self) -> int:
+        return count_bytes((self.observations, self.actions, self.rewards, self.timestamps, self.infos))
+
+    def subsample(self, every: int) -> Self:
+        """Keep steps 0, `every`, 2 × `every`, ... and the last. The other steps' rewards go with them."""
+        if every < 1:
+            raise InputError(f"subsampling keeps every n-th step, so n must be at least 1, not {every}")
+        steps = len(self)
+        rows = np.union1d(np.arange(0, steps, every), [steps - 1, steps])
+
+        def thin(column: np.ndarray | None) -> Any:
+            return None if column is None else take(column, rows if len(column) > steps else rows[:-1])
+
+        names = ("observations", "actions", "rewards", "timestamps", "infos")
+        return replace(self, **{name: map_tree(thin, getattr(self, name)) for name in names})
+
+    def _on_last_step(self, flag: bool | None) -> np.ndarray:
+        flags = np.zeros(len(self), dtype=bool)
+        flags[-1] = bool(flag)
+        return flags
+
+
+def _check_rows(name: str, tree: Tree, steps: int, rows: int) -> None:
+    for path, leaf in leaves(tree, name).items():
+        if len(leaf) != rows:
+            raise InputError(f"{path} has {len(leaf)} rows in an episode of {steps} actions")

@@ -1,0 +1,1 @@
+"""The file formats. Each reads into episodes and writes from them."""

@@ -1,0 +1,1 @@
+"""TFRecord files without TensorFlow: their framing, their Examples and TF-Agents' sidecars."""

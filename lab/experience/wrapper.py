@@ -1,0 +1,65 @@
+"""Recording any Gymnasium environment, whatever drives it."""
+
+from typing import Any, NamedTuple, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from lab.experience.places import Location
+from lab.experience.recorder import Recorder
+from lab.experience.spaces import space_fields
+from lab.experience.tree import Tree, map_tree
+
+
+class _Step(NamedTuple):
+    observation: Tree
+    action: Tree
+    reward: np.ndarray
+    next_observation: Tree
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: list[dict[str, Any]]
+    ended: bool
+
+
+class RecordEpisodes(gym.Wrapper):
+    """Records into `folder`, or into RAM if that is None. The options are those of `Recorder`."""
+
+    def __init__(self, env: gym.Env, folder: Location | None = None, **options: Any) -> None:
+        super().__init__(env)
+        self.recorder = Recorder(folder, env.observation_space, env.action_space, **options)
+        self._observation_fields = space_fields(env.observation_space)
+        self._action_fields = space_fields(env.action_space)
+        self._observation: Tree = None  # None between episodes
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._observation is not None:
+            self.recorder.restart([0])
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._observation = _batch_of_one(self._observation_fields, observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        taken = _batch_of_one(self._action_fields, action)
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._observation is not None:
+            following, ended = _batch_of_one(self._observation_fields, observation), bool(terminated or truncated)
+            rewards, flags = np.reshape(reward, 1).copy(), (np.array([terminated]), np.array([truncated]))
+            self.recorder.observe(_Step(self._observation, taken, rewards, following, *flags, [dict(info)], ended))
+            self._observation = None if ended else following
+        return result
+
+    def flush(self) -> None:
+        """Write every episode that has ended."""
+        self.recorder.flush()
+
+    def close(self) -> None:
+        try:
+            self.recorder.close()
+        finally:
+            super().close()
+
+
+def _batch_of_one(fields: Tree, value: Tree) -> Tree:
+    """A copy, since an environment or an agent may reuse its arrays."""
+    return map_tree(lambda field, leaf: np.array([leaf], dtype=field.dtype), fields, value)
