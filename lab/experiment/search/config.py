@@ -29,8 +29,8 @@ class ObjectiveConfig(Config):
     """What a search optimises."""
 
     metric: str = "eval_mean"
-    """A session's score: `eval_mean` (its final evaluation), `best_score`, a session metric such as `strength`, or
-    the last value in a column of its training table, such as `total_reward_ma`."""
+    """A session's score: `eval_mean` (its final evaluation), `recent_return`, `total_reward_ma`, `best_score`, a
+    session metric such as `strength`, or one of `env.info_metrics`."""
     aggregate: Literal["iqm", "mean", "median", "min"] = "iqm"
     """How the scores of a trial's sessions become one; `iqm` is the interquartile mean."""
     direction: Literal["maximize", "minimize"] = "maximize"
@@ -47,6 +47,8 @@ class ConfirmationConfig(Config):
 
 
 class SearchMeta(Config):
+    """The search's part of `meta`."""
+
     max_trial: PositiveCount = 1
     """Trials in a search, for each point of its grid."""
     search_sampler: Literal["tpe", "random", "grid"] = "tpe"
@@ -54,8 +56,7 @@ class SearchMeta(Config):
     search_objective: ObjectiveConfig = ObjectiveConfig()
     """What a search optimises."""
     search_batch: PositiveCount | None = None
-    """Trials proposed, and pruned, together. Two batches run at once. Unless set, 4; when pruning, 9 or the
-    reduction factor if that is more."""
+    """Trials proposed, and pruned, together. Unless set, 4; when pruning, the reduction factor squared."""
     search_scheduler: SchedulerConfig | None = None
     """Turns on pruning by successive halving."""
     search_confirmation: ConfirmationConfig = ConfirmationConfig()

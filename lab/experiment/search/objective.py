@@ -1,0 +1,82 @@
+"""What a search optimises: a score for each session, and one for a trial's sessions together."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from lab.analysis.folder import Session
+from lab.analysis.metrics import SESSION_SCALARS
+from lab.analysis.statistics import interquartile_mean
+from lab.analysis.tables import read_table
+from lab.experiment.result import SessionResult
+from lab.experiment.schema import Spec
+from lab.spec.names import find_name, suggest
+from lab.util.errors import InputError
+from lab.util.paths import Prepath
+
+Item = TypeVar("Item")
+
+KNOWN_AT_A_PAUSE = ("eval_mean", "recent_return", "total_reward_ma")
+IN_THE_RESULT = (*KNOWN_AT_A_PAUSE, "best_score")
+RECENT_EPISODES = 20
+AGGREGATES: dict[str, tuple[str, Callable[[Sequence[float]], float]]] = {
+    "iqm": ("interquartile mean", interquartile_mean),
+    "mean": ("mean", statistics.fmean),
+    "median": ("median", statistics.median),
+    "min": ("minimum", min),
+}
+
+
+class Objective:
+    """A score that is not known is None, and ranks last."""
+
+    def __init__(self, spec: Spec) -> None:
+        config = spec.meta.search_objective
+        self.metric = _known_metric(spec)
+        self.direction = config.direction
+        aggregate_name, self._aggregate = AGGREGATES[config.aggregate]
+        self.description = f"{aggregate_name} of {self.metric}"
+
+    def of_session(self, result: SessionResult, prepath: Prepath, rung: int | None = None) -> float | None:
+        """Return the session's score when it paused at `rung`, or else its final one."""
+        if self.metric not in IN_THE_RESULT:
+            score = self._from_tables(prepath)
+            return score if math.isfinite(score) else None
+        scores = result.pauses.get(str(rung)) or {name: getattr(result, name) for name in IN_THE_RESULT}
+        if self.metric == "eval_mean" and scores["eval_mean"] is None:  # final evaluations are turned off
+            return scores["recent_return"]
+        return scores[self.metric]
+
+    def of_trial(self, scores: Iterable[float | None]) -> float | None:
+        known = [score for score in scores if score is not None]
+        return float(self._aggregate(known)) if known else None
+
+    def ranked(self, items: Iterable[Item], score: Callable[[Item], float | None]) -> list[Item]:
+        """Return `items`, best first. Equals keep their order."""
+        sign = -1 if self.direction == "maximize" else 1
+        return sorted(items, key=lambda item: math.inf if (value := score(item)) is None else sign * value)
+
+    def _from_tables(self, prepath: Prepath) -> float:
+        if self.metric in SESSION_SCALARS:
+            session = Session.read(prepath)
+            return float(session.metrics(session.table(session.mode)).scalar[self.metric])
+        values = read_table(prepath.file("_episodes.csv", "info"))[self.metric]
+        recent = values[np.isfinite(values)][-RECENT_EPISODES:]
+        return float(recent.mean()) if recent.size else math.nan
+
+
+def _known_metric(spec: Spec) -> str:
+    wanted = spec.meta.search_objective.metric
+    names = list(dict.fromkeys((*IN_THE_RESULT, *SESSION_SCALARS, *spec.env.info_metrics)))
+    metric = find_name(wanted, names)
+    if metric is None:
+        raise InputError(f"meta.search_objective.metric: unknown name {wanted!r}; {suggest(wanted, names)}")
+    if spec.meta.search_scheduler and metric not in KNOWN_AT_A_PAUSE:
+        raise InputError(
+            f"meta.search_objective.metric: {metric} is known only when a session ends, so trials cannot be pruned "
+            f"by it; use one of {', '.join(KNOWN_AT_A_PAUSE)}, or remove meta.search_scheduler"
+        )
+    return metric
