@@ -25,7 +25,9 @@ def run_jobs(jobs: list[Job], arguments: Namespace, program: str) -> Outcome:
         return _run_job(jobs[0], arguments, program)
     for mode, request in jobs:  # a slip in the last spec should not wait for the first to finish
         if mode.name in TRAINING_MODES and mode.run is None:
-            checking.refuse_bad_input(checking.validated(request), mode.name, request)
+            spec = checking.validated(request)
+            if spec.agent.warm_start is None:  # the run that it starts from may be an earlier job's
+                checking.refuse_bad_input(spec, mode.name, request)
     outcomes: list[Outcome] = []
     for number, job in enumerate(jobs, 1):
         log.info("job %d of %d: %s %s", number, len(jobs), job.mode.name, job.request.raw and job.request.raw.name)
@@ -38,7 +40,7 @@ def run_jobs(jobs: list[Job], arguments: Namespace, program: str) -> Outcome:
 
 def _run_job(job: Job, arguments: Namespace, program: str) -> Outcome:
     if job.mode.name == "check":
-        spec = checking.check(job.request).to_dict()
+        spec = checking.check(job.request, arguments.data_dir).to_dict()
         return Outcome(spec, json.dumps(spec, indent=2, ensure_ascii=False))
     if job.mode.name in TRAINING_MODES:
         return _train(job, arguments, program)

@@ -64,8 +64,8 @@ def _of_profile(sessions: list[SessionResult]) -> list[str]:
 
 
 def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> list[str]:
-    folder = result.folder
-    saved = read_saved_spec(Prepath.parse(folder)).data
+    folder = _shortened(result.folder)
+    saved = read_saved_spec(Prepath.parse(result.folder)).data
 
     def command(action: str, needs: Any) -> str:
         trust = " --trust" if any(import_paths(needs)) else ""
@@ -81,17 +81,21 @@ def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> l
     return [f"{label + ':':<10}{step}" for label, step in steps.items()]
 
 
+def _shortened(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def of_episodes(returns: list[float]) -> str:
     count = f"{len(returns)} episode{'' if len(returns) == 1 else 's'}"
     return f"{count} (mean return {fmean(returns):.1f}, standard deviation {pstdev(returns):.1f})"
 
 
 def of_evaluation(evaluation: Evaluation) -> str:
-    lines = [f"The {evaluation.checkpoint} policy of {evaluation.folder}"]
+    lines = [f"The {evaluation.checkpoint} policy of {_shortened(evaluation.folder)}"]
     for each in evaluation.sessions:
         lines.append(f"trial {each['trial']} session {each['session']}: {of_episodes(each['returns'])}")
     if len(evaluation.sessions) > 1:
         lines.append(f"All: {of_episodes(evaluation.returns)}")
     if evaluation.video:
-        lines.append(f"Video: {evaluation.video}")
+        lines.append(f"Video: {_shortened(evaluation.video)}")
     return "\n".join(lines)

@@ -48,7 +48,7 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
     module, _, env_id = name.rpartition(":")
     if module:
         imported = import_module(module)
-        is_path = all(part.isidentifier() for part in env_id.split("."))
+        is_path = all(part.isidentifier() or part == "<locals>" for part in env_id.split("."))
         if is_path and (hasattr(imported, env_id.partition(".")[0]) or _look_up(env_id) is None):
             return EnvSpec("Custom", entry_point=import_object(name))
     elif _ATARI_ID.fullmatch(name):

@@ -34,9 +34,9 @@ def load_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, *, 
     return validate(Spec, raw.data, raw.source)
 
 
-def check(spec: SpecLike, *, settings: Settings = ()) -> Spec:
+def check(spec: SpecLike, *, settings: Settings = (), data_dir: str | Path = "data") -> Spec:
     """Validate the spec, build its environment and agent, and return it resolved. Nothing is trained or written."""
-    return checking.check(Request.of(spec, settings))
+    return checking.check(Request.of(spec, settings), data_dir)
 
 
 def train(

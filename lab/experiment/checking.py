@@ -3,10 +3,12 @@
 import logging
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 import gymnasium
 
 from lab.experiment.request import Options, Request
+from lab.experiment.runs import find_policy_file
 from lab.experiment.schema import Spec
 from lab.experiment.session_task import cause_of
 from lab.experiment.stages import open_stages
@@ -29,9 +31,21 @@ def validated(request: Request) -> Spec:
     return validate(Spec, request.raw.data, request.raw.source)
 
 
-def check(request: Request) -> Spec:
-    """Validate the spec and its search block, build its environment and agent, and return it resolved."""
+def runnable(request: Request, data_dir: str | Path) -> Spec:
+    """Return the validated spec, with the run that it starts from pinned to one file: `latest` will not stay so."""
     spec = validated(request)
+    if spec.agent.warm_start is None:
+        return spec
+    try:
+        file = find_policy_file(spec.agent.warm_start, request, data_dir)
+    except InputError as error:
+        raise InputError(f"{spec.name}: agent.warm_start: {error}") from None
+    return spec.with_warm_start(str(file))
+
+
+def check(request: Request, data_dir: str | Path) -> Spec:
+    """Validate the spec and its search block, build its environment and agent, and return it resolved."""
+    spec = runnable(request, data_dir)
     if spec.search:
         from lab.experiment.search.run import check_search
 
@@ -48,8 +62,6 @@ def check(request: Request) -> Spec:
 
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
-    if spec.meta.executor == "ray" and not find_spec("ray"):  # not imported here: it has settings to be made first
-        require_extra("ray", "ray")
     if mode == "search":
         from lab.experiment.search.run import check_search
 
@@ -76,13 +88,16 @@ def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:
     """Keep sessions in this process if they need something that only this process has."""
+    on_ray = options.executor(spec) == "ray"
+    if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
+        require_extra("ray", "ray")
     local = [path for path in import_paths(spec.to_dict()) if path.startswith("__main__:") or "<" in path]
     registered = gymnasium.registry.get(spec.env.name) if isinstance(spec.env.name, str) else None
     if registered and not any(path.startswith(_REGISTERED_EVERYWHERE) for path in import_paths(registered.entry_point)):
         local.append(registered.id)
     if not local:
         return options
-    if (options.workers or 1) > 1 or spec.meta.executor != "local":
+    if (options.workers or 1) > 1 or on_ray:
         raise InputError(
             f"{local[0]} is defined only in this process, so workers cannot find it: "
             "use workers=1, or put it in a module and name it as module:Name"

@@ -56,7 +56,7 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
         "versions": saved_spec.package_versions(),
     }
     diff = git_diff() if provenance["git_commit"] else None
-    prepath = create_experiment_folder(Path(options.data_dir).expanduser(), spec.name)
+    prepath = create_experiment_folder(Path(options.data_dir).expanduser().absolute(), spec.name)
     experiment = Experiment(prepath, spec, mode, options, provenance)
     try:
         with locked(prepath.folder):

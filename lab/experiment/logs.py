@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from lab.experiment.plan import LogLine
 from lab.runtime.executors.base import Link
 from lab.util.paths import Prepath
 
 FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+DETAIL = logging.INFO - 1  # for log files; on a terminal, the progress display says the same
+logging.addLevelName(DETAIL, "DETAIL")
 
 
 class _LogFile(logging.FileHandler):
@@ -23,39 +25,44 @@ class _LogFile(logging.FileHandler):
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, link: Link) -> None:
-        super().__init__()
+    def __init__(self, link: Link, level: int) -> None:
+        super().__init__(level)
         self._link = link
 
     def emit(self, record: logging.LogRecord) -> None:
         self._link.report(LogLine(record.name, record.levelno, record.getMessage()))
 
 
-@contextmanager
-def _attached(handler: logging.Handler) -> Iterator[None]:
-    logger = logging.getLogger("lab")
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+class _ToRoot(logging.Handler):
+    """Stands in for propagation, so that a caller's own logging gets no more than it did without a log file."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.getLogger().handle(record)
 
 
 @contextmanager
-def logging_to_file(prepath: Prepath, debug: bool, link: Link | None = None) -> Iterator[None]:
+def logging_to_file(prepath: Prepath, debug: bool = False, link: Link | None = None) -> Iterator[None]:
     """Append the lab's messages to the unit's log file; with a `link`, send them to the other end of it too."""
     logger = logging.getLogger("lab")
     path = prepath.file(".log", "log")
     path.parent.mkdir(parents=True, exist_ok=True)
     file = _LogFile(path, encoding="utf-8")
     file.setFormatter(logging.Formatter(FORMAT))
-    with ExitStack() as stack:
-        stack.callback(file.close)
-        if link:
-            stack.enter_context(_attached(_Forwarder(link)))
-        elif not logger.hasHandlers() and logging.lastResort:
-            stack.enter_context(_attached(logging.lastResort))  # having a file must not hide warnings from a script
-        stack.enter_context(_attached(file))
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(min(logger.getEffectiveLevel(), logging.DEBUG if debug else logging.INFO))
+    handlers: list[logging.Handler] = [file]
+    if link:
+        handlers.append(_Forwarder(link, logging.DEBUG if debug else logging.INFO))
+    elif logger.propagate:
+        handlers.append(_ToRoot(logger.getEffectiveLevel()))
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.DEBUG if debug else DETAIL))
+    logger.propagate = False
+    for handler in handlers:
+        logger.addHandler(handler)
+    try:
         yield
+    finally:
+        for handler in handlers:
+            logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+        file.close()

@@ -25,6 +25,7 @@ class SessionPlan:
     workers: int = 1  # the cores that it may use
     pause_at: int | None = None
     mode: str = "train"  # or search, or dev
+    verbose: bool = False  # whether debug messages are wanted outside dev mode too
     render: bool = False
     sends_rows: bool = False  # whether callbacks wait for each row
 

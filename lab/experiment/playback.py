@@ -11,9 +11,9 @@ from lab.agent.policy import Policy
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
 from lab.experiment.plan import session_seed
-from lab.experiment.policies import CHECKPOINTS, build_policy, policy_path
+from lab.experiment.policies import build_policy
 from lab.experiment.request import Request, require_positive
-from lab.experiment.runs import find_run, sessions_of
+from lab.experiment.runs import best_first, find_run, policy_path
 from lab.experiment.saved_spec import SavedSpec, read_saved_spec
 from lab.experiment.schema import Meta
 from lab.experiment.trust import Trust, import_paths
@@ -68,14 +68,10 @@ def find_sessions(
 ) -> list[SavedSession]:
     """Return the sessions of RUN that have a policy, the best first. A policy's file as RUN names its checkpoint."""
     checkpoint = checkpoint or ("latest" if Path(run).name.endswith("_latest.safetensors") else "best")
-    if checkpoint not in CHECKPOINTS:
+    if checkpoint not in ("best", "latest"):
         raise InputError(f"the checkpoint should be best or latest (found {checkpoint!r})")
     found = find_run(run, request, data_dir)
-    read_saved_spec(found)  # refuses a newer format
-    ranked = sorted(sessions_of(found), key=lambda each: (each[1].status != "done", -each[1].score))
-    usable = [(prepath, result) for prepath, result in ranked if policy_path(prepath, checkpoint).is_file()]
-    if not usable:
-        raise InputError(f"{found} has no saved policy; if its training was cut short, resume it first")
+    usable = best_first(found, checkpoint)
     if not request.source and (
         idle := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
     ):

@@ -2,23 +2,17 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lab.agent.policy import Policy
+from lab.experiment.runs import policy_path
 from lab.runtime.checkpoint import write_state
 from lab.runtime.stage import Stage
 from lab.runtime.state import State
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
-
-CHECKPOINTS = ("best", "latest")
-
-
-def policy_path(prepath: Prepath, checkpoint: str) -> Path:
-    return prepath.file(f"_{checkpoint}.safetensors", "model")
 
 
 def build_policy(state: State, trust: bool) -> Policy:

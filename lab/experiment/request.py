@@ -14,6 +14,7 @@ from lab.util.errors import InputError
 
 if TYPE_CHECKING:
     from lab.experiment.plan import Progress
+    from lab.experiment.schema import Spec
 
 Callback = Callable[[dict[str, Any]], bool | None]
 DEFAULT_EPISODES = {"eval": 10, "enjoy": 3, "record": 10}
@@ -36,6 +37,9 @@ class Options:
             require_positive("workers", self.workers)
         if not (isinstance(self.callbacks, Sequence) and all(map(callable, self.callbacks))):
             raise InputError(f"callbacks should be a list of functions (found {self.callbacks!r})")
+
+    def executor(self, spec: Spec) -> str:
+        return "ray" if self.ray_address else spec.meta.executor
 
 
 def require_positive(name: str, value: object) -> None:

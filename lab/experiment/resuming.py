@@ -69,7 +69,8 @@ def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], searchi
     unset = path in SETTLED_AT_START and new[path] is None
     # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
     follows_budget = path.startswith("agent.") and (old.get(path), new.get(path)) == (old[BUDGET], new[BUDGET])
-    return path == "name" or unused or unset or follows_budget
+    pinned = path == "agent.warm_start" and old[path] and new[path]  # saved as a file, and given as a run
+    return path == "name" or bool(pinned) or unused or unset or follows_budget
 
 
 def _warn_of_other_versions(then: dict[str, str]) -> None:

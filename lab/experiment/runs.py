@@ -23,7 +23,7 @@ _FOLDER = regex.compile(rf"(?P<name>.+)_(?P<timestamp>{TIMESTAMP_PATTERN})")
 
 def find_run(run: str | Path, request: Request, data_dir: str | Path) -> Prepath:
     """Return what RUN names: `latest`, a folder, a prepath, or one of a run's files."""
-    data_dir = Path(data_dir).expanduser()
+    data_dir = Path(data_dir).expanduser().absolute()
     if run == LATEST:
         return _newest(data_dir, request.raw.name if request.raw else None)
     path = Path(run).expanduser()
@@ -31,8 +31,8 @@ def find_run(run: str | Path, request: Request, data_dir: str | Path) -> Prepath
     beside_spec = [Path(request.source).parent / path] if isinstance(request.source, str | Path) else []
     for candidate in (path, *beside_spec, data_dir / path):
         if candidate.is_dir():
-            return Prepath.parse(candidate)
-        if candidate.parent.is_dir() and _is_saved(prepath := Prepath.parse(candidate)):
+            return Prepath.parse(candidate.resolve())
+        if candidate.parent.is_dir() and _is_saved(prepath := Prepath.parse(candidate.resolve())):
             return prepath
     if len(path.parts) == 1 and (stem := Prepath.parse(data_dir / path)).trial is not None:
         prepath = replace(stem, folder=_newest(data_dir, stem.name).folder)
@@ -64,6 +64,27 @@ def sessions_of(run: Prepath) -> list[tuple[Prepath, SessionResult]]:
         for result in results
         if result.trial == trial and run.session in (None, result.session)
     ]
+
+
+def best_first(run: Prepath, checkpoint: str) -> list[tuple[Prepath, SessionResult]]:
+    """Return those of `sessions_of(run)` that have this policy: finished ones first, and then by score."""
+    saved_spec.read_saved_spec(run)  # refuses a newer format
+    usable = [each for each in sessions_of(run) if policy_path(each[0], checkpoint).is_file()]
+    if not usable:
+        raise InputError(f"{run} has no saved policy; if its training was cut short, resume it first")
+    return sorted(usable, key=lambda each: (each[1].status != "done", -each[1].score))
+
+
+def policy_path(session: Prepath, checkpoint: str) -> Path:
+    return session.file(f"_{checkpoint}.safetensors", "model")
+
+
+def find_policy_file(run: str | Path, request: Request, data_dir: str | Path) -> Path:
+    """Return RUN if it is a policy's file, and otherwise the best policy of its best session."""
+    path = Path(run).expanduser()
+    if path.suffix == ".safetensors" and path.is_file():
+        return path.absolute()
+    return policy_path(best_first(find_run(run, request, data_dir), "best")[0][0], "best")
 
 
 def _best_trial(experiment: Prepath, results: list[SessionResult]) -> int | None:

@@ -33,14 +33,15 @@ class Scheduler:
         cores_each = max(spec.meta.threads * spec.processes_per_session, spec.meta.search_resources.cpu)
         self._workers = asked or max(min(int(usable_cores() / cores_each), sessions), 1)
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
-        self._in_workers = self._workers > 1 or spec.meta.executor != "local"
+        self._in_workers = self._workers > 1 or self._options.executor(spec) != "local"
         self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
         self._positions: dict[Task, int] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            executor = open_executor(self._experiment.spec.meta.executor, self._workers, self._options.ray_address)
+            kind = self._options.executor(self._experiment.spec)
+            executor = open_executor(kind, self._workers, self._options.ray_address)
             stack.enter_context(stopping_on_signals(executor.interrupt))
             self._executor = stack.enter_context(executor)
             self._stack = stack.pop_all()
@@ -66,6 +67,7 @@ class Scheduler:
                 device_slot(trial, session, meta.max_session, self._options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
                 mode=experiment.mode,
+                verbose=log.isEnabledFor(logging.DEBUG),
                 render=self._options.render and session == 0,
                 sends_rows=bool(self._options.callbacks),
             )

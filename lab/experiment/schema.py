@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
+from pydantic_core import PydanticSerializationError
 
 from lab.agent.config import AgentConfig
 from lab.env.config import EnvConfig
@@ -12,6 +13,7 @@ from lab.experiment.search.config import SearchMeta
 from lab.spec.config import Config, Count, Positive, PositiveCount
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
+from lab.util.errors import InputError
 from lab.util.paths import check_name
 
 
@@ -99,7 +101,12 @@ class Spec(Config):
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as JSON values, with every default stated."""
         unused = {block for block in ("search", "record") if getattr(self, block) is None}
-        return self.model_dump(mode="json", exclude=unused)
+        try:
+            return self.model_dump(mode="json", exclude=unused)
+        except PydanticSerializationError as error:
+            raise InputError(
+                f"{self.name}: a spec is saved as JSON, so it can hold only plain values ({error})"
+            ) from None
 
     def with_values(self, values: Mapping[str, Any]) -> "Spec":
         """Return a validated copy with the values at these dotted paths replaced."""
@@ -108,6 +115,9 @@ class Spec(Config):
     def with_meta(self, **values: Any) -> Self:
         """Return a copy with these `meta` keys, which are taken to be valid, replaced."""
         return self.model_copy(update={"meta": self.meta.model_copy(update=values)})
+
+    def with_warm_start(self, file: str | None) -> Self:
+        return self.model_copy(update={"agent": self.agent.model_copy(update={"warm_start": file})})
 
     def resolved(self) -> Self:
         """Fix the defaults that follow from the budget, so that they stay as they are when a run is extended."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from lab.env.evaluation import run_episodes
 from lab.experiment.journal import Journal, Row, mean_or_none
+from lab.experiment.logs import DETAIL
 from lab.experiment.plan import LoggedRow, Progress, SessionPlan
 from lab.experiment.policies import PolicyKeeper, build_policy, sound_policy_state
 from lab.experiment.result import SessionResult
@@ -217,6 +218,7 @@ class Session:
         self._checkpoints.save(self._state_dict())
         self._policies.write(latest)
         self._result.write(self._plan.prepath)
+        log.log(DETAIL, "saved at %d; recent return %s", self.stage.position, self._journal.recent_return)
         self._link.saved()
         self._saved = time.monotonic()
         self._stopwatch.lap("saving")

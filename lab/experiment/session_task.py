@@ -8,7 +8,7 @@ from typing import Any
 
 from lab.analysis.baseline import random_baseline
 from lab.experiment.analysing import analyse
-from lab.experiment.logs import logging_to_file
+from lab.experiment.logs import DETAIL, logging_to_file
 from lab.experiment.plan import SessionPlan
 from lab.experiment.result import SessionResult
 from lab.experiment.session import Interrupted, Session
@@ -40,7 +40,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
         (plan.prepath.folder / subfolder).mkdir(parents=True, exist_ok=True)
 
     forward_to = link if arguments["in_worker"] else None
-    with logging_to_file(plan.prepath, plan.debug, forward_to), preserved_global_random():
+    with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
         try:
             _train(plan, result, link)
             result.random_baseline = random_baseline(plan.spec.env)
@@ -55,7 +55,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
             record_ending(plan, result)
         except (Exception, SystemExit) as error:
             record_failure(plan, result, cause_of(error), trace=not isinstance(error, LabError | OSError))
-        log.debug("%s after %d frames", result.status, result.frames)
+        log.log(DETAIL, "%s after %d frames; evaluation mean %s", result.status, result.frames, result.eval_mean)
     link.saved()
     return result
 
@@ -83,7 +83,7 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
             on_row = stack.enter_context(closing(EventWriter(plan.prepath))).write
         limit_threads(meta.threads)
         seed_everything(plan.seed)
-        log.debug("starting with seed %d", plan.seed)
+        log.log(DETAIL, "starting with seed %d", plan.seed)
         stages = stack.enter_context(open_stages(plan.spec, context))
         Session(plan, stages, result, link, stopwatch, on_row).run()
 

@@ -21,8 +21,12 @@ def open_stages(spec: Spec, context: StageContext) -> Iterator[list[Stage]]:
 
 
 def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:
-    if spec.meta.distributed:
-        raise InputError(
-            f"meta.distributed is {spec.meta.distributed!r}, which this version cannot run; set it to false"
-        )
-    yield OnlineStage(spec.agent, spec.env, context, spec.record)
+    meta = spec.meta
+    if meta.distributed:
+        from lab.agent.hogwild import HogwildStage
+
+        if spec.record is not None:
+            raise InputError("record: the workers of meta.distributed cannot be recorded; use `record` mode afterwards")
+        yield HogwildStage(spec.agent, spec.env, context, mode=meta.distributed, workers=meta.max_session)
+    else:
+        yield OnlineStage(spec.agent, spec.env, context, spec.record)

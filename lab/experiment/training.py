@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.experiment.analysing import analyse
-from lab.experiment.checking import refuse_bad_input, validated, with_possible_workers
+from lab.experiment.checking import refuse_bad_input, runnable, with_possible_workers
 from lab.experiment.experiment import Experiment, locked, new_experiment, settings_to_save
 from lab.experiment.logs import logging_to_file
 from lab.experiment.request import Options, Request
@@ -16,6 +16,7 @@ from lab.experiment.resuming import resumed_spec
 from lab.experiment.runs import find_run
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
+from lab.util import files
 from lab.util.errors import InputError
 
 
@@ -42,7 +43,7 @@ class RunInterrupted(KeyboardInterrupt):
 
 def run_experiment(mode: str, request: Request, options: Options, resume: str | Path | None = None) -> Result:
     if mode == "dev":
-        options = replace(options, workers=1)
+        options = replace(options, workers=1, ray_address=None)
     opened = _begin(mode, request, options) if resume is None else _reopen(resume, mode, request, options)
     with opened as experiment:
         folder = experiment.prepath.folder
@@ -57,7 +58,7 @@ def run_experiment(mode: str, request: Request, options: Options, resume: str | 
 def _train(experiment: Experiment) -> None:
     with Scheduler(experiment, sessions=experiment.spec.sessions_per_trial) as scheduler:
         plans = scheduler.plan_trial(experiment.spec, trial=0)
-        with logging_to_file(experiment.prepath.for_trial(0), debug=False):
+        with logging_to_file(experiment.prepath.for_trial(0)):
             for plan in plans:
                 scheduler.submit(plan)
             list(scheduler.results())
@@ -67,13 +68,13 @@ def _train(experiment: Experiment) -> None:
 def _search(experiment: Experiment) -> dict[str, Any] | None:
     from lab.experiment.search.run import run_search
 
-    with logging_to_file(experiment.prepath, debug=False):
+    with logging_to_file(experiment.prepath):
         return run_search(experiment)
 
 
 @contextmanager
 def _begin(mode: str, request: Request, options: Options) -> Iterator[Experiment]:
-    spec = validated(request)
+    spec = runnable(request, options.data_dir)
     if mode == "dev":
         spec = spec.with_meta(max_session=1, executor="local", engine="torch")
     refuse_bad_input(spec, mode, request)
@@ -91,9 +92,10 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
     with locked(prepath.folder):
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
         spec = resumed_spec(saved, request, searching=was_search)
-        refuse_bad_input(spec, mode, request)
+        refuse_bad_input(spec.with_warm_start(None), mode, request)  # checkpoints hold those weights by now
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(prepath, spec, mode, with_possible_workers(spec, options), provenance)
         experiment.results()  # refuses results of a newer format before anything is written
+        files.remove_partial_files(prepath.folder)
         experiment.write_spec(prepath, spec)
         yield experiment

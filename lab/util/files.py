@@ -21,6 +21,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_PARTIAL = ".partial-"
 _YAML = (".yaml", ".yml")
 
 
@@ -105,12 +106,19 @@ def to_plain(data: Any) -> Any:
     return data.tolist() if hasattr(data, "tolist") else data
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what killed processes were writing under `folder`. Nobody else may be writing there."""
+    for path in folder.rglob(f"{_PARTIAL}*"):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
 @contextlib.contextmanager
 def atomic_path(path: str | Path) -> Iterator[Path]:
     """Give a hidden path beside `path`, with the same extension, that replaces it if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    temporary = path.with_name(f"{_PARTIAL}{secrets.token_hex(6)}{path.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as file:

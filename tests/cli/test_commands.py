@@ -11,12 +11,12 @@ import onnxruntime
 import pytest
 
 import lab
-from tests.experiment.support import cli, skip_graphs, spec_file, table, tiny
+from tests.experiment.support import cli, skip_analysis, spec_file, table, tiny
 
 
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
     monkeypatch.chdir(tmp_path)
     for variable in ("DISPLAY", "WAYLAND_DISPLAY", "RENDER", "LOG_LEVEL", "CUDA_OFFSET"):
         monkeypatch.delenv(variable, raising=False)
@@ -55,7 +55,7 @@ def test_the_summary_has_the_profile_and_commands_that_work(trained):
 def test_train_as_json(tmp_path):
     ran = cli("--json", spec_file(tmp_path), "-s", "env.max_frame=1e2", "TRAIN")
     (session,) = ran.json["sessions"]
-    assert Path(ran.json["folder"]).parent == Path("data")
+    assert Path(ran.json["folder"]).parent == tmp_path / "data"
     assert {"trial": 0, "session": 0, "status": "done", "frames": 100, "engine": "torch"}.items() <= session.items()
     assert session["eval_mean"] == np.mean(session["eval_returns"])
 

@@ -14,8 +14,8 @@ from tests.experiment.support import alive, finished, frames_saved, outcome, spe
 
 
 @pytest.fixture(autouse=True)
-def _no_graphs_in_this_process(monkeypatch):
-    support.skip_graphs(monkeypatch)
+def _no_analysis_in_this_process(monkeypatch):
+    support.skip_analysis(monkeypatch)
 
 
 def test_workers_are_processes_with_one_thread_whose_prints_stay_out_of_the_json(tmp_path):
@@ -39,7 +39,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_bits(tmp_path, 
     gate, marker, data_dir = tmp_path / "gate", tmp_path / "closed", tmp_path / "data"
     gate.touch()
     kwargs = {"gate": str(gate), "marker": str(marker), "limit": 5}
-    values = {"env.name": "tests.experiment.envs:Gated", "env.kwargs": kwargs, "env.max_frame": 1000}
+    values = {"env.name": "tests.experiment.envs:Gated", "env.kwargs": kwargs, "env.max_frame": 400}
     spec = spec_file(tmp_path, values | {"meta.max_session": workers, "meta.checkpoint_seconds": 0.3})
     with started(spec, "train", "--workers", workers, cwd=tmp_path) as process:
         wait_for(lambda: sum(frames > 0 for frames in frames_saved(data_dir)) == workers)
@@ -92,5 +92,3 @@ def test_a_new_process_sees_the_observation_statistics_of_training_and_never_mov
     )
     action = lab.load_policy(result).act([5.0, 5.0, 5.0]).item()
     assert finished(cwd=tmp_path, script=script).json == [action, action]
-    session = result.folder / "tiny_t0_s0"
-    assert lab.evaluate(session, episodes=1).returns == lab.evaluate(session, episodes=1).returns

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import threadpoolctl
-import torch
 
 from lab.util.mode import current_mode
 from tests.toy_envs import Counter, MarksClose
@@ -18,6 +17,8 @@ class GlobalNoise(Counter):
     """Pays noise from every global generator."""
 
     def step(self, action):
+        import torch  # here, so that processes that use the other environments start quickly
+
         observation, _, *rest = super().step(action)
         return observation, random.random() + np.random.rand() + torch.rand(1).item(), *rest  # noqa: NPY002
 
@@ -35,6 +36,8 @@ class Chatty(Counter):
             os.write(1, b"hello from below\n")
         note = self.notes / f"{os.getpid()}.threads"
         if current_mode() == "train" and not note.exists():
+            import torch
+
             pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             note.write_text(json.dumps([torch.get_num_threads(), *pools]))
         return super().step(action)

@@ -134,7 +134,7 @@ def frames_saved(data_dir):
     return [json.loads(path.read_text())["frames"] for path in Path(data_dir).glob("*/info/*_result.json")]
 
 
-def skip_graphs(monkeypatch):
-    """Graphs take most of a tiny run's time, and have tests of their own."""
-    for module in ("session_task", "training", "analysing"):
-        monkeypatch.setattr(f"lab.experiment.{module}.analyse", lambda *_, **__: None)
+def skip_analysis(monkeypatch):
+    """Graphs and random baselines take most of a tiny run's time, and have tests of their own."""
+    for name in ("session_task.analyse", "training.analyse", "analysing.analyse", "session_task.random_baseline"):
+        monkeypatch.setattr(f"lab.experiment.{name}", lambda *_, **__: None)

@@ -9,18 +9,19 @@ import pytest
 import torch
 
 import lab
-from tests.experiment.support import contents, finished, skip_graphs, tiny
+from tests.experiment.support import contents, finished, skip_analysis, tiny
 from tests.toy_envs import Counter
 
 
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
     monkeypatch.chdir(tmp_path)
 
 
 def test_a_two_line_spec_is_whole_and_its_resolved_form_loads_to_the_same():
-    spec = lab.check({"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 1e5}})
+    short = {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 1e5}}
+    spec = lab.check(short, settings=["meta.engine=torch"])
     assert (spec.meta.max_session, spec.meta.log_frequency, spec.meta.final_eval_episodes) == (1, 1000, 10)
     assert lab.load_spec(json.loads(json.dumps(spec.to_dict()))).to_dict() == spec.to_dict()
 
@@ -78,6 +79,36 @@ def test_a_class_stands_for_an_import_path_in_this_process():
 def test_an_id_that_only_this_process_has_registered_keeps_the_sessions_here(monkeypatch):
     monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "tests.toy_envs:Counter"))
     assert not lab.train(tiny({"env.name": "Mine-v0", "meta.max_session": 2, "env.max_frame": 30})).failed
+
+
+def test_a_value_that_cannot_be_saved_is_refused_before_a_folder_is_made(tmp_path):
+    with pytest.raises(lab.InputError, match="only plain values"):
+        lab.train(tiny({"env.name": "tests.toy_envs:Counter", "env.kwargs.terminate": object()}))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_warm_start_is_pinned_to_a_file_and_survives_a_resume_from_the_start():
+    first = lab.train(tiny())
+    spec = tiny({"agent.warm_start": "latest", "meta.seed": 1, "env.max_frame": 10})  # too few frames for an update
+    result = lab.train(spec, callbacks=[lambda row: 1 / 0])
+    weights = lab.load_policy(first).network.head.weight
+    shutil.rmtree(first.folder)
+    assert result.failed and not lab.train(spec, resume=result).failed
+    saved = json.loads((result.folder / "tiny_spec.json").read_text())
+    assert saved["agent"]["warm_start"] == str(first.folder / "model/tiny_t0_s0_best.safetensors")
+    assert torch.equal(lab.load_policy(result).network.head.weight, weights)
+
+
+def test_a_distributed_trial_is_one_session_whose_spec_keeps_its_workers():
+    result = lab.train(tiny({"meta.distributed": "shared", "meta.max_session": 2}))
+    assert [(session.status, session.frames >= 300) for session in result.sessions] == [("done", True)]
+    assert json.loads((result.folder / "tiny_t0_s0_spec.json").read_text())["meta"]["max_session"] == 2
+
+
+def test_the_log_file_has_more_than_the_callers_own_logging_asked_for(caplog):
+    folder = lab.train(tiny({"env.max_frame": 10})).folder
+    assert "saved at 10" in (folder / "log/tiny_t0_s0.log").read_text()
+    assert not caplog.records
 
 
 def test_the_callers_generators_and_threads_are_left_as_they_were():

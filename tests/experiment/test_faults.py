@@ -12,14 +12,14 @@ import pytest
 
 import lab
 from lab.runtime.checkpoint import read_state
-from tests.experiment.support import cli, outcome, skip_graphs, spec_file, tiny
+from tests.experiment.support import cli, outcome, skip_analysis, spec_file, tiny
 
 RESUME = "model/tiny_t0_s0_resume.safetensors"
 
 
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
     monkeypatch.chdir(tmp_path)
 
 

@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 import lab
-from tests.experiment.support import contents, outcome, skip_graphs, table, tiny
+from tests.experiment.support import contents, outcome, skip_analysis, table, tiny
 
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
     return lambda spec=None, **options: lab.train(spec, data_dir=tmp_path, workers=1, **options)
 
 

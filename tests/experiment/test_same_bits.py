@@ -11,12 +11,12 @@ import lab
 from lab.experiment.experiment import new_experiment
 from lab.experiment.request import Options, Request
 from lab.experiment.scheduler import Scheduler
-from tests.experiment.support import DQN, PPO, SAC, outcome, policy_bytes, skip_graphs, table, tiny
+from tests.experiment.support import DQN, PPO, SAC, outcome, policy_bytes, skip_analysis, table, tiny
 
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
     return lambda spec=None, **options: lab.train(spec, **{"data_dir": tmp_path, "workers": 1} | options)
 
 

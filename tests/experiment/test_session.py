@@ -8,7 +8,7 @@ import pytest
 import lab
 from lab.runtime.checkpoint import read_state
 from lab.runtime.stage import Stage
-from tests.experiment.support import outcome, skip_graphs, table, tiny
+from tests.experiment.support import outcome, skip_analysis, table, tiny
 
 
 class Scripted(Stage):
@@ -47,7 +47,7 @@ class Scripted(Stage):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    skip_graphs(monkeypatch)
+    skip_analysis(monkeypatch)
 
     def train(make_stages, values=None, **options):
         monkeypatch.setattr("lab.experiment.stages._build", lambda spec, context: make_stages())
