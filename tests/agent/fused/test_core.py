@@ -15,11 +15,19 @@ ACTIVATIONS = [nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.SiLU]
 WIDTHS = st.sampled_from([1, 3, 4, 7, 16, 17, 35, 48, 64, 115])
 
 
+def run_forward(network: Network, count: int) -> None:
+    forward(network, count)
+
+
+def run_backward(network: Network, count: int, to_inputs: bool) -> None:
+    backward(network, count, to_inputs)
+
+
 def passes(network: Network, count: int, gradient: np.ndarray) -> None:
-    compiled(forward.py_func)(network, count)
+    compiled(run_forward)(network, count)
     for to_inputs in (False, True):
         network.output_gradient[:, :count] = gradient.T
-        compiled(backward.py_func)(network, count, to_inputs)
+        compiled(run_backward)(network, count, to_inputs)
 
 
 @st.composite
@@ -63,7 +71,7 @@ def test_activations_are_accurate_everywhere_and_keep_nans(activation):
     points = points.astype(np.float32).reshape(-1, BLOCK)
     network = mirror_network([activation()], workspace(len(points)))
     network.inputs[:] = points
-    compiled(forward.py_func)(network, BLOCK)
+    compiled(run_forward)(network, BLOCK)
     np.testing.assert_allclose(network.outputs, activation()(torch.tensor(points).double()), rtol=5e-7, atol=2e-7)
 
 

@@ -8,10 +8,11 @@ import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from llvmlite import binding
 from numba.core.codegen import get_host_cpu_features
 
 from lab.agent.fused.core.structs import numba_type
@@ -22,34 +23,39 @@ logger = logging.getLogger(__name__)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime (_nrt) there is no reference counting, and code that would allocate does not compile.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_shared: list[Callable[..., Any]] = []
 
 
 def kernel(function: Function) -> Function:
     """Mark a function that only compiled code calls."""
-    return _as_annotated(numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return _as_annotated(numba.njit(function, **_NO_WRAPPERS, **_OPTIONS))
 
 
 def inlined(function: Function) -> Function:
     """Mark a kernel so small that a call would cost more than its work."""
-    return _as_annotated(numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return _as_annotated(numba.njit(function, forceinline=True, **_NO_WRAPPERS, **_OPTIONS))
 
 
-@functools.cache
+def shared(function: Function) -> Function:
+    """Mark a large kernel, with no result and no array arguments, that is compiled on its own and linked by name.
+
+    Numba would otherwise copy it into each caller, and each caller's caller, and optimise it again every time.
+    """
+    _shared.append(function)
+    return cast(Function, numba.types.ExternalFunction(_symbol(function), numba.void(*_signature(function))))
+
+
 def compiled(function: Function) -> Function:
     """Return `function` as machine code, from the cache if possible.
 
     The result trusts its arguments to be as annotated: skipping Numba's dispatch is most of what makes a call cheap.
     """
-    signature = _signature(function)
-    folder = cache_for(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):  # one worker compiles; the others wait, and load its work
-            return _load_or_compile(function, signature, folder)
-    except OSError as error:
-        logger.warning("Compiling %s for this process only, since it cannot be cached: %s", folder.name, error)
-        return numba.njit(function, **_OPTIONS).compile(signature)
+    for each in _shared:
+        code = _machine_code(each)
+        binding.add_symbol(_symbol(each), code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name))
+    return _machine_code(function).entry_point
 
 
 def cache_for(name: str) -> Path:
@@ -85,20 +91,38 @@ def _as_annotated(dispatcher: Any) -> Any:
     return dispatcher
 
 
-def _load_or_compile(function: Any, signature: tuple[Any, ...], folder: Path) -> Any:
-    dispatcher = numba.njit(function, **_OPTIONS)
+def _symbol(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+@functools.cache
+def _machine_code(function: Callable[..., Any]) -> Any:
+    dispatcher, signature = numba.njit(function, **_OPTIONS), _signature(function)
+    folder = cache_for(".".join(_symbol(function).split(".")[-2:]))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):  # one worker compiles; the others wait, and load its work
+            _load_or_compile(dispatcher, signature, folder)
+    except OSError as error:
+        logger.warning("Compiling %s for this process only, since it cannot be cached: %s", folder.name, error)
+        dispatcher = numba.njit(function, **_OPTIONS)
+        dispatcher.compile(signature)
+    return dispatcher.overloads[signature]
+
+
+def _load_or_compile(dispatcher: Any, signature: tuple[Any, ...], folder: Path) -> None:
     users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         dispatcher.enable_caching()
     finally:
         numba.config.CACHE_DIR = users_choice
-    saved = list(Path(dispatcher.stats.cache_path).glob("*.nb[ic]"))
-    if saved:
+    if saved := list(Path(dispatcher.stats.cache_path).glob("*.nb[ic]")):
         try:
-            return dispatcher.compile(signature)
+            dispatcher.compile(signature)
+            return
         except Exception as error:  # a damaged file can fail in any way
             logger.warning("The cached %s is unreadable (%s), so it will be replaced", folder.name, error)
             for path in saved:
                 path.unlink()
-    logger.info("Compiling the fused engine's %s; this happens once, for networks of every shape", folder.name)
-    return dispatcher.compile(signature)
+    logger.info("Compiling the fused engine's %s, once for networks of every shape", folder.name)
+    dispatcher.compile(signature)

@@ -6,7 +6,7 @@ fills them as well as a wide layer does, and PyTorch's (out, in) weights serve b
 """
 
 from lab.agent.fused.core.activations import activate, chain
-from lab.agent.fused.core.compiling import inlined, kernel
+from lab.agent.fused.core.compiling import inlined, kernel, shared
 from lab.agent.fused.core.products import dot, multiply, transpose
 from lab.agent.fused.core.structs import Floats, Matrix, Struct
 from lab.agent.fused.core.vectors import LANES, Vector, load, repeat, square_root, store, total
@@ -41,7 +41,7 @@ class Network(Struct):
     output_gradient: Matrix
 
 
-@kernel
+@shared
 def forward(network: Network, count: int) -> None:
     """Compute the outputs of the first `count` samples."""
     columns = _pad(network.inputs, count)
@@ -60,7 +60,7 @@ def forward(network: Network, count: int) -> None:
                     store(layer.outputs, row, i, activate(layer.kind, load(layer.inputs, row, i, LANES)))
 
 
-@kernel
+@shared
 def backward(network: Network, count: int, to_inputs: bool) -> None:
     """Add the last forward pass's share to the parameters' gradients or, if `to_inputs`, set `input_gradient`."""
     columns = _pad(network.output_gradient, count)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lab.agent.fused.core.compiling import inlined, kernel
+from lab.agent.fused.core.compiling import inlined, kernel, shared
 from lab.agent.fused.core.products import dot
 from lab.agent.fused.core.structs import Floats, Struct
 
@@ -61,7 +61,7 @@ def follow_if_due(followers: list[Follower]) -> None:
             follow(follower.target, follower.online, follower.rate)
 
 
-@kernel
+@shared
 def descend(descent: Descent) -> None:
     """Take one step along the gradients."""
     descent.steps[0] += 1

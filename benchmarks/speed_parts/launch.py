@@ -1,0 +1,57 @@
+"""Running one measurement in a process of its own, pinned to its cores."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed_parts.workloads import Spec
+from lab.util.errors import LabError
+from lab.util.paths import cache_folder
+
+ROOT = Path(__file__).resolve().parents[2]
+OUTSIDERS = {"sbx": ["sbx-rl"], "rltools": ["rltools", "mkl", "mkl-include"]}  # kept out of the lab's environment
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def measure(job: str, spec: Spec) -> dict[str, Any]:
+    """Return what one of the worker's jobs reports for a spec, and the time that its whole process took."""
+    python = _python_with(OUTSIDERS[job]) if job in OUTSIDERS else sys.executable
+    threads = spec["meta"].get("threads", 1)
+    cores = sorted(os.sched_getaffinity(0))[-threads:]
+    if len(cores) < threads:
+        raise LabError(f"this workload needs {threads} cores, and {len(cores)} may be used")
+    variables = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"PYTHONPATH": str(ROOT)}
+    with tempfile.TemporaryDirectory(prefix="lab-speed-") as folder:
+        Path(folder, "spec.json").write_text(json.dumps(spec))
+        start = time.perf_counter()
+        process = subprocess.run(
+            [python, "-m", "benchmarks.speed_parts.worker", job],
+            cwd=folder,
+            env=variables,
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+            capture_output=True,
+            text=True,
+        )
+        whole = time.perf_counter() - start
+        if process.returncode:
+            raise LabError(f"{job} ended with status {process.returncode}:\n{process.stderr[-2000:]}")
+        return json.loads(Path(folder, "result.json").read_text()) | {"process_seconds": whole}
+
+
+def _python_with(packages: list[str]) -> str:
+    """Return the interpreter of the peers' own virtual environment, first installing what it lacks."""
+    folder = cache_folder() / "peers"
+    python, receipt = str(folder / "bin" / "python"), folder / f"installed-{packages[0]}"
+    if not receipt.exists():
+        print(f"Installing {', '.join(packages)} into {folder}", file=sys.stderr)
+        same = [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in ("torch", "gymnasium")]
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *same, *packages], check=True)
+        receipt.touch()
+    return python

@@ -1,0 +1,155 @@
+"""A workload's spec as the same work for Stable-Baselines3, SBX and RLtools. Nothing here imports the lab."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+Spec = dict[str, Any]
+CLASS_NAMES = {"PPO": "PPO", "DQN": "DQN", "SoftActorCritic": "SAC"}
+EVALUATION_SEED = 1_000_000
+
+
+def run_sb3(spec: Spec) -> dict[str, Any]:
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(spec["meta"].get("threads", 1))
+    activations = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
+    return _train(_build(stable_baselines3, spec, _arguments(spec, activations)), spec)
+
+
+def run_sbx(spec: Spec) -> dict[str, Any]:
+    """Time SBX, less whatever JAX spends tracing and compiling."""
+    import jax
+    import sbx
+
+    arguments = _arguments(spec, {"relu": jax.nn.relu, "tanh": jax.nn.tanh})
+    if spec["agent"]["algorithm"]["name"] == "DQN":
+        del arguments["max_grad_norm"]  # SBX's DQN does not clip gradients
+    model = _build(sbx, spec, arguments)
+    compiling: list[tuple[float, float]] = []
+
+    def note(event: str, start: float, end: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            compiling.append((start, end))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    return _train(model, spec, excluded=lambda: _covered(compiling))
+
+
+def run_rltools(spec: Spec) -> dict[str, Any]:
+    import rltools
+
+    agent, bound = spec["agent"], np.float32(1)
+    width, batch = agent["net"]["hid_layers"][0], agent["memory"]["batch_size"]
+
+    def make_env() -> gym.Env:
+        env = gym.wrappers.RescaleAction(gym.make(spec["env"]["name"]), -bound, bound)
+        env.reset(seed=spec["meta"]["seed"])
+        return env
+
+    module = rltools.SAC(
+        make_env,
+        enable_evaluation=False,
+        interface_name=f"width_{width}_frames_{spec['env']['max_frame']}",  # each is compiled once, and kept
+        GAMMA=agent["algorithm"]["gamma"],
+        STEP_LIMIT=spec["env"]["max_frame"],
+        ACTOR_BATCH_SIZE=batch,
+        CRITIC_BATCH_SIZE=batch,
+        ACTOR_HIDDEN_DIM=width,
+        CRITIC_HIDDEN_DIM=width,
+        OPTIMIZER_ALPHA=agent["net"]["optim_spec"]["lr"],
+    )
+    state = module.State(spec["meta"]["seed"])
+    start = time.perf_counter()
+    while not state.step():
+        pass
+    return {"seconds": time.perf_counter() - start, "score": _score(state.action, make_env, spec)}
+
+
+def _arguments(spec: Spec, activations: dict[str, Any]) -> dict[str, Any]:
+    algorithm, net, memory = (spec["agent"].get(part) for part in ("algorithm", "net", "memory"))
+    optimiser = net["optim_spec"]
+    arguments = {"gamma": algorithm["gamma"], "learning_rate": optimiser["lr"]}
+    if "lr_scheduler_spec" in net:
+        arguments["learning_rate"] = lambda remaining: remaining * optimiser["lr"]
+    if "hid_layers" in net:  # the ConvNet workload is SB3's default network for images
+        activation = activations[net["hid_layers_activation"]]
+        arguments["policy_kwargs"] = {"net_arch": net["hid_layers"], "activation_fn": activation}
+    if "clip_grad_val" in net:
+        arguments["max_grad_norm"] = net["clip_grad_val"]
+    if algorithm["name"] == "PPO":
+        clip = algorithm["clip_eps_spec"]
+        return arguments | {
+            "n_steps": algorithm["time_horizon"],
+            "batch_size": algorithm["minibatch_size"],
+            "n_epochs": algorithm["training_epoch"],
+            "gae_lambda": algorithm["lam"],
+            "vf_coef": algorithm["val_loss_coef"],
+            "ent_coef": algorithm["entropy_coef_spec"],
+            "clip_range": (lambda remaining: remaining * clip["start_val"]) if isinstance(clip, dict) else clip,
+        }
+    arguments |= {
+        "buffer_size": memory["max_size"],
+        "batch_size": memory["batch_size"],
+        "learning_starts": algorithm["training_start_step"],
+        "train_freq": algorithm["training_frequency"],
+        "gradient_steps": algorithm["training_iter"],
+    }
+    if algorithm["name"] == "SoftActorCritic":
+        return arguments | {"tau": net["polyak_coef"]}
+    exploration = algorithm["explore_var_spec"]
+    return arguments | {
+        "target_update_interval": net["update_frequency"],
+        "exploration_initial_eps": exploration["start_val"],
+        "exploration_final_eps": exploration["end_val"],
+        "exploration_fraction": exploration["end_step"] / spec["env"]["max_frame"],
+    }
+
+
+def _build(library: Any, spec: Spec, arguments: dict[str, Any]) -> Any:
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    name, copies, seed = spec["env"]["name"], spec["env"]["num_envs"], spec["meta"]["seed"]
+    if spec["agent"]["net"]["type"] == "ConvNet":
+        policy, env = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{name}", copies, seed), 4)
+    else:
+        policy, env = "MlpPolicy", make_vec_env(lambda: gym.make(name), copies, seed)
+    algorithm = getattr(library, CLASS_NAMES[spec["agent"]["algorithm"]["name"]])
+    return algorithm(policy, env, seed=seed, device="cpu", **arguments)
+
+
+def _train(model: Any, spec: Spec, excluded: Callable[[], float] = lambda: 0.0) -> dict[str, Any]:
+    start = time.perf_counter()
+    model.learn(spec["env"]["max_frame"])
+    seconds = time.perf_counter() - start - excluded()
+    score = _score(lambda seen: model.predict(seen, deterministic=True)[0], lambda: gym.make(spec["env"]["name"]), spec)
+    return {"seconds": seconds, "score": score}
+
+
+def _score(act: Callable[[Any], Any], make_env: Callable[[], gym.Env], spec: Spec) -> float | None:
+    """Return the policy's mean return over the spec's final evaluation episodes, if it has any."""
+    returns = []
+    for episode in range(spec["meta"]["final_eval_episodes"]):
+        with make_env() as env:
+            observation, _ = env.reset(seed=EVALUATION_SEED + episode)
+            earned, terminated, truncated = 0.0, False, False
+            while not (terminated or truncated):
+                observation, reward, terminated, truncated, _ = env.step(act(observation))
+                earned += float(reward)
+        returns.append(earned)
+    return statistics.mean(returns) if returns else None
+
+
+def _covered(spans: list[tuple[float, float]]) -> float:
+    """Return the time that at least one span covers; JAX's spans nest."""
+    covered = reached = 0.0
+    for start, end in sorted(spans):
+        covered += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return covered

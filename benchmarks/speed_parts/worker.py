@@ -1,0 +1,26 @@
+"""One measurement: `worker JOB` reads spec.json in the current folder, and writes result.json."""
+
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+
+# By name, so that each process imports only its own contender.
+JOBS = {
+    "lab": ("ours", "run_lab"),
+    "lab-torch": ("ours", "run_lab_on_torch"),
+    "flatness": ("ours", "watch_lab"),
+    "sb3": ("peers", "run_sb3"),
+    "sbx": ("peers", "run_sbx"),
+    "rltools": ("peers", "run_rltools"),
+    "floor": ("floor", "measure_floor"),
+}
+
+if __name__ == "__main__":
+    module, function = JOBS[sys.argv[1]]
+    job = getattr(importlib.import_module(f"benchmarks.speed_parts.{module}"), function)
+    start = time.perf_counter(), time.process_time()
+    result = job(json.loads(Path("spec.json").read_text()))
+    busy = (time.process_time() - start[1]) / (time.perf_counter() - start[0])  # well under 1 on a crowded machine
+    Path("result.json").write_text(json.dumps(result | {"cores_busy": busy}))
