@@ -8,7 +8,6 @@ Any other row may be refused with an InputError. The exit status is 1 if a row f
 import argparse
 import contextlib
 import csv
-import gc
 import logging
 import math
 import re
@@ -106,8 +105,6 @@ def sweep_row(row: Row, check: bool, train: bool) -> tuple[str, str]:
     except Exception as error:
         refused = isinstance(error, InputError) and row.out_of_scope
         return "refused" if refused else "FAILED", f"{type(error).__name__}: {error}"
-    finally:
-        gc.collect()
     return "trained" if train else "checked" if check else "validated", ""
 
 

@@ -30,7 +30,8 @@ SUCCESSORS = {
     "CliffWalking-v0": "CliffWalking-v1",
     "FrozenLake-v0": "FrozenLake-v1",
     "FrozenLake8x8-v0": "FrozenLake8x8-v1",
-    "Taxi-v2": "Taxi",  # An id without a version means the newest.
+    "Taxi-v2": "Taxi",
+    "Taxi-v3": "Taxi",  # An id without a version means the newest.
     **{f"CarRacing-v{version}": "CarRacing-v3" for version in (0, 1, 2)},
     **{f"{task}-v{version}": f"{task}-v5" for task in _MUJOCO for version in (2, 3)},
 }
