@@ -27,6 +27,10 @@ class Captured:
         self._graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Any, Any]] = {}
         self._failed = False
 
+    @property
+    def graphs(self) -> int:
+        return len(self._graphs)
+
     def __call__(self, *arguments: Any) -> Any:
         if not self._possible():
             return self._step(*arguments)

@@ -74,12 +74,10 @@ class _WholePolicy(nn.Module):
             for path, leaf in observations.images.items()
         }
         if observations.vectors:
-            vector = torch.cat([_encode(leaf, parts[path]) for path, leaf in observations.vectors.items()], 1)
-            if normaliser := observations.normaliser:
-                vector = (vector - torch.tensor(normaliser.mean)) * torch.tensor(normaliser.inverse_std)
-            limit = normaliser.clip if normaliser else observations.clip
-            features[VECTOR] = vector if limit is None else vector.clamp(-limit, limit)
-        return {key: features[key].reshape(-1, *shape) for key, shape in observations.shapes.items()}
+            features[VECTOR] = torch.cat([_encode(leaf, parts[path]) for path, leaf in observations.vectors.items()], 1)
+        return observations.normalise(
+            {key: features[key].reshape(-1, *shape) for key, shape in observations.shapes.items()}
+        )
 
     def _action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         actions = self.policy.actions

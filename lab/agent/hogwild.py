@@ -50,12 +50,11 @@ class HogwildStage(Stage):
         if context.prepath is None:
             return
         try:
-            self._own.stage.begin()
             buffers = self._own.publish(mode)
             for rank in range(1, workers):
                 slot = context.device_slot + (rank if mode == "synced" else 0)
                 own_context = StageContext(derive_seed(context.seed, "worker", rank), "torch", context.threads, slot)
-                self._others.append(_Remote(rank, agent.model_copy(update={"warm_start": None}), env, own_context))
+                self._others.append(_Remote(rank, agent, env, own_context))
             for other in self._others:
                 other.call("join", buffers, mode)
         except BaseException:
@@ -67,6 +66,10 @@ class HogwildStage(Stage):
         return sum(self._frames)
 
     def advance(self, until: int, deadline: float) -> None:
+        if not self.position:
+            for other in self._others:
+                other.call("begin")
+            self._own.begin()
         share = -(-until // len(self._frames))
         for other in self._others:
             other.send("advance", share, deadline)
@@ -163,6 +166,13 @@ class _Learner:
 
     def load_state_dict(self, state: State) -> None:
         self.stage.load_state_dict(state)
+        self._overwrite_central()
+
+    def begin(self) -> None:
+        self.stage.begin()
+        self._overwrite_central()
+
+    def _overwrite_central(self) -> None:
         for optimiser in self._optimisers.values():
             for key, buffer in (optimiser.central or {}).items():
                 buffer.copy_(optimiser.buffers()[key])

@@ -106,9 +106,15 @@ class Observations:
         return joined
 
     def normalise(self, raw: Features) -> Features:
-        if self.normaliser is not None:
-            vector = raw[VECTOR]
-            return raw | {VECTOR: self.normaliser(vector.reshape(-1, self.vector_size)).reshape(vector.shape)}
+        """Works on arrays and on tensors."""
+        if (normaliser := self.normaliser) is not None:
+            single = raw[VECTOR].reshape(-1, self.vector_size)
+            if isinstance(single, np.ndarray):
+                scaled = normaliser(single)
+            else:
+                scaled = (single - single.new_tensor(normaliser.mean)) * single.new_tensor(normaliser.inverse_std)
+                scaled = scaled.clip(-normaliser.clip, normaliser.clip)
+            return raw | {VECTOR: scaled.reshape(raw[VECTOR].shape)}
         if self.clip is not None and self.vectors:
             return raw | {VECTOR: raw[VECTOR].clip(-self.clip, self.clip)}
         return raw

@@ -27,7 +27,9 @@ class OnlineStage(LearningStage):
         self, agent: AgentConfig, env: EnvConfig, context: StageContext, record: RecordConfig | None = None
     ) -> None:
         self.budget = env.max_frame or 0
-        self.collector = collector = Collector(env, derive_seed(context.seed, "environment"), workers=context.workers)
+        self.collector = collector = Collector(
+            env, derive_seed(context.seed, "environment"), workers=context.workers, render=context.render
+        )
         self._recorder: Recorder | None = None
         try:
             spaces, copies = (collector.observation_space, collector.action_space), collector.num_envs

@@ -37,7 +37,6 @@ class VanillaDQN(OffPolicy):
             "loss_spec": {"name": "SmoothL1Loss"},
             "optim_spec": {"lr": 1e-3},
             "update_type": "replace",
-            "update_frequency": 256,
         }
     }
     action_spaces = (spaces.Discrete,)
@@ -85,6 +84,11 @@ class DQN(VanillaDQN):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.target = Target(self.actor, self.optimiser, setup.net)
+        if setup.net.update_frequency is None:
+            # The target holds still during a round, and then makes up for each of the round's steps.
+            self.target.rate = 1 - (1 - self.target.rate) ** (
+                self.config.training_iter * self.config.training_batch_iter
+            )
 
     def periodic_targets(self) -> list[Target]:
         return [self.target]

@@ -61,6 +61,8 @@ class OffPolicy(Algorithm):
             prioritised=setup.memory.name == "PrioritizedReplay",
             masked=setup.masked,
         )
+        if setup.device.type == "cuda":
+            self.replay.keep_on(setup.device)
 
     @abstractmethod
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:

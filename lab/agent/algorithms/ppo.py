@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017): several passes over a rollout, with the policy's change clipped."""
+"""Proximal policy optimisation (Schulman et al., 2017): several passes over a rollout, with clipped changes."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -15,8 +15,9 @@ from lab.agent.algorithms.policy_gradient import (
     Samples,
     standardise,
 )
+from lab.agent.memory.mirror import fits_on
 from lab.agent.memory.rollout import Rollout
-from lab.agent.records import Features, select
+from lab.agent.records import Features, select, to_tensors
 from lab.agent.running import follow_range
 from lab.agent.schedules import Schedule, constant
 from lab.maths.returns import explained_variance
@@ -70,14 +71,17 @@ class PPO(PolicyGradientWithCritic):
 
     def update(self) -> dict[str, Any]:
         config, estimates = self.config, self.take_samples()
-        samples = self.tensors(estimates)
+        fits = fits_on(self.setup.device, sum(part.nbytes for part in estimates.observation.values()))
+        samples = self.tensors(estimates._replace(observation={}))
+        observation = to_tensors(estimates.observation, self.setup.device if fits else torch.device("cpu"))
         old_log_prob = self.old_log_prob(samples)
         settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
         totals, count = old_log_prob.new_zeros(len(self.logged) - 1), 0
         for _ in range(config.training_epoch):
             for rows in self.tensors(self.rng.permutation(len(old_log_prob))).split(config.minibatch_size):
                 minibatch = select(samples._replace(outputs=None), rows)
-                minibatch = minibatch._replace(observation=self.augment(minibatch.observation))
+                seen = select(observation, rows) if fits else self.tensors(select(observation, rows.cpu()))
+                minibatch = minibatch._replace(observation=self.augment(seen))
                 totals += self.step(minibatch, old_log_prob[rows], *settings)
                 count += 1
         self.opt_step += count

@@ -1,4 +1,4 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019)."""
+"""Soft actor-critic (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019)."""
 
 import math
 from typing import Any, Literal, NamedTuple

@@ -1,9 +1,12 @@
 """Images in replay: each frame is stored once, and stacks are put together when sampled."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
 
+from lab.agent.memory.mirror import Mirror
 from lab.agent.memory.ring import Layout, Ring
 from lab.agent.observations import ImageLeaf
 from lab.runtime.state import Segment, State
@@ -17,6 +20,10 @@ class FrameStore:
         # The oldest steps look back further than the replay itself reaches.
         self.ring = Ring(leaf.key, self.layout(leaf), capacity + history * copies)
         self.first_frames: dict[int, np.ndarray] = {}
+        self._frames: Any = self.ring.arrays["frame"]
+
+    def keep_on(self, device: torch.device) -> None:
+        self._frames = Mirror(self.ring, "frame", device)
 
     @staticmethod
     def layout(leaf: ImageLeaf) -> Layout:
@@ -32,12 +39,14 @@ class FrameStore:
         ) is not None and oldest < self.ring.added - self.ring.capacity:
             del self.first_frames[oldest]
 
-    def stacks(self, steps: np.ndarray, ages: np.ndarray, after: bool) -> np.ndarray:
+    def stacks(self, steps: np.ndarray, ages: np.ndarray, after: bool) -> Any:
         """Return what was seen before or after these steps, given how far into its episode each is."""
         back = np.arange(self.history - 1, -1, -1) + (not after)
-        frames = self.ring.arrays["frame"][(steps[:, None] - back * self.copies) % self.ring.capacity]
+        frames = self._frames[(steps[:, None] - back * self.copies) % self.ring.capacity]
         for sample in np.flatnonzero(ages < back[0]).tolist():
-            frames[sample, back > ages[sample]] = self.first_frames[int(steps[sample] - ages[sample] * self.copies)]
+            first = self.first_frames[int(steps[sample] - ages[sample] * self.copies)]
+            repeats = int(back[0] - ages[sample])
+            frames[sample, :repeats] = first if isinstance(frames, np.ndarray) else frames.new_tensor(first)
         return frames.reshape(len(steps), -1, *self.leaf.shape[1:])
 
     def _read_first_frames(self, start: int, stop: int) -> dict[str, np.ndarray]:

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.memory.config import ReplaySettings
 from lab.agent.memory.frames import FrameStore
+from lab.agent.memory.mirror import Mirror, fits_on
 from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.ring import Layout, Ring, row_bytes
 from lab.agent.observations import Observations
@@ -62,6 +64,17 @@ class Replay:
         self.frames = {leaf.key: FrameStore(leaf, self.capacity, copies, observations.history) for leaf in images}
         self.priorities = Priorities(self.capacity) if prioritised else None
         self._ages = np.zeros(copies, dtype=np.int32)
+        self._vectors: dict[str, Any] = {
+            key: self.ring.arrays[key] for key in ("vector", "next_vector") if key in layout
+        }
+
+    def keep_on(self, device: torch.device) -> None:
+        """From now on gather observations on `device`, as tensors, if they fit there."""
+        images = [store.ring.arrays["frame"] for store in self.frames.values()]
+        if fits_on(device, sum(array.nbytes for array in [*images, *self._vectors.values()])):
+            self._vectors = {key: Mirror(self.ring, key, device) for key in self._vectors}
+            for store in self.frames.values():
+                store.keep_on(device)
 
     def __len__(self) -> int:
         return min(self.ring.added, self.capacity)
@@ -154,8 +167,8 @@ class Replay:
         features = {
             key: store.stacks(self._steps(places), arrays["age"][places], after) for key, store in self.frames.items()
         }
-        if "vector" in arrays:
-            features[VECTOR] = arrays["next_vector" if after else "vector"][places]
+        if self._vectors:
+            features[VECTOR] = self._vectors["next_vector" if after else "vector"][places]
         return self.observations.normalise(features)
 
     def state_dict(self) -> State:

@@ -135,8 +135,9 @@ class NetConfig(Config):
     """How the learning rate changes."""
     update_type: Literal["replace", "polyak"] = "polyak"
     """How target networks follow: by copying, or by a moving average."""
-    update_frequency: PositiveCount = 1
-    """Frames between target updates. SAC and TD3 average after every actor step instead."""
+    update_frequency: PositiveCount | None = None
+    """Frames between target updates: by default 256 for a copy. An average counts every gradient step unless this is
+    set, and in SAC and TD3 always."""
     polyak_coef: Fraction = 0.005
     """The weight of the online network in the moving average."""
     gpu: bool | Literal["auto"] = "auto"
@@ -176,7 +177,7 @@ class ConvConfig(NetConfig):
     """Convolutions over each image, then dense layers over those and any other features."""
 
     conv_hid_layers: list[ConvLayer] | None = None
-    """One [channels, kernel, stride, padding, dilation] per layer. By default DQN's, or a smaller one if they do not fit."""
+    """One [channels, kernel, stride, padding, dilation] per layer. By default DQN's, or fewer for small images."""
     fc_hid_layers: list[PositiveCount] = [512]
     """The dense layers' widths."""
     batch_norm: bool = False

@@ -22,7 +22,7 @@ class ValueLoss:
             ) from error
         if shape != (2,):
             raise InputError(
-                f"agent.net.loss_spec: {config.name} does not compare a value with its target; try MSELoss or SmoothL1Loss"
+                f"agent.net.loss_spec: {config.name} is not a loss for values; try MSELoss or SmoothL1Loss"
             )
 
     def __call__(self, value: Tensor, target: Tensor) -> Tensor:

@@ -125,7 +125,7 @@ class Optimiser:
             self._general.step()
             self.steps += 1
         elif self.settings.name == "RMSprop":
-            buffers = [self.weights], [self.gradients], [self.second_moment], [], [], [self.steps]
+            buffers: Any = [self.weights], [self.gradients], [self.second_moment], [], [], [self.steps]
             rmsprop(*buffers, foreach=False, lr=self.lr, momentum=0, centered=False, **self.arguments)
         else:
             self._adam()

@@ -12,6 +12,8 @@ from lab.runtime.state import State
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_FRAMES_BETWEEN_COPIES = 256
+
 
 class Target(Generic[Module]):
     """A frozen copy, `network`, of the module that `optimiser` trains."""
@@ -22,6 +24,7 @@ class Target(Generic[Module]):
         self.weights = gather([parameter for parameter in self.network.parameters() if parameter.requires_grad])
         self.network.requires_grad_(False).zero_grad()
         self.rate = config.polyak_coef if config.update_type == "polyak" else 1.0
+        self.period = config.update_frequency or (1 if config.update_type == "polyak" else _FRAMES_BETWEEN_COPIES)
         self.updated_at = 0
         self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
 
@@ -33,8 +36,7 @@ class Target(Generic[Module]):
 
     def due(self, frame: int) -> bool:
         """Say, once for each period of `update_frequency` frames, that it is time to follow."""
-        period = self.config.update_frequency
-        if frame // period == self.updated_at // period:
+        if frame // self.period == self.updated_at // self.period:
             return False
         self.updated_at = frame
         return True
