@@ -9,7 +9,7 @@ import psutil
 import lab
 from benchmarks.speed_parts.workloads import Spec, with_meta
 
-OUTSIDE_THE_LOOP = ("starting", "evaluating", "analysing")  # the peers' timings leave out the same
+OUTSIDE_THE_LOOP = ("starting", "evaluating")  # the peers' timings leave out the same
 ROWS = 100
 
 

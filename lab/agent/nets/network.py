@@ -64,6 +64,6 @@ def mode_switch(modules: list[nn.Module]) -> Callable[[bool], None]:
 
     def switch(training: bool) -> None:
         for layer in affected:
-            layer.training = training
+            vars(layer)["training"] = training  # a module's own __setattr__ takes microseconds
 
     return switch
