@@ -7,6 +7,7 @@ from pydantic import field_validator, model_validator
 from pydantic_core import PydanticSerializationError
 
 from lab.agent.config import AgentConfig
+from lab.agent.dataset_config import DatasetConfig
 from lab.env.config import EnvConfig
 from lab.experience.recorder import RecordConfig
 from lab.experiment.search.config import SearchMeta
@@ -59,6 +60,8 @@ class Spec(Config):
     """What learns."""
     env: EnvConfig
     """Where it learns, and for how long."""
+    dataset: DatasetConfig | None = None
+    """Recorded experience to learn from."""
     meta: Meta = Meta()
     """Sessions, seeds, logging and evaluation."""
     search: dict[str, Any] | None = None
@@ -100,7 +103,7 @@ class Spec(Config):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as JSON values, with every default stated."""
-        unused = {block for block in ("search", "record") if getattr(self, block) is None}
+        unused = {block for block in ("dataset", "search", "record") if getattr(self, block) is None}
         try:
             return self.model_dump(mode="json", exclude=unused)
         except PydanticSerializationError as error:
