@@ -99,7 +99,7 @@ def sweep_row(row: Row, check: bool, train: bool) -> tuple[str, str]:
         variants = row.read()
         first, *_ = [validate(Spec, raw.data, raw.source) for raw in variants]
         if check:
-            checking.check(Request(raw=variants[0]))
+            checking.check(Request(raw=variants[0]), data_dir="data")
         if train:
             train_briefly(cut_down(first))
     except Exception as error:

@@ -49,9 +49,10 @@ def _to_number(value: Any) -> int | float:
         number = parse_number(number.strip())
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
         raise ValueError("should be a number")
+    number = int(number) if isinstance(number, numbers.Integral) else float(number)
     if not abs(number) < math.inf:
         raise ValueError("should be a finite number")
-    return int(number) if isinstance(number, numbers.Integral) else float(number)
+    return number
 
 
 def _to_integer(value: Any) -> int:

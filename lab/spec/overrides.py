@@ -61,7 +61,7 @@ def _set(block: Any, keys: list[str], value: Any) -> None:
         block = block[slot]
 
 
-def _slot(block: Any, key: str, problem: str) -> str | int:
+def _slot(block: Any, key: str, problem: str) -> Any:
     if isinstance(block, dict):
         return key
     if not isinstance(block, list):

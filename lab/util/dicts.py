@@ -17,13 +17,11 @@ def flatten(data: Mapping[Any, Any], separator: str = ".") -> dict[str, Any]:
 
 def unflatten(flat: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """{"a.b": 1} gives {"a": {"b": 1}}."""
+    import pydash
+
     data: dict[str, Any] = {}
     for path, value in flat.items():
-        *parents, key = path.split(separator)
-        block = data
-        for parent in parents:
-            block = block.setdefault(parent, {})
-        block[key] = value
+        pydash.set_(data, path.split(separator), value)
     return data
 
 

@@ -52,7 +52,8 @@ def _distribute(items: list[Any], idle: list[Any]) -> list[Any]:
             connection = idle.pop()
             busy[connection], item = waiting.pop()
             connection.send(item)
-        for connection in wait(list(busy)):
+        ready: list[Any] = wait(list(busy))
+        for connection in ready:
             results[busy.pop(connection)], error = connection.recv()
             if error is not None:
                 raise error

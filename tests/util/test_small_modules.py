@@ -24,6 +24,7 @@ def test_dicts():
     nested = {"a": {"b": [1], "c": {}}, "d": None}
     assert flatten(nested) == {"a.b": [1], "a.c": {}, "d": None}
     assert unflatten(flatten(nested)) == nested
+    assert unflatten({"a.0.b[1]": 1}) == {"a": {"0": {"b[1]": 1}}}
     assert merge(nested, {"a": {"b": [2]}}) == {"a": {"b": [2], "c": {}}, "d": None}
     assert nested["a"]["b"] == [1]
 
