@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-import sys
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from lab.analysis.random_play import PATIENCE, file_stamp, play_apart, play_here
 from lab.env.config import EnvConfig
 from lab.util import files
 from lab.util.errors import DamagedFileError
+from lab.util.imports import import_module
 from lab.util.paths import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ logger = logging.getLogger(__name__)
 FORMAT = 1  # part of the key, so that versions of the lab never read each other's entries
 STOCK_MODULES = ("gymnasium.", "ale_py.")
 STOCK_PACKAGES = ("gymnasium", "ale-py", "mujoco", "box2d")
-LEARNER_KEYS = {"max_frame", "num_envs", "normalize_obs", "clip_obs", "normalize_reward", "clip_reward", "reward_scale"}
+# Only these keys change what a random policy earns; the rest shape what the learner sees.
+TASK_KEYS = {"name", "kwargs", "wrappers", "max_t", "atari"}
 
 
 def random_baseline(config: EnvConfig) -> float | None:
@@ -30,13 +32,14 @@ def random_baseline(config: EnvConfig) -> float | None:
     try:
         return _baseline(config)
     except Exception as error:  # whatever a user's environment raises, training may still work
-        logger.warning("No random baseline for %s (%s); strengths are measured from 0", config.name, error)
+        logger.warning("No random baseline for %s (%s); strengths are measured from 0", config.label, error)
         return None
 
 
 def _baseline(config: EnvConfig) -> float | None:
-    settings = config.model_dump(mode="json", exclude=LEARNER_KEYS)
-    modules = _users_modules(config)
+    config = config.model_copy(update={"vector": "in_process"})
+    settings = config.model_dump(mode="json", include=TASK_KEYS)
+    modules = _users_modules(settings)
     if modules is None:
         return play_here(config)  # nothing on disk would show that it had been edited
     key = json.dumps([FORMAT, settings, modules, _versions(), str(Path.cwd()) if modules else None], sort_keys=True)
@@ -61,18 +64,19 @@ def _valid_entry(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _users_modules(config: EnvConfig) -> list[str] | None:
-    """Return the files of the modules that the config names, or None if some part lives only in this process."""
-    dumped = config.model_dump(mode="json")
-    wrappers = [wrapper if isinstance(wrapper, str) else wrapper["name"] for wrapper in dumped["wrappers"]]
-    paths = [path for path in (dumped["name"], *wrappers) if ":" in path and not path.startswith(STOCK_MODULES)]
-    registered = gym.registry.get(dumped["name"])
+def _users_modules(settings: dict[str, Any]) -> list[str] | None:
+    """Return the files of the modules that the settings name, or None if some part lives only in this process."""
+    names = [settings["name"], *(wrapper["name"] for wrapper in settings["wrappers"])]
+    paths = [name for name in names if ":" in name and not name.startswith(STOCK_MODULES)]
+    registered = gym.registry.get(settings["name"])
     if registered and not str(registered.entry_point).startswith(STOCK_MODULES):
         return None
     if any("<locals>" in path or path.startswith("__main__:") for path in paths):
         return None
-    return [str(getattr(sys.modules.get(path.partition(":")[0]), "__file__", None)) for path in paths]
+    files_of = [getattr(import_module(path.partition(":")[0]), "__file__", None) for path in paths]
+    return None if None in files_of else list(map(str, files_of))
 
 
+@cache
 def _versions() -> dict[str, str]:
     return {name: found.version for name in STOCK_PACKAGES for found in metadata.distributions(name=name)}

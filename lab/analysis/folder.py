@@ -63,22 +63,24 @@ class Session:
 
     @property
     def score(self) -> float:
-        """The final evaluation or, without one, the mean of the last logged returns. NaN if the session failed."""
+        """The final evaluation or, without one, the mean of the latest returns. NaN if the session failed."""
         if self.status == "failed":
             return math.nan
-        evaluation = as_number(self.result.get("eval_mean"))
-        if not math.isnan(evaluation):
-            return evaluation
+        for key in ("eval_mean", "recent_return") if self.status != "running" else ():
+            if is_number(self.result.get(key)):
+                return float(self.result[key])
         last = self.table(self.mode).curve(RETURN).y[-LAST_ROWS:]
         return float(last.mean()) if last.size else math.nan
 
     @property
     def mode(self) -> str:
         """Which table tells of learning best: periodic evaluations where there are any, as in SLM Lab."""
-        evaluations = len(self.table("eval").curve(RETURN))
-        if evaluations >= MIN_EVALUATIONS or (evaluations and not self.table("train").has(RETURN)):
-            return "eval"
-        return "train"
+        train, evaluated = self.table("train").curve(RETURN).y, self.table("eval").curve(RETURN).y
+        if not train.size:
+            return "eval" if evaluated.size else "train"
+        # Without periodic evaluation, the eval table repeats the training table.
+        repeats = np.array_equal(train[: evaluated.size], evaluated[: train.size])
+        return "train" if repeats or evaluated.size < MIN_EVALUATIONS else "eval"
 
     def table(self, stage: str) -> Table:
         return read_table(self.prepath.file(f"_session_df_{stage}.csv", "info"))
@@ -178,7 +180,8 @@ class Experiment:
     def ranked(self) -> list[Trial]:
         """Return the trials, best first: the search's winner, then finished ones by score, then the rest."""
         winner = lookup(self.search, "best.trial")
-        return sorted(self.trials, key=lambda t: (t.number != winner, t.status != "done", descending(t.score)))
+        sign = -1 if self.search.get("direction") == "minimize" else 1
+        return sorted(self.trials, key=lambda t: (t.number != winner, t.status != "done", descending(sign * t.score)))
 
     def final_scores(self, trial: Trial) -> list[float]:
         """Return a trial's scores on its confirmation seeds, which selection has not biased, or else its own."""

@@ -24,6 +24,7 @@ GRID_MEASURES = ("score", "strength", "sample_efficiency", "stability", "consist
 def analyse_session(prepath: Prepath, brief: bool = False) -> None:
     """Write a session's metrics and graphs. `brief`, for a search, draws its returns and nothing else."""
     session = Session.read(prepath)
+    telling = session.mode
     for mode in MODES:
         table = session.table(mode)
         if not len(table):
@@ -31,7 +32,7 @@ def analyse_session(prepath: Prepath, brief: bool = False) -> None:
         metrics = session.metrics(table)
         _write_json(prepath.file(f"_session_metrics_{mode}.json", "info"), metrics._asdict())
         _write_json(prepath.file(f"_session_metrics_scalar_{mode}.json", "info"), metrics.scalar)
-        if mode == session.mode or (not brief and len(table) > 1):
+        if mode == telling or (mode == "train" and not brief):
             _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, brief)
         for column in DIAGNOSTICS if mode == "train" and not brief else ():
             path = prepath.file(f"_session_graph_{mode}_{column}_vs_{table.axis}.png", "graph")

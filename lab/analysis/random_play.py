@@ -28,7 +28,7 @@ SEED = 0
 EPISODES = 100
 STEPS, IMAGE_STEPS = 10_000, 2_000
 CPU_SECONDS = 3.0  # counted as CPU time, so that a busy machine gets the same result
-WALL_SECONDS = 6.0  # for an environment that waits
+WALL_SECONDS = 5.0  # for an environment that waits
 PATIENCE = 15.0  # seconds before a process that has not answered is killed
 
 Stamp = list[int] | None

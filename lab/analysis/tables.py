@@ -18,7 +18,7 @@ from lab.analysis.curves import Curve
 from lab.util.files import atomic_path
 
 RETURN = "total_reward"
-AXES = {"frame": "frames", "step": "steps", "opt_step": "gradient steps"}  # what may count progress, by preference
+AXES = {"frame": "frames", "opt_step": "gradient steps"}  # what may count progress, by preference
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -39,7 +39,9 @@ class Table:
 
     @property
     def axis(self) -> str:
-        """The column that counts progress. Offline runs take no frames, so theirs is `opt_step`."""
+        """The column that counts progress. An offline run has no episodes, and its `frame` only repeats `opt_step`."""
+        if self.has("opt_step") and not (self["epi"] > 0).any() and np.array_equal(self["frame"], self["opt_step"]):
+            return "opt_step"
         return next((name for name in AXES if (self[name] > 0).any()), "frame")
 
     def curve(self, name: str) -> Curve:

@@ -26,8 +26,8 @@ def trial_sections(trial: Trial, is_winner: bool) -> Html:
     return join(
         None if is_winner else _returns(trial),
         _sessions(trial, f"Sessions{of}"),
-        _stage(f"Training{of}", trial.tables("train"), skipped=NOT_CHARTED | {RETURN}),
-        [_stage(f"Stage “{stage}”{of}", trial.tables(stage), NOT_CHARTED) for stage in stages],
+        _stage(f"Training{of}", trial.tables("train"), is_main=True),
+        [_stage(f"Stage “{stage}”{of}", trial.tables(stage), is_main=False) for stage in stages],
         _pictures(trial, f"Pictures{of}"),
     )
 
@@ -74,7 +74,7 @@ def _sessions(trial: Trial, title: str) -> Html | None:
         "Engine",
         "Seed",
     ]
-    remark = "Score is the final evaluation's mean return or, without one, the mean of the last logged returns."
+    remark = "Score is the final evaluation's mean return or, without one, the mean of the latest returns."
     if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.get("exact_resume") is False]:
         remark += f" Resumed, but not exactly: session {', '.join(inexact)}."
     return section(title, remark, table(headings, map(_session_row, trial.sessions))) if trial.sessions else None
@@ -102,8 +102,12 @@ def _profile(profile: dict[str, Any]) -> str | None:
     return ", ".join(f"{activity} {seconds[activity] / sum(seconds.values()):.0%}" for activity in largest) or None
 
 
-def _stage(title: str, tables: Sequence[Table], skipped: set[str]) -> Html | None:
+def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
     """Chart each column that changes, and state those that do not."""
+    skipped = NOT_CHARTED | {RETURN} if is_main else NOT_CHARTED
+    unit = progress_unit(tables)
+    if unit == "frames" and not is_main:
+        unit = "progress"  # its `frame` column may count episodes or generations
     charts, constants = [], []
     for column in dict.fromkeys(name for each in tables for name in each.columns if name not in skipped):
         curves = [each.curve(column) for each in tables]
@@ -112,7 +116,7 @@ def _stage(title: str, tables: Sequence[Table], skipped: set[str]) -> Html | Non
             constants.append(f"{column} = {markup.number(float(values[0]))}")
         elif len(values):
             series = [Series(column, centre_with_interval(curves, POINTS // 2))]
-            charts.append(line_chart(column, progress_unit(tables), series))
+            charts.append(line_chart(column, unit, series))
     remark = f"Throughout: {', '.join(constants)}." if constants else ""
     return section(title, remark, tag("div", charts, class_="charts")) if charts or constants else None
 

@@ -1,0 +1,75 @@
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lab.analysis import baseline, random_play
+from lab.analysis.baseline import random_baseline
+from lab.env.config import EnvConfig
+from tests.toy_envs import Counter
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_measured_once_repeatably_and_again_if_the_cache_is_damaged(tmp_path, monkeypatch):
+    plays = []
+    monkeypatch.setattr(random_play, "WALL_SECONDS", 600)
+    monkeypatch.setattr(baseline, "play_here", lambda config: plays.append(1) or random_play.play_here(config))
+    configs, before = [EnvConfig(name="CartPole-v1", num_envs=count) for count in (1, 2, 3)], random.getstate()
+    with ThreadPoolExecutor(3) as pool:
+        (mean,) = set(pool.map(random_baseline, configs))
+    assert (len(plays), random.getstate()) == (1, before)
+    assert 18 < mean < 27
+    next(tmp_path.rglob("*.json")).write_text("{")
+    assert random_baseline(configs[0]) == mean
+    assert random_baseline(EnvConfig(name="CartPole-v1", max_t=5)) == 5
+
+
+def test_an_edit_to_what_a_users_environment_uses_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "edited_env.py").write_text(
+        "from pathlib import Path\nimport edited_rules\nfrom tests.toy_envs import Counter\n"
+        "def make(): return Counter(edited_rules.LIMIT + int(Path(__file__).with_name('extra.txt').read_text()))\n"
+    )
+    (tmp_path / "edited_rules.py").write_text("LIMIT = 2")
+    (tmp_path / "extra.txt").write_text("1")
+    monkeypatch.syspath_prepend(tmp_path)
+    config = EnvConfig(name="edited_env:make")
+    assert random_baseline(config) == 3
+    with monkeypatch.context() as patch:
+        patch.setattr(baseline, "play_apart", None)
+        assert random_baseline(config) == 3
+    (tmp_path / "edited_rules.py").write_text("LIMIT = 10")
+    assert random_baseline(config) == 11
+    (tmp_path / "extra.txt").write_text("5")
+    assert random_baseline(config) == 15
+    del sys.modules["edited_env"], sys.modules["edited_rules"]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("Raises", "the simulator broke"), ("Exits", "died")])
+def test_a_broken_environment_is_only_a_warning(name, cause, caplog):
+    assert random_baseline(EnvConfig(name=f"tests.toy_envs:{name}")) is None
+    assert cause in caplog.text
+
+
+def test_an_endless_environment_has_no_baseline():
+    class Endless(Counter):
+        pass
+
+    assert random_baseline(EnvConfig(name=Endless, kwargs={"limit": None})) is None
+
+
+def test_a_slow_environment_is_cut_short(monkeypatch):
+    steps = []
+
+    class Slow(Counter):
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
+    monkeypatch.setattr(random_play, "WALL_SECONDS", -1)
+    assert random_baseline(EnvConfig(name=Slow, kwargs={"limit": 1})) == 1
+    assert len(steps) == 1

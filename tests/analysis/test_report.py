@@ -1,0 +1,105 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+
+from lab.analysis.report import write_report
+from lab.util.errors import InputError
+from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --allow-file-access-from-files"
+)
+# The report's own policy refuses any script added to it, so it is driven from a page around it.
+DRIVER = """<pre id=out></pre><iframe src=report.html onload="
+  const page = this.contentDocument;
+  const heading = [...page.querySelectorAll('th')].find((th) => th.textContent === 'Beats the best');
+  const table = heading.closest('table');
+  const sorted = () => {
+    table.tHead.rows[0].cells[2].click();
+    return [...table.tBodies[0].rows].map((row) => row.cells[0].textContent);
+  };
+  out.textContent = JSON.stringify({
+    up: sorted(), down: sorted(), title: page.title, cause: page.querySelector('.failures pre').textContent,
+    elements: page.querySelectorAll('img, script').length,
+  });
+"></iframe>"""
+
+
+def words(path):
+    return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", path.read_text().replace("<wbr>", "")).split()))
+
+
+def test_a_search_report_has_the_winner_failures_and_command(tmp_path):
+    folder = new_search(tmp_path, note=HOSTILE).folder.rename(tmp_path / "my results")
+    path = write_report([folder])
+    for expected in ("Confirmed score 81.5", "Search score 100", f"boom {HOSTILE}", "demo_spec.json' search"):
+        assert expected in words(path)
+    assert path.read_text().count("<script") == 1
+    assert "http" not in path.read_text().replace("http-equiv", "")
+
+
+def test_a_run_still_going_says_so_and_survives_a_damaged_result(tmp_path):
+    prepath = new_experiment(tmp_path)
+    assert "No session has started" in words(write_report([prepath.folder]))
+    add_session(prepath, 0, 0, [30, 50]).file("_result.json", "info").write_text('{"sta')
+    text = words(write_report([prepath.folder]))
+    assert "has not finished" in text
+    assert "Score 40 too few sessions" in text
+
+
+def test_offline_runs_stages_and_pictures(tmp_path):
+    prepath = new_experiment(tmp_path)
+    session = add_session(prepath, 0, 0, [])
+    add_table(session, "train", frame=[5, 10], opt_step=[5, 10], loss=[2, 1])
+    add_table(session, "eval", frame=[5, 10], opt_step=[5, 10], total_reward=[30, 90])
+    add_table(session, "vision", frame=[1, 2], reconstruction=[9, 3])
+    (prepath.folder / "graph").mkdir()
+    Image.new("RGB", (4, 4)).save(session.file("_picture_a_dream.png", "graph"))
+    path = write_report([prepath.folder])
+    for expected in ("Return in evaluation", "gradient steps", "Stage “vision”", "reconstruction", "a dream"):
+        assert expected in words(path)
+    assert 'src="data:image/png;base64,' in path.read_text()
+
+
+def test_comparison_normalises_scores_and_shows_what_differs(tmp_path):
+    new_trial(tmp_path, [120] * 3, name="a", gamma=0.9)
+    new_trial(tmp_path, [70] * 3, name="b", algorithm="DQN", gamma=0.5)
+    new_trial(tmp_path, [30] * 3, name="c", env="Other-v0", gamma=0.9)
+    new_trial(tmp_path, [60] * 3, name="d", env="Other-v0", algorithm="DQN", gamma=0.5)
+    text = words(write_report([tmp_path]))
+    assert "PPO 0.625 0.625 to 0.625 2 of 2 1 0.25 DQN 0.75 0.75 to 0.75 2 of 2 0.5 1" in text
+    assert "a – 100% b 0% –" in text
+    assert "agent.algorithm.gamma 0.9 0.5 0.9 0.5" in text
+    assert "meta.seed" not in text
+
+
+def test_bad_folders_are_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no experiment"):
+        write_report([tmp_path])
+    add_session(new_experiment(tmp_path), 0, 0, [1], format=2)
+    with pytest.raises(InputError, match="format 2"):
+        write_report([tmp_path])
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_in_a_browser_columns_sort_and_text_stays_text(tmp_path):
+    write_report([new_search(tmp_path, note=HOSTILE).folder], out=tmp_path)
+    (tmp_path / "driver.html").write_text(DRIVER)
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = [CHROMIUM, *OFFLINE.split(), *as_root, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    page = subprocess.run([*command, (tmp_path / "driver.html").as_uri()], capture_output=True, text=True, timeout=120)
+    assert json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', page.stdout)[1])) == {
+        "up": ["2", "0", "1", "3"],
+        "down": ["1", "0", "2", "3"],
+        "title": "demo",
+        "cause": f"boom {HOSTILE}",
+        "elements": 1,
+    }
