@@ -11,6 +11,7 @@ import numpy as np
 from lab.analysis.folder import is_number
 
 COLOURS = ("#2f6fde", "#e8710a", "#12996b", "#c2409b", "#7c5ce0", "#b08900", "#0f9bb5", "#d64545")
+MAX_CHOICES = 4  # so few numbers are spaced evenly, as 0.9, 0.99 and 0.999 need to be
 LOG_SPAN = 30  # positive values that differ by this factor go on a logarithmic axis
 
 
@@ -64,11 +65,10 @@ class Axis:
 
 def parameter_axis(values: Sequence[Any]) -> tuple[Axis, np.ndarray]:
     """Return an axis that suits a searched parameter's values, and each value's position on it."""
-    if not values or not all(map(is_number, values)):
-        names = sorted(set(map(value_label, values)))
-        room = max(4, 44 // max(len(names), 1))
-        ticks = {float(index): shortened(name, room) for index, name in enumerate(names)}
-        return Axis(-0.5, max(len(names), 1) - 0.5, ticks), np.array([names.index(value_label(v)) for v in values])
+    if not all(map(is_number, values)):
+        return _choice_axis(values, sorted(set(map(value_label, values))))
+    if len(set(values)) <= MAX_CHOICES:
+        return _choice_axis(values, [value_label(value) for value in sorted(set(values))])
     numbers = np.array(values, dtype=float)
     if numbers.min() <= 0 or numbers.max() < LOG_SPAN * numbers.min():
         return Axis.linear(numbers, 0.08, ticks=5), numbers
@@ -78,3 +78,14 @@ def parameter_axis(values: Sequence[Any]) -> tuple[Axis, np.ndarray]:
     marks = [size * 10.0**exponent for exponent in exponents for size in ((1, 3) if len(exponents) < 6 else (1,))]
     ticks = {math.log10(mark): tick_label(mark) for mark in marks if span.low <= math.log10(mark) <= span.high}
     return Axis(span.low, span.high, ticks), powers
+
+
+def _choice_axis(values: Sequence[Any], names: Sequence[str]) -> tuple[Axis, np.ndarray]:
+    """Give each choice a column, spreading a crowd of dots sideways so that they do not hide one another."""
+    columns = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    count = max(len(columns), 1)
+    ticks = {float(index): shortened(name, max(4, 44 // count)) for name, index in columns.items()}
+    positions = np.array([columns.get(value_label(value), np.nan) for value in values], dtype=float)
+    if len(values) > 4 * count:
+        positions += np.random.default_rng(0).uniform(-0.2, 0.2, len(values))
+    return Axis(-0.5, count - 0.5, ticks), positions

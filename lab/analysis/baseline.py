@@ -48,7 +48,7 @@ def _baseline(config: EnvConfig) -> float | None:
     with FileLock(path.with_suffix(".lock"), timeout=2 * PATIENCE):
         entry = _valid_entry(path)
         if entry is None:
-            mean, sources = play_apart(config) if modules else (play_here(config), {})
+            mean, sources = play_apart(config) if modules else (play_here(config, may_wait=False), {})
             entry = {"format": FORMAT, "env": settings, "mean": mean, "sources": sources}
             files.write(path, entry)
     return entry["mean"]

@@ -65,5 +65,5 @@ def mean_with_spread(curves: Sequence[Curve]) -> Curve:
 def centre_with_interval(curves: Sequence[Curve], points: int = 100) -> Curve:
     """Return the interquartile mean over sessions, with its 95% interval where there are sessions enough."""
     x, values = aligned([curve.thinned(points) for curve in curves])
-    intervals = np.array([bootstrap_interval(column) or (np.nan, np.nan) for column in values.T]).reshape(-1, 2)
-    return Curve(x, np.array([interquartile_mean(column) for column in values.T]), intervals[:, 0], intervals[:, 1])
+    bounds = np.array([bootstrap_interval(column) or (np.nan, np.nan) for column in values.T]).reshape(-1, 2)
+    return Curve(x, np.array([interquartile_mean(column) for column in values.T]), bounds[:, 0], bounds[:, 1])

@@ -53,7 +53,7 @@ class Session:
     @property
     def frames(self) -> float:
         """How far it has got. While it runs, its table is newer than its result."""
-        logged = self.table("train")["frame"][-1:] if self.status == "running" else []
+        logged = self.table("train")["frame"][-1:] if self.status == "running" else np.empty(0)
         return float(np.fmax.reduce([as_number(self.result.get("frames")), *logged]))
 
     @property
@@ -183,10 +183,14 @@ class Experiment:
         sign = -1 if self.search.get("direction") == "minimize" else 1
         return sorted(self.trials, key=lambda t: (t.number != winner, t.status != "done", descending(sign * t.score)))
 
-    def final_scores(self, trial: Trial) -> list[float]:
+    def confirmation(self, trial: Trial) -> dict[str, Any]:
+        """Return the search's record of running `trial` again on new seeds; empty if it did not."""
+        return next((each for each in self.search.get("confirmation") or [] if each["trial"] == trial.number), {})
+
+    def final_returns(self, trial: Trial) -> list[float]:
         """Return a trial's scores on its confirmation seeds, which selection has not biased, or else its own."""
-        reruns = (rerun for rerun in self.search.get("confirmation") or [] if rerun["trial"] == trial.number)
-        return [score for rerun in reruns for score in rerun.get("scores") or [] if is_number(score)] or trial.scores
+        number = self.confirmation(trial).get("rerun_as")
+        return next((rerun.scores for rerun in self.reruns() if rerun.number == number), None) or trial.scores
 
     def reruns(self) -> list[Trial]:
         """Return the trials that confirmed a search's best."""

@@ -42,8 +42,8 @@ class _Panel:
         x, y = self.x, self.y
         rules = [self.place([x.low, x.high], [tick, tick]) for tick in y.ticks]
         rules += [self.place([tick, tick], [y.low, y.high]) for tick in x.ticks]
-        self.figure.add_artist(LineCollection(rules, colors=GRID, linewidths=0.8))
-        gap_x, gap_y = 6 / self.figure.bbox.size  # pixels
+        self.figure.add_artist(LineCollection(rules, colors=GRID, linewidths=0.8, zorder=0))
+        gap_x, gap_y = 6 / np.array(self.figure.bbox.size)  # pixels
         for tick, label in x.ticks.items() if x_labels else ():
             _write(self.figure, self.place(tick, y.low)[0, 0], self.box[1] - gap_y, label, ha="center", va="top")
         for tick, label in y.ticks.items() if y_labels else ():
@@ -108,7 +108,8 @@ def draw_scatter_grid(path: Path, parameters: Mapping[str, Sequence[Any]], measu
 
 
 def _new_figure(width: float, height: float) -> Figure:
-    figure = Figure(figsize=(width, height), dpi=100, facecolor="white", layout="none")
+    figure = Figure(figsize=(width, height), dpi=100, facecolor="white")
+    figure.set_layout_engine("none")
     FigureCanvasAgg(figure)
     return figure
 

@@ -34,11 +34,14 @@ PATIENCE = 15.0  # seconds before a process that has not answered is killed
 Stamp = list[int] | None
 
 
-def play_here(config: EnvConfig) -> float | None:
-    """Return the mean return of random play in this process, or None if no episode ended."""
+def play_here(config: EnvConfig, may_wait: bool = True) -> float | None:
+    """Return the mean return of random play in this process, or None if no episode ended.
+
+    An environment that only computes needs no tight limit on the clock, which a busy machine would reach.
+    """
     returns: list[float] = []
     with preserved_global_random():
-        _play(config, returns)
+        _play(config, returns, WALL_SECONDS if may_wait else PATIENCE)
     return statistics.fmean(returns) if returns else None
 
 
@@ -70,13 +73,13 @@ def file_stamp(path: str) -> Stamp:
     return [status.st_size, status.st_mtime_ns]
 
 
-def _play(config: EnvConfig, returns: list[float]) -> None:
+def _play(config: EnvConfig, returns: list[float], wall_seconds: float) -> None:
     seed_everything(SEED)
     collector = Collector(config, SEED, num_envs=1)
     try:
         actor, starts = RandomActor(collector.action_space, SEED), np.zeros(1, dtype=bool)
         sees_images = any(len(leaf.shape or ()) > 1 for leaf in space_leaves(collector.observation_space).values())
-        cpu_limit, wall_limit = time.thread_time() + CPU_SECONDS, time.monotonic() + WALL_SECONDS
+        cpu_limit, wall_limit = time.thread_time() + CPU_SECONDS, time.monotonic() + wall_seconds
         for _ in range(IMAGE_STEPS if sees_images else STEPS):
             if collector.step(actor.act_batch(collector.observation, collector.mask, starts)).ended:
                 returns += [float(episode["total_reward"]) for episode in collector.take_episodes()]
@@ -105,7 +108,9 @@ def _serve(settings: dict[str, Any], sender: Connection) -> None:
 
     sys.addaudithook(note_file)
     threading.excepthook = lambda raised: errors.append(f"{raised.exc_type.__name__}: {raised.exc_value}")
-    player = threading.Thread(target=_play, args=(EnvConfig.model_validate(settings), returns), daemon=True)
+    player = threading.Thread(
+        target=_play, args=(EnvConfig.model_validate(settings), returns, WALL_SECONDS), daemon=True
+    )
     player.start()
     player.join(WALL_SECONDS + 1)
     imported = {vars(module).get("__file__") for name, module in sys.modules.copy().items() if name not in ours}

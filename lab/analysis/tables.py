@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,17 @@ def read_table(path: Path) -> Table:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except FileNotFoundError:
         return Table({})
+    return _parse(text)
+
+
+@lru_cache(maxsize=8)  # one trial's analysis asks for the same few tables many times
+def _parse(text: str) -> Table:
     whole_lines = text[: text.rfind("\n") + 1]  # a line with no end may have lost digits
     header, *rows = list(csv.reader(io.StringIO(whole_lines.replace("\0", "")))) or [[]]
     cells = [[_number(cell) for cell in row] for row in rows if len(row) == len(header)]
     values = np.array(cells, dtype=float).reshape(len(cells), len(header))
     values[np.isinf(values)] = np.nan
+    values.flags.writeable = False
     return Table(dict(zip(header, values.T, strict=True)))
 
 

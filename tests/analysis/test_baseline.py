@@ -17,8 +17,9 @@ def own_cache(tmp_path, monkeypatch):
 
 def test_measured_once_repeatably_and_again_if_the_cache_is_damaged(tmp_path, monkeypatch):
     plays = []
-    monkeypatch.setattr(random_play, "WALL_SECONDS", 600)
-    monkeypatch.setattr(baseline, "play_here", lambda config: plays.append(1) or random_play.play_here(config))
+    monkeypatch.setattr(
+        baseline, "play_here", lambda *args, **kw: plays.append(1) or random_play.play_here(*args, **kw)
+    )
     configs, before = [EnvConfig(name="CartPole-v1", num_envs=count) for count in (1, 2, 3)], random.getstate()
     with ThreadPoolExecutor(3) as pool:
         (mean,) = set(pool.map(random_baseline, configs))

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -103,3 +104,10 @@ def test_in_a_browser_columns_sort_and_text_stays_text(tmp_path):
         "cause": f"boom {HOSTILE}",
         "elements": 1,
     }
+
+
+def test_a_search_is_compared_by_its_confirmation_runs(tmp_path):
+    search = new_search(tmp_path)
+    add_session(replace(search, folder=search.folder / "confirmation"), 4, 0, [77])
+    new_trial(tmp_path, [90], name="other")
+    assert "demo PPO CartPole-v1 done 77" in words(write_report([tmp_path]))

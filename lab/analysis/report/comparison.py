@@ -67,7 +67,7 @@ def _entries(experiments: Sequence[Experiment]) -> list[Entry]:
     for index, (name, experiment) in enumerate(zip(names, experiments, strict=True)):
         label = name if names.count(name) == 1 else f"{name} ({names[: index + 1].count(name)})"
         best = next(iter(experiment.ranked()), Trial(experiment.prepath.for_trial(0), []))
-        entries.append(Entry(label, best, best.spec or experiment.spec, experiment.final_scores(best)))
+        entries.append(Entry(label, best, best.spec or experiment.spec, experiment.final_returns(best)))
     return entries
 
 

@@ -15,7 +15,8 @@ from lab.analysis.report.trial_sections import trial_sections
 from lab.analysis.statistics import bootstrap_interval
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
-MAX_NAMED = 12  # sessions named under one cause of failure
+NO_CAUSE = "No cause was recorded."
+MAX_NAMED = 12  # trials named under one cause of failure
 
 
 def describe(experiment: Experiment) -> str:
@@ -42,7 +43,7 @@ def experiment_sections(experiment: Experiment) -> Html:
 
 
 def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
-    bounds = bootstrap_interval(experiment.final_scores(best))
+    bounds = bootstrap_interval(experiment.confirmation(best).get("scores") or best.scores)
     spread = f"95% interval {interval(bounds).content}" if bounds else TOO_FEW
     confirmed = as_number(lookup(experiment.search, "best.confirmed_score"))
     if not experiment.search:
@@ -52,7 +53,7 @@ def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
     else:
         tiles = [
             tile("Confirmed score", number(confirmed), f"on new seeds; {spread}"),
-            tile("Search score", number(best.score), f"trial {best.number}; flattered by selection"),
+            tile("Search score", number(best.score), f"trial {best.number}; the search's own seeds"),
         ]
     return tiles if math.isnan(best.baseline) else [*tiles, tile("Random policy", number(best.baseline), "mean return")]
 
@@ -77,11 +78,13 @@ def _failures(experiment: Experiment) -> Html | None:
     causes = defaultdict(list)
     for trial in [*experiment.trials, *experiment.reruns()]:
         failed = [session for session in trial.sessions if session.status == "failed"]
+        numbers = defaultdict(list)
         for session in failed:
-            name = f"trial {trial.number}, session {session.prepath.session}"
-            causes[str(session.result.get("error") or "No cause was recorded.")].append(name)
+            numbers[str(session.result.get("error") or NO_CAUSE)].append(str(session.prepath.session))
+        for cause, sessions in numbers.items():
+            causes[cause].append(f"trial {trial.number} (session {', '.join(sessions)})")
         if trial.status == "failed" and not failed:
-            causes[str(trial.searched.get("error") or "No cause was recorded.")].append(f"trial {trial.number}")
+            causes[str(trial.searched.get("error") or NO_CAUSE)].append(f"trial {trial.number}")
     entries = []
     for cause, names in causes.items():
         more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""

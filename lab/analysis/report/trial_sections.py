@@ -49,7 +49,7 @@ def _returns(trial: Trial) -> Html:
         if mode not in ("train", trial.mode):
             continue  # a final evaluation alone is no curve; it is in the table of sessions
         curves = [each.curve(RETURN).thinned(POINTS) for each in tables]
-        series = [Series(f"over {plural(len(curves), 'session')}", centre_with_interval(curves))]
+        series = [Series(plural(len(curves), "session"), centre_with_interval(curves))]
         if 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
             series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
