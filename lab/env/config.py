@@ -12,7 +12,7 @@ from lab.util.imports import import_path
 
 EPISODE_COLUMNS = ("frame", "copy", "total_reward", "length", "terminated")
 _USUAL_HISTORY = 4
-_USUAL_CLIP = 10.0
+USUAL_CLIP = 10.0
 
 
 class AtariConfig(Config):
@@ -63,6 +63,10 @@ class EnvConfig(Config):
     """Seconds after which a step or reset counts as hung; null waits for ever."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments of the environment's constructor."""
+    action_repeat: PositiveCount = 1
+    """Take each action this many times. That counts as one frame, but as so many steps towards `max_t`."""
+    from_pixels: bool = False
+    """Observe what `render()` draws, in place of the environment's own observation."""
     wrappers: list[WrapperConfig] = Field(default_factory=list)
     """Wrappers, innermost first."""
     info_metrics: list[str] = Field(default_factory=lambda: ["is_success"])
@@ -83,6 +87,8 @@ class EnvConfig(Config):
     """Show the network the last `frame_op_len` observations; `stack` by default for Atari."""
     frame_op_len: PositiveCount | None = None
     """How many observations the network sees; 4 by default with `frame_op`."""
+    image_crop: tuple[Count, Count, Count, Count] | None = None
+    """Cut this many pixels off the [top, bottom, left, right] of images, before they are resized."""
     image_downsize: tuple[PositiveCount, PositiveCount] | None = None
     """Resize images to [height, width]; [84, 84] by default for Atari."""
     grayscale: bool = False
@@ -114,9 +120,9 @@ class EnvConfig(Config):
         if isinstance(data.get("name"), str):
             data["name"] = canonical_name(data["name"])
         if as_value(data.get("normalize_obs")) is True:
-            data.setdefault("clip_obs", _USUAL_CLIP)
+            data.setdefault("clip_obs", USUAL_CLIP)
         if as_value(data.get("normalize_reward")) is True:
-            data.setdefault("clip_reward", _USUAL_CLIP)
+            data.setdefault("clip_reward", USUAL_CLIP)
         if isinstance(data.get("name"), str) and (settings := atari_settings(data["name"])):
             _fill_atari_defaults(data, settings)
         if data.get("image_downsize") is not None:

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import logging
-import os
 import sys
 import warnings
 
@@ -11,15 +10,12 @@ import gymnasium as gym
 import numpy as np
 
 from lab.env.config import EnvConfig
+from lab.env.frames import draw_off_screen, has_display
 from lab.env.making import make_env
 from lab.env.registry import find_spec
 from lab.util.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-
-def has_display() -> bool:
-    return sys.platform in ("darwin", "win32") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def open_window(config: EnvConfig) -> gym.Env:
@@ -32,10 +28,7 @@ def open_window(config: EnvConfig) -> gym.Env:
 
 def open_camera(config: EnvConfig) -> gym.Env:
     """Make a copy whose `render()` gives pictures, or raise InputError saying why it cannot."""
-    if not has_display():
-        os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo's default needs a window, and this is its only switch
-        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame complains of each device that it lacks
-            os.environ.setdefault(driver, "dummy")
+    draw_off_screen()
     return _open_drawing(config, "rgb_array")
 
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from lab.env.config import EnvConfig, WrapperConfig
+from lab.env.frames import RepeatAction, SeePixels, draw_off_screen
 from lab.env.preprocessing import preprocess
 from lab.env.registry import find_spec
 from lab.util.errors import InputError, LabError
@@ -18,8 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """Make one copy. From the inside out: Atari's frame skip, the time limit, `wrappers`, image preprocessing."""
-    env = _construct(config, render_mode)
+    """Make one copy. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
+    `wrappers`, image preprocessing.
+    """
+    if config.from_pixels:
+        draw_off_screen()
+    env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
     try:
         if config.atari is not None:
             from lab.env.atari import AtariGame
@@ -27,6 +32,11 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
             env = AtariGame(env, config.atari, config.grayscale)
         if limit := time_limit(config):
             env = gym.wrappers.TimeLimit(env, limit)
+        if config.action_repeat > 1:
+            env = RepeatAction(env, config.action_repeat)
+        if config.from_pixels:
+            env = SeePixels(env)
+            env = gym.wrappers.HumanRendering(env) if render_mode == "human" else env
         for wrapper in config.wrappers:
             env = _wrap(env, wrapper)
         for space in ("observation_space", "action_space"):

@@ -1,6 +1,6 @@
 """Grey and smaller images, wherever they lie in an observation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from lab.env.config import EnvConfig
 from lab.util import images
+from lab.util.errors import InputError
 
 Transform = Callable[[Any], Any]
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -30,6 +31,14 @@ def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
     """Wrap the environment, unless the config leaves its observations as they are."""
     space, transform = _plan(env.observation_space, config)
     return env if transform is None else Preprocessing(env, space, transform)
+
+
+def crop(image: np.ndarray, margins: Sequence[int]) -> np.ndarray:
+    """Cut so many pixels off the top, the bottom, the left and the right."""
+    (top, bottom, left, right), (height, width) = margins, image.shape[:2]
+    if top + bottom >= height or left + right >= width:
+        raise InputError(f"env.image_crop: {list(margins)} leaves nothing of an image of {height} by {width}")
+    return image[top : height - bottom, left : width - right]
 
 
 def _is_image(space: spaces.Box) -> bool:
@@ -66,13 +75,15 @@ def _plan_nested(space: spaces.Dict | spaces.Tuple, config: EnvConfig) -> tuple[
 def _plan_image(space: spaces.Box, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
     size = config.image_downsize
     has_channels = len(space.shape) == 3
-    if size is None and not (config.grayscale and has_channels):
+    if size is None and config.image_crop is None and not (config.grayscale and has_channels):
         return space, None
     channels_lead = has_channels and space.shape[2] not in _CHANNEL_COUNTS
 
     def transform(image: np.ndarray) -> np.ndarray:
         if channels_lead:
             image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
+        if config.image_crop:
+            image = crop(image, config.image_crop)
         if config.grayscale and has_channels:
             image = images.to_grey(image)
         return image if size is None else images.resize(image, size)

@@ -1,0 +1,121 @@
+"""The last stage: CMA-ES evolves the linear controller, and the executor plays its candidates."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cmaes import CMA
+
+from lab.agent.actions import BoxActions
+from lab.runtime.state import State
+from lab.util.seeding import derive_seed
+from lab.world_model.playing import in_order, score, shortened
+from lab.world_model.stage import Piecework
+from lab.world_model.workshop import Workshop
+
+# It is seeded anew in each generation, and never asked whether to stop.
+_UNSAVED = ("_rng", "_funhist_values")
+_MOST_INITIAL_OUTPUT = 0.99  # tanh reaches a bound only at infinity
+
+
+class ControllerStage(Piecework):
+    """Its policy is the mean of the search's distribution, which is steadier than the luckiest candidate."""
+
+    activity = "evolving"
+
+    def __init__(self, workshop: Workshop, name: str, round_number: int) -> None:
+        assert workshop.env.max_frame is not None
+        super().__init__(workshop, name, round_number, workshop.env.max_frame)
+        self._config = workshop.config.controller
+        self._candidates: np.ndarray | None = None  # of the generation under way
+        self._returns: list[float] = []  # its episodes so far, candidate by candidate
+        self._playing: Iterator[dict[str, Any]] | None = None
+        self._rows: list[dict[str, Any]] = []
+        self._summary: dict[str, float] = {}
+
+    @cached_property
+    def _search(self) -> CMA:
+        start = self.workshop.model.get("controller")
+        start = self._untrained() if start is None else start
+        return CMA(start.ravel().astype(np.float64), self._config.sigma, population_size=self._config.population)
+
+    def work(self) -> None:
+        if self._candidates is None:
+            self._search.reseed_rng(self._seed("candidates"))
+            self._candidates = np.stack([self._search.ask() for _ in range(self._config.population)])
+        self._playing = self._playing or self._play(self._candidates)
+        row = next(self._playing)
+        self.done += row["length"]
+        self._rows.append(row | {"frame": self.done, "copy": len(self._returns) // self._config.episodes})
+        self._returns.append(float(row["total_reward"]))
+        if len(self._returns) == self._config.population * self._config.episodes:
+            self._select(self._candidates)
+
+    def finish(self) -> None:
+        self.workshop.model["controller"] = self._controller(self._search.mean)
+        self._drain()
+
+    def metrics(self) -> dict[str, float]:
+        return {"opt_step": self._search.generation, **self._summary}
+
+    def take_episodes(self) -> list[dict[str, Any]]:
+        rows, self._rows = self._rows, []
+        return rows
+
+    def policy_state(self) -> State:
+        return self.workshop.model | {"controller": self._controller(self._search.mean)}
+
+    def state_dict(self) -> State:
+        return {
+            "done": self.done,
+            "search": {name: value for name, value in vars(self._search).items() if name not in _UNSAVED},
+            "candidates": self._candidates,
+            "returns": self._returns,
+            "summary": self._summary,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.done, self._candidates = state["done"], state["candidates"]
+        self._returns, self._summary = state["returns"], state["summary"]
+        vars(self._search).update(state["search"])  # `cmaes` offers no other way than pickling
+        self.workshop.model["controller"] = self._controller(self._search.mean)
+
+    def _play(self, candidates: np.ndarray) -> Iterator[dict[str, Any]]:
+        config, model = self._config, self.workshop.acting_model()
+        env = shortened(self.workshop.env, config.max_t, config.patience)
+        jobs = [
+            {"env": env, "model": model | {"controller": self._controller(each)}, "seed": self._seed("episode", number)}
+            for each in candidates
+            for number in range(config.episodes)
+        ]
+        return in_order(self.workshop.executor, score, jobs[len(self._returns) :])
+
+    def _select(self, candidates: np.ndarray) -> None:
+        fitness = np.reshape(self._returns, (len(candidates), -1)).mean(1)
+        self._search.tell(list(zip(candidates, (-fitness).tolist(), strict=True)))  # it minimises
+        self._summary = {
+            "best_fitness": float(fitness.max()),
+            "mean_fitness": float(fitness.mean()),
+            "spread": float(candidates.std(0).mean()),
+        }
+        self._candidates, self._returns, self._playing = None, [], None
+
+    def _drain(self) -> None:
+        """The budget may end within a generation, whose other episodes must not reach the next stage."""
+        if self._playing is not None:
+            self._playing = None
+            self.workshop.close()
+
+    def _seed(self, *keys: int | str) -> int:
+        return derive_seed(self.workshop.context.seed, "controller", self.round, self._search.generation, *keys)
+
+    def _controller(self, parameters: np.ndarray) -> np.ndarray:
+        return parameters.reshape(self.workshop.controller_shape).astype(np.float32)
+
+    def _untrained(self) -> np.ndarray:
+        controller, actions = np.zeros(self.workshop.controller_shape), self.workshop.actions
+        if self._config.initial_action is not None and isinstance(actions, BoxActions):
+            output = actions.from_env(np.array(self._config.initial_action))[0]
+            controller[-1] = np.arctanh(output.clip(-_MOST_INITIAL_OUTPUT, _MOST_INITIAL_OUTPUT))
+        return controller

@@ -1,0 +1,140 @@
+"""Episodes as an executor's tasks. Each follows from its own arguments, so no result depends on the workers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from lab.agent.actions import Actions, DiscreteActions
+from lab.env.collector import Step
+from lab.env.config import EnvConfig, WrapperConfig
+from lab.env.evaluation import Actor, run_episodes
+from lab.experience.episode import Episode
+from lab.runtime.executors.base import Executor, Link, Task
+from lab.runtime.state import State
+from lab.util.errors import LabError
+from lab.util.seeding import derive_seed
+from lab.world_model.acting import Driver, action_width
+from lab.world_model.config import RolloutsConfig
+
+TASKS_AHEAD = 64  # bounds the results that wait in memory for a slow one before them
+_STOPPED = "it was asked to stop"
+
+Arguments = dict[str, Any]
+
+
+def in_order(
+    executor: Executor, function: Callable[[Arguments, Link], Any], jobs: Iterable[Arguments]
+) -> Iterator[Any]:
+    """Yield the jobs' results in the jobs' order, while the workers run ahead."""
+    tasks = (Task(function, arguments) for arguments in jobs)
+    waiting: list[Task] = []
+    results: dict[Task, Any] = {}
+
+    def top_up() -> None:
+        for task in islice(tasks, TASKS_AHEAD - len(waiting)):
+            executor.submit(task)
+            waiting.append(task)
+
+    top_up()
+    for outcome in executor.run():
+        if outcome.error == _STOPPED:  # a SIGTERM to the whole job: it is for the session to stop, having saved
+            executor.submit(outcome.task)
+            continue
+        if outcome.error is not None:
+            raise LabError(f"an episode failed: {outcome.error}")
+        results[outcome.task] = outcome.result
+        while waiting and waiting[0] in results:
+            yield results.pop(waiting.pop(0))
+        top_up()
+
+
+def score(arguments: Arguments, link: Link) -> dict[str, Any]:
+    """Play an episode of `env` with `model` and `seed`, and return its row."""
+    return _play(arguments, Driver(arguments["model"]), link, [])
+
+
+def roll_out(arguments: Arguments, link: Link) -> Episode:
+    """Return a whole episode of `env` with `seed`: random, or mostly the controller's if there is a `model`."""
+    explorer = Explorer(arguments["actions"], arguments["rollouts"], arguments["model"], arguments["seed"])
+    steps: list[Step] = []
+    _play(arguments, explorer, link, [steps.append])
+    return Episode(
+        np.concatenate([*(step.observation for step in steps), steps[-1].next_observation]),
+        np.concatenate([step.action for step in steps]),
+        np.concatenate([step.reward for step in steps]),
+        bool(steps[-1].terminated[0]),
+        bool(steps[-1].truncated[0]),
+    )
+
+
+def shortened(env: EnvConfig, max_t: int | None, patience: int | None = None) -> EnvConfig:
+    """Return the environment as a task plays it: in the task's own process, and perhaps cut short."""
+    extra = [WrapperConfig(name=GiveUp, kwargs={"patience": patience})] if patience else []
+    changes = {"max_t": max_t or env.max_t, "wrappers": [*env.wrappers, *extra], "vector": "in_process"}
+    return env.model_copy(update=changes)
+
+
+class GiveUp(gym.Wrapper):
+    """Truncates an episode that has gone `patience` frames without a positive reward."""
+
+    def __init__(self, env: gym.Env, patience: int) -> None:
+        super().__init__(env)
+        self._patience, self._idle = patience, 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._idle = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._idle = 0 if np.asarray(reward).item() > 0 else self._idle + 1
+        return observation, reward, terminated, truncated or self._idle >= self._patience, info
+
+
+class Explorer:
+    """An Actor for one episode, which decides every `hold` frames whether to act at random, and how."""
+
+    def __init__(self, actions: Actions, config: RolloutsConfig, model: State | None, seed: int) -> None:
+        self._actions, self._config = actions, config
+        self._driver = Driver(model) if model else None
+        self._rng = np.random.default_rng(derive_seed(seed, "exploring"))
+        self._frames = 0
+
+    def act_batch(self, observation: np.ndarray, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+        if self._frames % self._config.hold == 0:
+            self._draw = self._rng.random((1, action_width(self._actions)))
+            self._explores = self._rng.random() < self._config.explore
+        self._frames += 1
+        if self._driver is None:
+            return self._random_action(mask)
+        latents, proposed = self._driver.propose(observation, mask, starts)
+        action = self._random_action(mask) if self._explores else proposed
+        self._driver.remember(latents, action)
+        return action
+
+    def _random_action(self, mask: np.ndarray | None) -> np.ndarray:
+        actions = self._actions
+        if isinstance(actions, DiscreteActions):
+            return actions.to_env(actions.best(self._draw, mask))
+        bounds = self._config.action_range
+        low, high = actions.from_env(np.array(bounds).T) if bounds else (-1, 1)
+        return actions.to_env(low + (high - low) * self._draw)
+
+
+def _play(arguments: Arguments, actor: Actor, link: Link, observers: list[Callable[[Step], None]]) -> dict[str, Any]:
+    def attend() -> None:
+        if link.stop_requested():
+            raise LabError(_STOPPED)
+
+    with _thread_pools().limit(limits=1):  # as in a worker, since the rounding may depend on it
+        return run_episodes(arguments["env"], actor, 1, arguments["seed"], observers, between_steps=attend)[0]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

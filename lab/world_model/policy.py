@@ -1,0 +1,41 @@
+"""A trained world model as a policy, for `eval`, `enjoy`, `record` and `lab.load_policy`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from lab.agent.policy import Policy
+from lab.env.preprocessing import crop
+from lab.env.spaces import Batch, space_from_json
+from lab.runtime.state import State
+from lab.util.errors import InputError
+from lab.world_model.acting import Driver
+
+
+class WorldModelPolicy(Policy):
+    """Acts deterministically, and remembers the episode so far until `reset`."""
+
+    def __init__(self, model: State) -> None:
+        if "controller" not in model:
+            raise InputError("this world model's file has no controller; load the run's `best` or `latest` policy")
+        self._driver, self._crop = Driver(model), model["image_crop"]
+        self.observation_space = space_from_json(model["observation_space"])
+        self.action_space = self._driver.actions.space
+        self._fresh = True
+
+    @classmethod
+    def from_state(cls, state: State, trust: bool = False) -> Self:
+        return cls(state)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """Take a frame as the spec's environment gives it, or one that has yet to be cropped and resized."""
+        if self._crop and np.ndim(observation) >= 2 and np.shape(observation) != self.observation_space.shape:
+            observation = crop(np.asarray(observation), self._crop)
+        return super().act(observation, mask)
+
+    def reset(self) -> None:
+        self._fresh = True
+
+    def act_batch(self, observation: Batch, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+        starts, self._fresh = starts | self._fresh, False
+        return self._driver.act_batch(observation, mask, starts)

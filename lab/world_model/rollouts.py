@@ -1,0 +1,152 @@
+"""The first stage: episodes are played, or taken from a dataset, and written as a dataset of the run's own."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from gymnasium import spaces
+
+from lab.env.preprocessing import crop
+from lab.experience.dataset import Dataset
+from lab.experience.episode import Episode
+from lab.experience.formats import chunks
+from lab.experience.schema import Schema
+from lab.experience.spaces import space_fields
+from lab.runtime.state import State
+from lab.util import files, images
+from lab.util.errors import InputError
+from lab.util.seeding import derive_seed
+from lab.world_model.playing import in_order, roll_out, shortened
+from lab.world_model.stage import Piecework
+from lab.world_model.workshop import Workshop
+
+FILE_BYTES = 16 * 2**20  # before compression; a file holds whole episodes
+
+
+class RolloutStage(Piecework):
+    """Writes the episodes that `episodes` yields."""
+
+    unit, activity = "episodes", "collecting"
+
+    def __init__(self, workshop: Workshop, name: str, round_number: int, budget: int) -> None:
+        super().__init__(workshop, name, round_number, budget)
+        self._source: Iterator[Episode] | None = None
+        self._unwritten: list[Episode] = []
+        self._files: list[str] = []
+        self._frames, self._reward = 0, 0.0
+
+    @abstractmethod
+    def episodes(self, first: int) -> Iterator[Episode]:
+        """Yield the stage's episodes, from the one with this number."""
+
+    def work(self) -> None:
+        self._source = self._source or self.episodes(self.done)
+        episode = next(self._source)
+        self._unwritten.append(episode)
+        self.done += 1
+        self._frames += len(episode)
+        self._reward += episode.total_reward or 0.0
+        if self.done == self.budget or sum(each.nbytes for each in self._unwritten) >= FILE_BYTES:
+            self._write()
+
+    def finish(self) -> None:
+        self.workshop.rollout_files += self._files
+
+    def metrics(self) -> dict[str, float]:
+        count = max(self.done, 1)
+        return {"frames_kept": self._frames, "mean_length": self._frames / count, "mean_return": self._reward / count}
+
+    def state_dict(self) -> State:
+        totals = {"done": self.done, "frames": self._frames, "reward": self._reward}
+        return {**totals, "files": self._files, "unwritten": chunks.pack(self._unwritten)}
+
+    def load_state_dict(self, state: State) -> None:
+        self.done, self._frames, self._reward = state["done"], state["frames"], state["reward"]
+        schema = Schema(space_fields(self.workshop.frames), space_fields(self.workshop.actions.space))
+        self._files, self._unwritten = state["files"], chunks.unpack(state["unwritten"], schema)
+        if self.done == self.budget:
+            self.finish()
+
+    def _write(self) -> None:
+        workshop = self.workshop
+        name = f"recording{self.round}-rollouts-{self.done - len(self._unwritten):08d}.npz"
+        workshop.rollout_folder.mkdir(parents=True, exist_ok=True)
+        with files.atomic_path(workshop.rollout_folder / name) as path:
+            path.write_bytes(chunks.encode_chunk(self._unwritten, workshop.frames, workshop.actions.space, True))
+        self._files, self._unwritten = [*self._files, name], []
+
+
+class CollectStage(RolloutStage):
+    """Plays on the executor: at random until the model has a controller."""
+
+    def __init__(self, workshop: Workshop, name: str, round_number: int) -> None:
+        super().__init__(workshop, name, round_number, workshop.config.rollouts.episodes)
+
+    def episodes(self, first: int) -> Iterator[Episode]:
+        workshop, config = self.workshop, self.workshop.config.rollouts
+        common = {
+            "env": shortened(workshop.env, config.max_t),
+            "actions": workshop.actions,
+            "rollouts": config,
+            "model": workshop.acting_model() if "controller" in workshop.model else None,
+        }
+        seeds = (derive_seed(workshop.context.seed, "rollout", self.round, each) for each in range(first, self.budget))
+        return in_order(workshop.executor, roll_out, (common | {"seed": seed} for seed in seeds))
+
+
+class ImportStage(RolloutStage):
+    """Copies a dataset of any format, with its frames made like the environment's."""
+
+    def __init__(self, workshop: Workshop, name: str, dataset: Dataset) -> None:
+        self.workshop, self._dataset = workshop, dataset
+        if next(self.episodes(0), None) is None:
+            raise InputError("dataset.path: no episode has two frames, so there is nothing to predict")
+        super().__init__(workshop, name, 1, sum(1 for _ in self._usable()))
+
+    def episodes(self, first: int) -> Iterator[Episode]:
+        return map(self._convert, islice(self._usable(), first, None))
+
+    def _usable(self) -> Iterator[Episode]:
+        return (episode for episode in self._dataset if len(episode) > 1 or episode.has_final_observation)
+
+    def _convert(self, episode: Episode) -> Episode:
+        """An action whose outcome was not recorded is dropped, and an unknown reward is NaN."""
+        whole = episode.has_final_observation
+        steps = len(episode) if whole else len(episode) - 1
+        rewards = np.full(steps, np.nan) if episode.rewards is None else episode.rewards[:steps].astype(np.float64)
+        ending = (whole and bool(episode.terminated), whole and bool(episode.truncated))
+        return Episode(self._frames_of(episode), self._actions_of(episode)[:steps], rewards, *ending)
+
+    def _frames_of(self, episode: Episode) -> np.ndarray:
+        frames, shape = episode.observations, self.workshop.frames.shape
+        if isinstance(frames, np.ndarray) and frames.ndim in (3, 4):
+            if frames.dtype.kind == "f" and 0 <= frames.min() <= frames.max() <= 1:
+                frames = np.rint(frames * 255).astype(np.uint8)
+            if frames.dtype == np.uint8 and frames.shape[1:] != shape:
+                frames = np.stack([self._preprocess(frame) for frame in frames])
+            if frames.dtype == np.uint8 and frames.shape[1:] == shape:
+                return frames
+        raise InputError(
+            f"dataset.path: its observations are {self._dataset.schema.observation}, which cannot be made into the "
+            f"environment's frames of shape {shape}; they should be uint8 images, or floats from 0 to 1"
+        )
+
+    def _preprocess(self, frame: np.ndarray) -> np.ndarray:
+        env = self.workshop.env
+        if frame.ndim == 3 and frame.shape[2] not in (1, 3):
+            frame = images.channels_last(frame)
+        if frame.shape[:2] != self.workshop.frames.shape[:2]:
+            frame = crop(frame, env.image_crop) if env.image_crop else frame
+            frame = images.resize(frame, env.image_downsize) if env.image_downsize else frame
+        return images.to_grey(frame) if env.grayscale and frame.shape[2:] in ((1,), (3,)) else frame
+
+    def _actions_of(self, episode: Episode) -> np.ndarray:
+        space, taken = self.workshop.actions.space, episode.actions
+        if isinstance(taken, np.ndarray) and taken[0].size == np.prod(space.shape):
+            cast = taken.reshape(-1, *space.shape).astype(space.dtype)
+            if isinstance(space, spaces.Box):
+                return cast
+            if (cast.ravel() == taken.ravel()).all() and all(map(space.contains, np.unique(cast, axis=0))):
+                return cast
+        raise InputError(f"dataset.path: its actions, {self._dataset.schema.action}, do not lie in {space}")
