@@ -37,6 +37,8 @@ class DiscreteActions:
         """Return each slot's allowed choice with the highest score."""
         if mask is not None:
             scores = np.where(mask, scores[:, : mask.shape[1]], -np.inf)
+        if self.size == 1:
+            return scores[:, self.slots[0]].argmax(axis=1, keepdims=True)
         return np.stack([scores[:, slot].argmax(axis=1) for slot in self.slots], axis=1)
 
     def random(self, copies: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
