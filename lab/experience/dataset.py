@@ -48,7 +48,7 @@ class Dataset:
         else:
             faults = [open_source(source) for source in sources]
         for fault in filter(None, faults):
-            self._meet(fault)
+            self.meet(fault)
         self.sources = [source for source, fault in zip(sources, faults, strict=True) if not fault and source.schema]
         for source in self.sources:
             assert source.schema
@@ -139,7 +139,7 @@ class Dataset:
             if source.notes:
                 self._announce(source)
             if isinstance(item, Fault):
-                self._meet(item)
+                self.meet(item)
             else:
                 yield item
 
@@ -158,7 +158,8 @@ class Dataset:
             return source.count
         return sum(1 for _ in self.read_source(source))
 
-    def _meet(self, fault: Fault) -> None:
+    def meet(self, fault: Fault) -> None:
+        """Raise an error for a fault or, while salvaging, count it."""
         if not self.salvage:
             raise DamagedFileError(f"{fault} (--salvage, or salvage=True, keeps the sound episodes)")
         if fault not in self._faults:

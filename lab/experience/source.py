@@ -39,7 +39,7 @@ class ReadOptions:
     def check_episode_size(self, size: int) -> None:
         if size > self.max_episode_bytes:
             raise DamagedFileError(
-                f"an episode takes more than {self.max_episode_bytes} bytes; if that is right, raise --max-episode-bytes"
+                f"an episode takes over {self.max_episode_bytes} bytes; if that is right, raise --max-episode-bytes"
             )
 
 

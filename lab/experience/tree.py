@@ -69,7 +69,7 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def count_rows(tree: Tree) -> int:
-    return len(tree if isinstance(tree, np.ndarray) else next(iter(leaves(tree).values()), ()))
+    return len(tree if hasattr(tree, "shape") else next(iter(leaves(tree).values()), ()))
 
 
 def count_bytes(tree: Tree) -> int:

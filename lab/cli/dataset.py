@@ -1,0 +1,141 @@
+"""The dataset commands: info, validate, convert and split."""
+
+import contextlib
+import signal
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lab import experience
+from lab.cli.dataset_arguments import build_parser
+from lab.cli.output import FAILED, Outcome, as_json, logging_to_terminal, printable, report_error
+from lab.experiment.signals import handling
+from lab.util.errors import InputError, LabError
+
+Progress = Callable[[Any], None] | None
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def main(argv: Sequence[str]) -> int:
+    """Run the words after `dataset`, and return the exit status."""
+    try:
+        arguments = build_parser().parse_args(argv)
+        command = {"info": _info, "validate": _validate, "convert": _write, "split": _write}[arguments.command]
+        with (
+            handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler),
+            logging_to_terminal("INFO"),
+            _progress(arguments.command) as on_episode,
+        ):
+            outcome = command(arguments, on_episode)
+    except (LabError, OSError, KeyboardInterrupt) as error:
+        outcome = report_error(error)
+    if "--json" in argv:
+        print(as_json(outcome.data))
+    elif outcome.text:
+        print(printable(outcome.text))
+    return outcome.status
+
+
+@contextlib.contextmanager
+def _progress(description: str) -> Iterator[Progress]:
+    """A bar on a terminal. A stream's length is not known beforehand, so it shows the steps done."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    columns = description, progress.BarColumn(), "{task.completed:,} steps", progress.TimeElapsedColumn()
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda episode: bar.advance(task, len(episode))
+
+
+def _read_options(arguments: Namespace) -> dict[str, Any]:
+    names = ("name_filter", "salvage", "convention", "max_episode_steps", "max_record_bytes", "max_episode_bytes")
+    given = {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+    return given | {"shapes": dict(arguments.shape)}
+
+
+def _info(arguments: Namespace, on_episode: Progress) -> Outcome:
+    from lab.experience.inspection import draw
+
+    plot = Path(arguments.plot) if arguments.plot else None
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise InputError(f"--plot needs a name that ends in one of {', '.join(_PLOT_SUFFIXES)}, not {plot}")
+    if plot and plot.exists() and not arguments.force:
+        raise InputError(f"{plot} exists; choose another name, or replace it with --force")
+    dataset = experience.load(arguments.source, **_read_options(arguments))
+    summary = experience.summarise(dataset, on_episode)
+    rows = {"format": summary["format"], "files": len(summary["files"])}
+    rows |= {name: summary[name] for name in ("records", "episodes", "steps") if summary.get(name) is not None}
+    rows |= {
+        path.replace("observation", "record", "record" in summary): field
+        for path, field in dataset.schema.fields.items()
+    }
+    if lengths := summary["episode_lengths"]:
+        rows["lengths"] = f"mean {sum(lengths) / len(lengths):.6g}, min {min(lengths)}, max {max(lengths)}"
+        statistics = summary["return_statistics"] or {}
+        rows["returns"] = ", ".join(f"{name} {value:.6g}" for name, value in statistics.items()) or "not stored"
+        rows["endings"] = _endings(summary)
+    if arguments.salvage:
+        rows["lost episodes"] = summary["lost_episodes"]
+    if plot:
+        draw(dataset, summary, plot)
+        rows["plot"] = summary["plot"] = str(plot)
+    width = max(map(len, rows))
+    return Outcome(summary, "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items()))
+
+
+def _endings(summary: dict[str, Any]) -> str:
+    if summary["terminated"] is None:
+        return "not stored"
+    kinds = Counter(
+        "terminated" if terminated else "truncated" if truncated else "unknown" if terminated is None else "unfinished"
+        for terminated, truncated in zip(summary["terminated"], summary["truncated"], strict=True)
+    )
+    kinds.update(outcome.lower() for outcome in summary["outcomes"] if outcome in ("Success", "Failure"))
+    return ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+
+
+def _validate(arguments: Namespace, on_episode: Progress) -> Outcome:
+    from lab.experience.inspection import describe_faults
+
+    result = experience.validate(arguments.source, on_episode=on_episode, **_read_options(arguments))
+    for note in result.notes:
+        print(printable(f"warning: {note}"), file=sys.stderr)
+    counts = {"files": result.files, "episodes": result.episodes, "steps": result.steps}
+    data = {"valid": not result.faults, **counts, **describe_faults(result.faults), "warnings": result.notes}
+    verdict = f"{_count(len(result.faults), 'fault')} in {_count(result.files, 'file')}"
+    sound = f"sound: {_count(result.episodes, 'episode')}, {_count(result.steps, 'step')}"
+    return Outcome(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
+
+
+def _write(arguments: Namespace, on_episode: Progress) -> Outcome:
+    from lab.experience.inspection import describe_faults
+
+    dataset = experience.load(arguments.source, **_read_options(arguments))
+    options: dict[str, Any] = {
+        name: True for name in ("jpeg", "gzip", "transitions", "force") if getattr(arguments, name)
+    }
+    if arguments.to_convention:
+        options["convention"] = arguments.to_convention
+    if arguments.command == "split":
+        options |= {"fraction": arguments.fraction, "seed": arguments.seed}
+    write = experience.split if arguments.command == "split" else experience.save
+    saved = write(dataset, arguments.destination, arguments.to, on_episode=on_episode, **options)
+    data = asdict(saved) | {"warnings": dataset.notes} | describe_faults(dataset.faults)
+    parts = "".join(f", {count} for {part}" for part, count in saved.parts.items())
+    lines = [f"Wrote {_count(saved.episodes, 'episode')} ({_count(saved.steps, 'step')}{parts}) to {saved.path}"]
+    if dataset.faults:
+        lines.append(f"Skipped {_count(data['lost_episodes'], 'damaged episode')}")
+    for loss, count in saved.losses.items():
+        print(printable(f"warning: in {_count(count, 'episode')}, {loss}"), file=sys.stderr)
+    return Outcome(data, "\n".join(lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,198 @@
+"""Minari's HDF5 layout. What Minari has no place for goes into attributes named lab_*, which it ignores."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from gymnasium import Space, spaces
+
+from lab.experience.episode import Episode
+from lab.experience.formats import jpeg
+from lab.experience.formats.hdf5_files import (
+    Hdf5Source,
+    as_groups,
+    create_hdf5,
+    member,
+    member_tree,
+    open_hdf5,
+    per_step,
+    read_rows,
+)
+from lab.experience.formats.writing import Job
+from lab.experience.schema import Field, Schema
+from lab.experience.source import AmbiguousError, check_version
+from lab.experience.spaces import space_fields, space_from_json, space_to_json
+from lab.experience.tree import Tree, count_rows, leaves, map_tree, take
+from lab.util.errors import DamagedFileError
+from lab.util.files import decode_text
+
+DATA_FILE = "main_data.hdf5"
+METADATA_FILE = "metadata.json"
+MINARI_VERSION = "0.5.0"  # the oldest with this layout: a reader refuses versions newer than itself
+VERSION = 1  # of the lab_* attributes
+MAX_METADATA_BYTES = 2**26
+_STORAGE_KEYS = re.compile(r"total_.*|data.*|jpeg_encoding|.*_space|minari_version|lab_version")
+
+
+class MinariSource(Hdf5Source):
+    format = "minari"
+
+    def open(self) -> None:
+        with open_hdf5(self.place) as file:
+            metadata = self._read_metadata(file)
+            check_version(metadata.get("lab_version", VERSION), VERSION)
+            self.metadata = {key: value for key, value in metadata.items() if not _STORAGE_KEYS.fullmatch(key)}
+            self.count = int(metadata.get("total_episodes", len(file)))
+            if self.count != len(file):
+                raise DamagedFileError(f"it holds {len(file)} episodes, but its metadata says {self.count}")
+            if "observation_space" in metadata and "action_space" in metadata:
+                self.observation_space = space_from_json(json.loads(metadata["observation_space"]))
+                self.action_space = space_from_json(json.loads(metadata["action_space"]))
+                fields = space_fields(self.observation_space), space_fields(self.action_space)
+                self.schema = Schema(*fields, has_rewards=not metadata.get("lab_no_rewards"))
+            elif self.count:  # Minari would build the environment that env_spec names; we run no code for a file
+                self.schema = Schema.of(self._episode(file, 0))
+        self.metadata.pop("lab_no_rewards", None)
+
+    def reader(self, file: h5py.File) -> Callable[[int], Episode]:
+        return partial(self._episode, file)
+
+    def _read_metadata(self, file: h5py.File) -> dict[str, Any]:
+        if len(self.files) > 1:
+            try:
+                return dict(json.loads(decode_text(self.files[1].read(MAX_METADATA_BYTES))))
+            except (RecursionError, TypeError, ValueError) as error:
+                raise DamagedFileError(f"its {METADATA_FILE} cannot be read: {error}") from None
+        if "total_episodes" not in file.attrs:  # where Minari 0.4 kept it
+            raise DamagedFileError(f"its {METADATA_FILE} is missing")
+        return {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+
+    def _episode(self, file: h5py.File, index: int) -> Episode:
+        group = member(file, f"episode_{index}")
+        flags = [member(group, name) for name in ("rewards", "terminations", "truncations")]
+        rewards, terminations, truncations = (column.reshape(len(column)) for column in self._read(tuple(flags)))
+        steps, attributes = len(rewards), group.attrs
+        if not len(terminations) == len(truncations) == steps:
+            raise DamagedFileError("its rewards, terminations and truncations differ in length")
+        if terminations[:-1].any() or truncations[:-1].any():
+            self.note("some episodes have end flags before their last step; only the last step's are kept")
+        observations = self._values(group, "observations", self.schema and self.schema.observation)
+        if count_rows(observations) != steps + 1:
+            raise DamagedFileError(f"it has {count_rows(observations)} observations for {steps} steps")
+        ended = (None, None) if "lab_unknown_ending" in attributes else (bool(terminations[-1]), bool(truncations[-1]))
+        outcome, seed = attributes.get("lab_outcome"), attributes.get("seed")
+        return Episode(
+            take(observations, slice(steps)) if "lab_no_final_observation" in attributes else observations,
+            self._values(group, "actions", self.schema and self.schema.action),
+            rewards if not self.schema or self.schema.has_rewards else None,
+            *ended,
+            outcome=outcome if outcome in ("success", "failure") else None,
+            timestamps=self._read(member(group, "lab_timestamps")) if "lab_timestamps" in group else None,
+            infos=self._read(per_step(member_tree(group, "infos"), (steps, steps + 1))) if "infos" in group else {},
+            seed=int(seed) if isinstance(seed, np.integer) else None,
+        )
+
+    def _values(self, group: h5py.Group, path: str, fields: Tree) -> Tree:
+        if fields is None:
+            columns = self._read(member_tree(group, path))
+            if any(column.dtype.kind == "O" for column in leaves(columns).values()):
+                raise AmbiguousError(f"its {path} are JPEGs, and its metadata has no space to give their shape")
+            return columns
+        if isinstance(fields, dict):
+            return {key: self._values(group, f"{path}/{key}", part) for key, part in fields.items()}
+        if isinstance(fields, tuple):
+            return tuple(self._values(group, f"{path}/_index_{index}", part) for index, part in enumerate(fields))
+        column = self._read(member(group, path))
+        if fields.dtype == "uint8" and len(fields.shape) > 1 and column.ndim <= 2:
+            self.options.check_episode_size(len(column) * fields.nbytes)
+            return np.stack([jpeg.decode(row.tobytes(), fields.shape) for row in column])
+        if column[0].size != fields.size:
+            raise DamagedFileError(f"its {path} are {Field.of(column)}, but their space is {fields}")
+        if Field.of(column).dtype != fields.dtype:
+            self.note(f"{path} are stored as {column.dtype} and read as {fields.dtype}, which their space says")
+        return column.astype(fields.dtype, copy=False).reshape(len(column), *fields.shape)
+
+    def _read(self, datasets: Tree) -> Tree:
+        return read_rows(datasets, self.options)
+
+
+def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+    dataset, count, steps = job.dataset, 0, 0
+    both_spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
+    pictures = {name: _pictures(space) for name, space in both_spaces.items()} if job.options.jpeg else None
+    with create_hdf5(path / "data" / DATA_FILE) as file:
+        for episode in episodes:
+            _write_episode(file.create_group(f"episode_{count}"), count, episode, pictures, job)
+            count, steps = count + 1, steps + len(episode)
+    name = re.sub(r"[^-\w]", "_", job.name)
+    metadata = {
+        **dataset.sources[0].metadata,
+        **job.options.metadata,
+        "dataset_id": name if re.search(r"-v[0-9]+$", name) else f"{name}-v0",
+        "total_episodes": count,
+        "total_steps": steps,
+        "data_format": "hdf5",
+        "jpeg_encoding": job.options.jpeg,
+        "observation_space": json.dumps(space_to_json(dataset.observation_space)),
+        "action_space": json.dumps(space_to_json(dataset.action_space)),
+        "dataset_size": round((path / "data" / DATA_FILE).stat().st_size / 1e6, 1),
+        "minari_version": MINARI_VERSION,
+        "lab_version": VERSION,
+        **({} if dataset.schema.has_rewards else {"lab_no_rewards": True}),
+    }
+    (path / "data" / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
+
+
+def _write_episode(group: h5py.Group, index: int, episode: Episode, pictures: Tree, job: Job) -> None:
+    observations, rewards = episode.observations, job.rewards(episode).astype(np.float64)
+    attributes = {"id": index, "total_steps": len(episode), "seed": episode.seed, "lab_outcome": episode.outcome}
+    with np.errstate(invalid="ignore", over="ignore"):
+        attributes |= {f"rewards_{name}": getattr(rewards, name)() for name in ("sum", "mean", "std", "min", "max")}
+    if not episode.has_final_observation:
+        job.lose("final observation: unknown, so Minari will see the one before it twice")
+        observations = map_tree(lambda column: np.concatenate([column, column[-1:]]), observations)
+        attributes["lab_no_final_observation"] = True
+    if episode.terminated is None or episode.truncated is None:
+        job.lose("kind of ending: unknown, so Minari will see neither flag")
+        attributes["lab_unknown_ending"] = True
+    values = {"observations": observations, "actions": episode.actions}
+    if pictures:
+        values = map_tree(lambda jpegs, column: list(map(jpeg.encode, column)) if jpegs else column, pictures, values)
+        if any(leaves(pictures).values()):
+            job.lose(f"pictures: {jpeg.LOSS}")
+    columns = {"rewards": rewards, "terminations": episode.terminations, "truncations": episode.truncations}
+    _write_tree(group, as_groups(values | columns | {"infos": episode.infos, "lab_timestamps": episode.timestamps}))
+    group.attrs.update({key: value for key, value in attributes.items() if value is not None})
+
+
+def _write_tree(group: h5py.Group, tree: dict[str, Any]) -> None:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            _write_tree(group.create_group(name), value)
+        elif isinstance(value, list):
+            dataset = group.create_dataset(name, (len(value),), h5py.vlen_dtype(np.uint8))
+            for index, content in enumerate(value):
+                dataset[index] = np.frombuffer(content, np.uint8)
+        elif value is not None and value.dtype.kind == "U":
+            group.create_dataset(name, data=value.astype(object), dtype=h5py.string_dtype())
+        elif value is not None:
+            group.create_dataset(name, data=value, compression="gzip" if Field.of(value).is_picture else None)
+
+
+def _pictures(space: Space) -> Tree:
+    """Which leaves Minari takes for pictures. With JPEG on, it expects every one of them to be encoded."""
+    if isinstance(space, spaces.Dict):
+        return {key: _pictures(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_pictures, space))
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+        return False
+    picture = min(space.shape[:2]) >= 32 and bool(np.all(space.low == 0) and np.all(space.high == 255))
+    if picture and not jpeg.can_hold(space_fields(space)):
+        raise AmbiguousError(f"JPEG cannot hold pictures of shape {space.shape}; leave out --jpeg")
+    return picture
