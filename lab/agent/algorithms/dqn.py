@@ -30,15 +30,8 @@ class VanillaDQN(OffPolicy):
     """Bootstraps from the network that is being trained."""
 
     Config = DQNConfig
-    defaults = {
-        "net": {
-            "hid_layers": [128, 128],
-            "clip_grad_val": 10.0,
-            "loss_spec": {"name": "SmoothL1Loss"},
-            "optim_spec": {"lr": 1e-3},
-            "update_type": "replace",
-        }
-    }
+    # With no target network the values run away, unless the layers are normalised (Gallici et al., 2025).
+    defaults = {"net": {"hid_layers": [64, 64], "layer_norm": True, "clip_grad_val": 10.0}}
     action_spaces = (spaces.Discrete,)
     logged = ("loss", "q_value")
 
@@ -80,6 +73,15 @@ class VanillaDQN(OffPolicy):
 
 class DQN(VanillaDQN):
     """Bootstraps from a target network's best action."""
+
+    defaults = {
+        "net": {
+            "hid_layers": [128, 128],
+            "clip_grad_val": 10.0,
+            "loss_spec": {"name": "SmoothL1Loss"},
+            "update_type": "replace",
+        }
+    }
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -27,7 +27,7 @@ from lab.spec.config import Fraction, PositiveCount
 class PPOConfig(CriticConfig):
     lam: Fraction = 0.95
     """GAE's lambda."""
-    time_horizon: PositiveCount = 512
+    time_horizon: PositiveCount = 1024
     """Vector steps per rollout. An episodic memory waits for as many frames in whole episodes."""
     minibatch_size: PositiveCount = 64
     """Frames per gradient step."""
@@ -49,7 +49,7 @@ def clipped_objective(ratio: Tensor, advantage: Tensor, clip: Tensor | float) ->
 
 class PPO(PolicyGradientWithCritic):
     Config = PPOConfig
-    defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 5e-4, "eps": 1e-5}}}
+    defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 3e-4, "eps": 1e-5}}}
     logged = ("loss", "entropy", "policy_loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance")
 
     def __init__(self, setup: Setup) -> None:
