@@ -86,8 +86,8 @@ def train_briefly(spec: Spec) -> None:
     """Train until every network has been updated. The stages are driven directly, so nothing is drawn or saved."""
     needed = 0 if spec.agent.algorithm.name == "Random" else getattr(spec.agent.algorithm, "policy_delay", 1)
     with open_stages(spec, StageContext(seed=0, engine=spec.meta.engine)) as (stage,):
-        for frames in range(FRAMES_AT_A_TIME, spec.budget + 1, FRAMES_AT_A_TIME):
-            stage.advance(frames, math.inf)
+        while stage.position < stage.budget:
+            stage.advance(min(stage.position + FRAMES_AT_A_TIME, stage.budget), math.inf)
             if stage.metrics()["opt_step"] >= needed:
                 return
     raise AssertionError(f"fewer than {needed} updates in {spec.budget} frames")
