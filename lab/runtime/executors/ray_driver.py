@@ -31,6 +31,7 @@ from lab.util.errors import LabError
 from lab.util.machine import usable_cores
 
 MAX_ATTEMPTS = 4
+MAX_FALSE_STARTS = 50  # Ray goes on choosing a dead node until it notices the death, which is no fault of the task
 MAX_WAITING_TASKS = 100_000  # for a reply from the driver, at one moment
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 class _Attempt:
     task: Task
     number: int
+    false_starts: int
     reference: Any
     inbox: Inbox | None
     download: Iterator[Parcel] | None
@@ -102,19 +104,19 @@ class RayExecutor(Executor):
         while self._queue and len(self._attempts) < self._limit:
             task = self._queue.popleft()
             try:
-                self._launch(task, number=1)
+                self._launch(task, number=1, false_starts=0)
             except LabError as error:
                 unsendable.append(Outcome(task, None, str(error)))
         return unsendable
 
-    def _launch(self, task: Task, number: int) -> None:
+    def _launch(self, task: Task, number: int, false_starts: int) -> None:
         sender, folder = next(self._senders), task.folder
         reference = self._function(task.cpus, task.gpus).remote(
             sender, serialise(task), self._driver, self._modules, folder is not None, 0 if task.gpus else None
         )
         inbox = Inbox(folder) if folder else None
         download = pack(folder, files_of(folder, task.stem, task.unneeded)) if folder else None
-        self._attempts[sender] = _Attempt(task, number, reference, inbox, download)
+        self._attempts[sender] = _Attempt(task, number, false_starts, reference, inbox, download)
 
     def _function(self, cpus: float, gpus: float) -> Any:
         """Return `run_task` with these reservations, cut to the largest node's so that it does not wait for ever."""
@@ -159,8 +161,7 @@ class RayExecutor(Executor):
             return None, "this attempt was given up"
         sender.started = True
         if letter.kind in ("report", "ask"):
-            answer = on_message(sender.task, letter.content)
-            return answer, None
+            return on_message(sender.task, letter.content), None
         if letter.kind == "fetch":
             return attempt(next, sender.download)
         if letter.kind == "files" and sender.inbox:
@@ -180,10 +181,12 @@ class RayExecutor(Executor):
             return Outcome(ended.task, None, str(failure.cause))
         except self._ray.exceptions.RayError as failure:
             loss = self._describe_loss(failure)
-            if self.interrupted or ended.number == MAX_ATTEMPTS:
+            number, false_starts = ended.number + ended.started, ended.false_starts + (not ended.started)
+            if self.interrupted or number > MAX_ATTEMPTS or false_starts > MAX_FALSE_STARTS:
                 return Outcome(ended.task, None, f"{loss} (attempt {ended.number} of {MAX_ATTEMPTS})\n{failure}")
-            log.warning("%s: %s; going on from what it last saved", ended.task.stem or "A task", loss)
-            self._launch(ended.task, ended.number + 1)
+            if ended.started:
+                log.warning("%s: %s; going on from what it last saved", ended.task.stem or "A task", loss)
+            self._launch(ended.task, number, false_starts)
             return None
         return Outcome(ended.task, result and pickle.loads(result), error)
 

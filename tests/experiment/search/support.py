@@ -47,7 +47,7 @@ def paying(search, values=None):
 def learning(values=None):
     """A pruned TPE search of PPO, long enough for its last batch to be proposed from results."""
     search = {"agent.net.optim_spec.lr__loguniform": [1e-3, 1e-1], "agent.algorithm.gamma__normal": [0.9, 0.02]}
-    settings = {"env.max_frame": 128, "meta.max_trial": 14, "meta.search_batch": 4, "meta.engine": "auto"}
+    settings = {"env.max_frame": 128, "meta.max_trial": 14, "meta.search_batch": 4}
     settings |= {"meta.search_scheduler": {"grace_period": 64, "reduction_factor": 2}}
     settings |= {"meta.search_confirmation": {"trials": 2, "sessions": 1}}
     return tiny(settings | (values or {})) | {"search": search}

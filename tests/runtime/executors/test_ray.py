@@ -1,13 +1,17 @@
 import shutil
 import signal
 import socket
+import time
 
 import pytest
 
+import lab
 from lab.runtime.executors import base, open_executor, ray_driver
 from lab.runtime.executors.base import Task
 from lab.util.errors import InputError, LabError
 from lab.util.files import write
+from tests.experiment.support import outcome as bits
+from tests.experiment.support import skip_analysis, tiny
 from tests.ray_cluster import loopback_cluster
 from tests.runtime.executors import tasks
 
@@ -105,3 +109,20 @@ def test_a_wrong_address_is_refused_quickly(cluster):
             open_executor("ray", 1, f"127.0.0.1:{silent.getsockname()[1]}")
     with pytest.raises(InputError, match="HOST:PORT"):
         open_executor("ray", 1, "6379")
+
+
+def test_a_session_whose_node_is_lost_ends_with_the_same_bits(cluster, tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec, frames = tiny({"meta.checkpoint_seconds": 0.2, "env.max_frame": 200}), []
+
+    def lose_the_node_once(row):
+        frames.append(row["frame"])
+        if frames == [50]:
+            time.sleep(0.2)  # so that a checkpoint is due
+        if frames == [50, 100]:
+            cluster.replace_node()
+
+    options = {"settings": {"meta.executor": "ray"}, "ray_address": cluster.address, "callbacks": [lose_the_node_once]}
+    on_ray = lab.train(spec, data_dir=tmp_path / "ray", **options)
+    assert (on_ray.sessions[0].error, frames) == (None, [50, 100, 100, 150, 200])
+    assert bits(on_ray.folder) == bits(lab.train(spec, data_dir=tmp_path / "here", workers=1).folder)
