@@ -13,6 +13,8 @@ _HOMES = {
     "Choice": "records",
     "OffPolicy": "algorithms.off_policy",
     "OffPolicyConfig": "algorithms.off_policy",
+    "Offline": "algorithms.offline",
+    "OfflineConfig": "algorithms.offline",
     "Optimiser": "nets.optimiser",
     "Schedule": "schedules",
     "Setup": "algorithms.base",

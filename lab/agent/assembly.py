@@ -10,9 +10,10 @@ from lab.agent import algorithms
 from lab.agent.actions import Actions, BoxActions, describe_actions
 from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.config import AgentConfig
+from lab.agent.dataset_config import DatasetConfig
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
 from lab.agent.observations import Observations
-from lab.env.config import EnvConfig
+from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.runtime.stage import StageContext
 from lab.util.devices import choose_device
 from lab.util.errors import InputError
@@ -31,17 +32,19 @@ def assemble(
     *,
     copies: int = 1,
     masked: bool = False,
+    dataset: DatasetConfig | None = None,
 ) -> Algorithm:
     """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
     actions = describe_actions(action_space)
     _check_pairing(agent, actions)
     nets = agent.actor, agent.critic
+    standardises = dataset is not None and dataset.normalize_obs
     observations = Observations(
         observation_space,
-        history=_history(nets, env),
+        history=_history(nets, env, dataset),
         convolutional=any(net.convolutional for net in nets),
-        normalise=env is not None and env.normalize_obs,
-        clip=None if env is None else env.clip_obs,
+        normalise=standardises or (env is not None and env.normalize_obs),
+        clip=(env and env.clip_obs) or (USUAL_CLIP if standardises else None),
     )
     worthwhile = bool(observations.images) or any(_widest(net) >= _WIDTH_WORTH_A_GPU for net in nets)
     device = torch.device(choose_device(agent.net.gpu, context.device_slot, worthwhile))
@@ -51,9 +54,9 @@ def assemble(
     return agent.algorithm_class(setup)
 
 
-def _history(nets: tuple[NetConfig, ...], env: EnvConfig | None) -> int:
+def _history(nets: tuple[NetConfig, ...], env: EnvConfig | None, dataset: DatasetConfig | None) -> int:
     lengths = [net.seq_len for net in nets if isinstance(net, RecurrentConfig)]
-    return max(lengths, default=1 if env is None else env.history)
+    return max(lengths, default=(dataset and dataset.frame_op_len) or (1 if env is None else env.history))
 
 
 def _widest(net: NetConfig) -> float:
@@ -73,7 +76,8 @@ def _check_pairing(agent: AgentConfig, actions: Actions) -> None:
     kind = agent.algorithm_class
     if _can_act(kind, actions):
         return
-    able = [name for name in algorithms.NAMES if _can_act(algorithms.algorithm_class(name), actions)]
+    peers = algorithms.OFFLINE_NAMES if kind.offline else algorithms.NAMES
+    able = [name for name in peers if _can_act(algorithms.algorithm_class(name), actions)]
     needs = " or ".join(space.__name__ for space in kind.action_spaces)
     raise InputError(
         f"agent.algorithm.name: {kind.__name__} needs {needs} actions{' with finite bounds' * kind.squashed}, "

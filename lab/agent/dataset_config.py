@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_USUAL_VALIDATION_SPLIT = 0.1
+_OFFLINE_KEYS = ("max_step", "normalize_obs", "frame_op_len", "img_pad", "validation_split")
 _LOADER_OPTIONS = {"name_filter", "salvage", "shapes", "convention", "max_episode_steps", "max_episode_bytes"}
 
 
@@ -78,6 +80,20 @@ class DatasetConfig(Config):
     @property
     def loader_options(self) -> dict[str, Any]:
         return self.model_dump(include=_LOADER_OPTIONS)
+
+    def validation_share(self, bootstraps: bool) -> float:
+        if self.validation_split is not None:
+            return self.validation_split
+        return 0.0 if bootstraps else _USUAL_VALIDATION_SPLIT
+
+    def offline_keys(self) -> list[str]:
+        """Return the keys that are set, and that only an offline algorithm has a use for."""
+        return [key for key in _OFFLINE_KEYS if getattr(self, key) != DatasetConfig.model_fields[key].default]
+
+    def is_there(self) -> bool:
+        from lab.experience.places import Place
+
+        return all(Place.parse(path).matches() for path in self.paths)
 
     def open(self) -> Dataset:
         """Return the episodes, refusing them if they no longer have the block's fingerprint."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from lab.agent.assembly import assemble
 from lab.agent.config import AgentConfig
+from lab.agent.dataset_config import DatasetConfig
 from lab.agent.learning import LearningStage
 from lab.agent.records import VECTOR, Features, Transition
 from lab.env.collector import Collector
@@ -24,16 +25,23 @@ if TYPE_CHECKING:
 
 class OnlineStage(LearningStage):
     def __init__(
-        self, agent: AgentConfig, env: EnvConfig, context: StageContext, record: RecordConfig | None = None
+        self,
+        agent: AgentConfig,
+        env: EnvConfig,
+        context: StageContext,
+        record: RecordConfig | None = None,
+        dataset: DatasetConfig | None = None,
     ) -> None:
         self.budget = env.max_frame or 0
         self.collector = collector = Collector(
             env, derive_seed(context.seed, "environment"), workers=context.workers, render=context.render
         )
         self._recorder: Recorder | None = None
+        self._dataset = dataset  # until the replay holds it
         try:
             spaces, copies = (collector.observation_space, collector.action_space), collector.num_envs
             algorithm = assemble(agent, env, *spaces, context, copies=copies, masked=collector.mask is not None)
+            self._view = LearnerView(env, agent.algorithm.gamma, copies)
             super().__init__(agent, algorithm, context)
             if record is not None and context.prepath is not None:
                 from lab.experience.recorder import Recorder
@@ -44,10 +52,17 @@ class OnlineStage(LearningStage):
             collector.close()
             raise
         self._observations = algorithm.setup.observations
-        self._view = LearnerView(env, agent.algorithm.gamma, copies)
         self._starts = np.ones(copies, dtype=bool)
         self._none_ended = np.zeros(copies, dtype=bool)
         self._raw = self._observations.remember(None, self._observations.encode(collector.observation))
+
+    def begin(self) -> None:
+        super().begin()
+        if self._dataset is not None:
+            from lab.agent.prefill import fill_replay
+
+            fill_replay(self.algorithm, self._dataset, self._view)
+            self._dataset = None
 
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, lap = self.algorithm, self.collector, self.context.stopwatch.lap
@@ -122,6 +137,7 @@ class OnlineStage(LearningStage):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        self._dataset = None
         self.collector.load_state_dict(state["collector"])
         self._view.load_state_dict(state["view"])
         if self._recorder is not None:

@@ -4,8 +4,10 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from lab.agent.algorithms.base import Algorithm
+from lab.agent.distributions import Gaussian
 from lab.agent.nets.network import load_weights, weights_of
 from lab.agent.nets.target import Target
 from lab.agent.policy import policy_state, trained_modules
@@ -16,6 +18,8 @@ from lab.util.errors import InputError
 logger = logging.getLogger(__name__)
 
 Weights = dict[str, np.ndarray]
+
+_NARROW_LOG_STD = -2.0
 
 
 def warm_start(algorithm: Algorithm, policy_file: str) -> None:
@@ -42,10 +46,14 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
         if weights is not None and not _misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
+    _narrow_new_spreads(algorithm, saved["outputs"])
     for target in algorithm.parts(Target).values():
         target.follow(rate=1.0)
     if normaliser := algorithm.setup.observations.normaliser:
         normaliser.load_state_dict(saved["normaliser"])
+    algorithm.warm_started = True
+    if not choice_counts(spaces[1]) and (saved["squashed"] != own["squashed"] or spaces[0] != spaces[1]):
+        logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
     logger.info("Starting from the %s of %s", " and ".join(taken), policy_file)
 
 
@@ -56,6 +64,16 @@ def _with_own_extra_outputs(saved: Weights, own: Weights) -> Weights:
         if saved[key].shape[1:] == own[key].shape[1:]:
             fitted[key] = np.concatenate([saved[key], own[key][len(saved[key]) :]])[: len(own[key])]
     return fitted
+
+
+@torch.no_grad()
+def _narrow_new_spreads(algorithm: Algorithm, saved_outputs: int) -> None:
+    """A fresh Gaussian is so wide that its samples would show nothing of the policy that it starts from."""
+    distribution = getattr(algorithm, "distribution", None)
+    if isinstance(distribution, Gaussian) and saved_outputs < distribution.outputs:
+        spreads = slice(distribution.size, distribution.outputs)
+        algorithm.actor.head.weight[spreads] = 0
+        algorithm.actor.head.bias[spreads] = _NARROW_LOG_STD
 
 
 def _misfit(saved: Weights, own: Weights) -> str | None:

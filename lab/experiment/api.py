@@ -22,6 +22,7 @@ from lab.experiment.training import Result, run_experiment
 from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec
 from lab.spec.validation import validate
+from lab.util.errors import InputError
 from lab.util.machine import limit_threads, usable_cores
 
 SpecLike = Spec | Mapping[str, Any] | str | Path
@@ -152,6 +153,8 @@ def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | Non
     if isinstance(spec, Mapping) and "agent" in spec:
         spec = load_spec(spec)
     if isinstance(spec, Spec):
+        if spec.env is None:
+            raise InputError(f"{spec.name} has no env block")
         return making.make_env(spec.env, render_mode)
     block = spec.get("env", spec) if isinstance(spec, Mapping) else {"name": spec}
     return making.make_env(validate(EnvConfig, block, "env"), render_mode)

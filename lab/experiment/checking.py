@@ -32,8 +32,8 @@ def validated(request: Request) -> Spec:
 
 
 def runnable(request: Request, data_dir: str | Path) -> Spec:
-    """Return the validated spec, with the run that it starts from pinned to one file: `latest` will not stay so."""
-    spec = validated(request)
+    """Return the validated spec, with its data and the run that it starts from pinned: `latest` will not stay so."""
+    spec = validated(request).with_pinned_data()
     if spec.agent.warm_start is None:
         return spec
     try:
@@ -92,7 +92,7 @@ def with_possible_workers(spec: Spec, options: Options) -> Options:
     if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
         require_extra("ray", "ray")
     local = [path for path in import_paths(spec.to_dict()) if path.startswith("__main__:") or "<" in path]
-    registered = gymnasium.registry.get(spec.env.name) if isinstance(spec.env.name, str) else None
+    registered = gymnasium.registry.get(spec.env.name) if spec.env and isinstance(spec.env.name, str) else None
     if registered and not any(path.startswith(_REGISTERED_EVERYWHERE) for path in import_paths(registered.entry_point)):
         local.append(registered.id)
     if not local:

@@ -48,7 +48,8 @@ class SavedSession:
 
     @cached_property
     def env(self) -> EnvConfig:
-        block = self._saved.data.get("env")
+        if (block := self._saved.data.get("env")) is None:
+            raise InputError(f"{self.prepath.stem} was trained with no environment; name one with --set env.name=ID")
         self.request.trust.require(block, self._saved.path)
         return validate(EnvConfig, block, f"{self._saved.path}: env")
 
@@ -111,6 +112,7 @@ def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, r
     if out and Path(out).suffix.lower() != ".mp4":
         raise InputError(f"a video's name should end in .mp4 (found {str(out)!r})")
     play = (session.env, session.policy, episodes, session.seed("eval"))
+    path: Path | None
     with lab_mode("enjoy"):
         if out:
             rows, path = video.record_video(*play, Path(out)), Path(out)

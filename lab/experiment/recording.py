@@ -1,5 +1,6 @@
 """`record` mode: the episodes of a saved or a random policy, as a dataset."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,9 +41,9 @@ def record(
     actor: Actor
     with lab_mode("record"):
         if run == RANDOM:
-            if request.raw is None:
+            spec = request.raw and validated(request)
+            if spec is None or spec.env is None:
                 raise InputError("a random policy needs a spec to name its environment: give SPEC record@random")
-            spec = validated(request)
             env, seed = spec.env, derive_seed(draw_seed() if spec.meta.seed is None else spec.meta.seed, "record")
             actor, label = RandomActor(_spaces(env)[1], seed), RANDOM
             out = out or Path(data_dir).expanduser() / "datasets" / f"{spec.name}_random"
@@ -54,7 +55,7 @@ def record(
 
 
 def _spaces(config: EnvConfig) -> tuple[Space, Space]:
-    with make_env(config) as env:
+    with closing(make_env(config)) as env:
         return env.observation_space, env.action_space
 
 

@@ -12,11 +12,12 @@ from lab.util.dicts import flatten
 
 log = logging.getLogger(__name__)
 
-BUDGET = "env.max_frame"
-MAY_GROW = (BUDGET, "meta.max_session", "meta.max_trial")
+MAY_GROW = ("env.max_frame", "dataset.max_step", "meta.max_session", "meta.max_trial")
 MAY_CHANGE = (
+    "agent.algorithm.gpu",
     "agent.net.gpu",
     "agent.critic_net.gpu",
+    "dataset.path",  # the fingerprint tells whether it is the same data
     "env.vector",
     "env.step_timeout",
     "meta.engine",
@@ -26,21 +27,21 @@ MAY_CHANGE = (
     "meta.search_resources.cpu",
     "meta.search_resources.gpu",
 )
-SETTLED_AT_START = ("meta.seed", "meta.log_frequency", "meta.eval_frequency")  # unless the spec gives them
+SETTLED_AT_START = ("meta.seed", "meta.log_frequency", "meta.eval_frequency", "dataset.fingerprint")  # unless given
 
 
 def resumed_spec(saved: SavedSpec, request: Request, searching: bool) -> Spec:
     """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
     request.trust.require(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
-    old, new = flatten(before.to_dict()), flatten(_wanted(saved, request).to_dict())
+    old, new = flatten(before.to_dict()), flatten(_with_data_found(_wanted(saved, request), before).to_dict())
     changes, faults = {}, []
     for path in sorted(old.keys() | new.keys()):
         was, wanted = old.get(path), new.get(path)
-        if was == wanted or _stays_as_saved(path, old, new, searching):
+        if was == wanted or _stays_as_saved(path, old, new, searching, before.budget_path):
             continue
         grows = path in MAY_GROW and not (path == "meta.max_session" and before.meta.distributed)
-        if path in MAY_CHANGE or (grows and new[path] > old[path]):
+        if path in MAY_CHANGE or (grows and was and wanted and wanted > was):
             changes[path] = wanted
         else:
             rule = "can only grow" if grows else "cannot change"
@@ -64,11 +65,20 @@ def _wanted(saved: SavedSpec, request: Request) -> Spec:
     return validate(Spec, raw.data, raw.source)
 
 
-def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], searching: bool) -> bool:
+def _with_data_found(wanted: Spec, before: Spec) -> Spec:
+    """A relative path that leads nowhere from here was meant from where the run began, as the saved one says."""
+    if (dataset := wanted.dataset) is None or before.dataset is None:
+        return wanted
+    here = dataset.absolute()
+    path = here.path if here == dataset or here.is_there() else before.dataset.path
+    return wanted.model_copy(update={"dataset": dataset.model_copy(update={"path": path})})
+
+
+def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], searching: bool, budget: str) -> bool:
     unused = not searching and path.startswith(("search.", "meta.search_", "meta.max_trial"))
-    unset = path in SETTLED_AT_START and new[path] is None
+    unset = path in SETTLED_AT_START and new.get(path) is None
     # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
-    follows_budget = path.startswith("agent.") and (old.get(path), new.get(path)) == (old[BUDGET], new[BUDGET])
+    follows_budget = path.startswith("agent.") and (old.get(path), new.get(path)) == (old[budget], new.get(budget))
     pinned = path == "agent.warm_start" and old[path] and new[path]  # saved as a file, and given as a run
     return path == "name" or bool(pinned) or unused or unset or follows_budget
 

@@ -1,11 +1,14 @@
 """The whole spec, put together from the configs of its parts."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticSerializationError
 
+from lab.agent.algorithms import OFFLINE_NAMES
+from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.config import AgentConfig
 from lab.agent.dataset_config import DatasetConfig
 from lab.env.config import EnvConfig
@@ -16,6 +19,7 @@ from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 from lab.util.paths import check_name
+from lab.world_model.config import WorldModelConfig, names_world_model
 
 
 class Meta(SearchMeta):
@@ -56,11 +60,11 @@ class Spec(Config):
 
     name: str = "spec"
     """Starts the name of the experiment's folder and of each of its files."""
-    agent: AgentConfig
+    agent: AgentConfig | WorldModelConfig
     """What learns."""
-    env: EnvConfig
-    """Where it learns, and for how long."""
-    dataset: DatasetConfig | None = None
+    env: EnvConfig | None = Field(None, validate_default=True)
+    """Where it learns, and for how long. An offline algorithm needs one only to be evaluated."""
+    dataset: DatasetConfig | None = Field(None, validate_default=True)
     """Recorded experience to learn from."""
     meta: Meta = Meta()
     """Sessions, seeds, logging and evaluation."""
@@ -74,12 +78,38 @@ class Spec(Config):
     def _name_is_a_file_name(cls, name: str) -> str:
         return check_name(name)
 
+    @field_validator("agent", mode="wrap")
+    @classmethod
+    def _read_as_its_algorithm_asks(cls, raw: Any, _: object) -> AgentConfig | WorldModelConfig:
+        return (WorldModelConfig if names_world_model(raw) else AgentConfig).model_validate(raw)
+
     @field_validator("env")
     @classmethod
-    def _has_a_budget(cls, env: EnvConfig) -> EnvConfig:
+    def _has_a_budget(cls, env: EnvConfig | None, info: ValidationInfo) -> EnvConfig | None:
+        if (agent := info.data.get("agent")) is None or _is_offline(agent):
+            return env
+        if env is None:
+            raise ValueError("is required")
         if env.max_frame is None:
             raise ValueError("env.max_frame, the number of frames to train for, is required")
         return env
+
+    @field_validator("dataset")
+    @classmethod
+    def _suits_the_algorithm(cls, dataset: DatasetConfig | None, info: ValidationInfo) -> DatasetConfig | None:
+        if not isinstance(agent := info.data.get("agent"), AgentConfig):
+            return dataset
+        kind = agent.algorithm_class
+        if kind.offline:
+            if dataset is None or dataset.max_step is None:
+                raise ValueError(f"{kind.__name__} needs dataset.path, and dataset.max_step gradient steps to take")
+        elif dataset is not None:
+            instead = f"to learn from a dataset alone, use {', '.join(OFFLINE_NAMES)}"
+            if not issubclass(kind, OffPolicy):
+                raise ValueError(f"{kind.__name__} has no replay to fill; {instead}")
+            if unused := dataset.offline_keys():
+                raise ValueError(f"{kind.__name__} learns online, so {', '.join(unused)} cannot apply; {instead}")
+        return dataset
 
     @model_validator(mode="before")
     @classmethod
@@ -88,10 +118,21 @@ class Spec(Config):
         return {key: value for key, value in data.items() if key != "provenance"} if isinstance(data, dict) else data
 
     @property
+    def offline(self) -> bool:
+        return _is_offline(self.agent)
+
+    @property
+    def is_world_model(self) -> bool:
+        return isinstance(self.agent, WorldModelConfig)
+
+    @property
+    def budget_path(self) -> str:
+        return "dataset.max_step" if self.offline else "env.max_frame"
+
+    @property
     def budget(self) -> int:
-        """The frames that each session trains for."""
-        assert self.env.max_frame is not None
-        return self.env.max_frame
+        """The frames, or offline the gradient steps, that each session trains for."""
+        return attrgetter(self.budget_path)(self)
 
     @property
     def sessions_per_trial(self) -> int:
@@ -103,7 +144,7 @@ class Spec(Config):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as JSON values, with every default stated."""
-        unused = {block for block in ("dataset", "search", "record") if getattr(self, block) is None}
+        unused = {block for block in ("env", "dataset", "search", "record") if getattr(self, block) is None}
         try:
             return self.model_dump(mode="json", exclude=unused)
         except PydanticSerializationError as error:
@@ -122,9 +163,21 @@ class Spec(Config):
     def with_warm_start(self, file: str | None) -> Self:
         return self.model_copy(update={"agent": self.agent.model_copy(update={"warm_start": file})})
 
+    def with_pinned_data(self) -> Self:
+        return self.model_copy(update={"dataset": self.dataset and self.dataset.pinned()})
+
+    def as_resumed(self) -> Self:
+        """Return a copy without what only a new session needs: checkpoints hold its first weights and replay."""
+        prefills = not (self.offline or self.is_world_model)
+        return self.with_warm_start(None).model_copy(update={"dataset": None if prefills else self.dataset})
+
     def resolved(self) -> Self:
         """Fix the defaults that follow from the budget, so that they stay as they are when a run is extended."""
         return self.with_meta(
             log_frequency=self.meta.log_frequency or max(self.budget // 100, 1),
             eval_frequency=self.meta.eval_frequency or max(self.budget // 10, 1),
         )
+
+
+def _is_offline(agent: AgentConfig | WorldModelConfig) -> bool:
+    return isinstance(agent, AgentConfig) and agent.algorithm_class.offline

@@ -180,7 +180,7 @@ class Session:
     def _evaluate(self, episodes: int, purpose: str) -> list[float]:
         """Score a copy of the policy. Periodic evaluations share their seeds, which makes them fair to compare."""
         state = sound_policy_state(self.stage) if episodes else None
-        if state is None:
+        if state is None or self._plan.spec.env is None:
             return []
 
         def attend() -> None:

@@ -43,7 +43,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
         try:
             _train(plan, result, link)
-            result.random_baseline = random_baseline(plan.spec.env)
+            result.random_baseline = plan.spec.env and random_baseline(plan.spec.env)
             result.write(plan.prepath)
             if result.status == "running":
                 # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
@@ -71,7 +71,7 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
         render=plan.render,
         prepath=plan.prepath,
         workers=plan.workers,
-        open_executor=partial(open_executor, "local", plan.workers),
+        open_executor=partial(open_executor, plan.executor, plan.workers, plan.ray_address),
         stopwatch=stopwatch,
     )
     with ExitStack() as stack:

@@ -7,6 +7,7 @@ from lab.agent.online import OnlineStage
 from lab.experiment.schema import Spec
 from lab.runtime.stage import Stage, StageContext
 from lab.util.errors import InputError
+from lab.world_model.config import WorldModelConfig
 
 
 @contextmanager
@@ -22,6 +23,24 @@ def open_stages(spec: Spec, context: StageContext) -> Iterator[list[Stage]]:
 
 def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:
     meta = spec.meta
+    if isinstance(spec.agent, WorldModelConfig):
+        from lab.world_model.pipeline import world_model_stages
+
+        if meta.distributed or spec.record is not None or meta.engine == "fused":
+            raise InputError("a world model cannot have meta.distributed, meta.engine: fused or a record block")
+        assert spec.env is not None
+        yield from world_model_stages(spec.agent, spec.env, context, spec.dataset)
+        return
+    if spec.dataset is not None and meta.distributed:
+        raise InputError("dataset: the workers of meta.distributed cannot share a dataset")
+    if spec.dataset is not None and spec.offline:
+        from lab.agent.offline import OfflineStage
+
+        if spec.record is not None:
+            raise InputError("record: an offline run has no training episodes; use `record` mode afterwards")
+        yield OfflineStage(spec.agent, spec.dataset, spec.env, context)
+        return
+    assert spec.env is not None
     if meta.distributed:
         from lab.agent.hogwild import HogwildStage
 
@@ -29,4 +48,4 @@ def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:
             raise InputError("record: the workers of meta.distributed cannot be recorded; use `record` mode afterwards")
         yield HogwildStage(spec.agent, spec.env, context, mode=meta.distributed, workers=meta.max_session)
     else:
-        yield OnlineStage(spec.agent, spec.env, context, spec.record)
+        yield OnlineStage(spec.agent, spec.env, context, spec.record, spec.dataset)

@@ -46,9 +46,12 @@ def run_experiment(mode: str, request: Request, options: Options, resume: str | 
         options = replace(options, workers=1, ray_address=None)
     opened = _begin(mode, request, options) if resume is None else _reopen(resume, mode, request, options)
     with opened as experiment:
-        folder = experiment.prepath.folder
+        folder, best = experiment.prepath.folder, None
         try:
-            best = _search(experiment) if mode == "search" else _train(experiment)
+            if mode == "search":
+                best = _search(experiment)
+            else:
+                _train(experiment)
             analyse(experiment.prepath)
         except KeyboardInterrupt:
             raise RunInterrupted(Result(folder, experiment.results())) from None
@@ -92,7 +95,7 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
     with locked(prepath.folder):
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
         spec = resumed_spec(saved, request, searching=was_search)
-        refuse_bad_input(spec.with_warm_start(None), mode, request)  # checkpoints hold those weights by now
+        refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(prepath, spec, mode, with_possible_workers(spec, options), provenance)
         experiment.results()  # refuses results of a newer format before anything is written

@@ -25,8 +25,16 @@ _MODULES = {
     "TD3": "td3",
     "DDPG": "td3",
 }
-_ALIASES = {"A2C": "ActorCritic", "SAC": "SoftActorCritic"}
-NAMES = tuple(_MODULES)
+_OFFLINE_MODULES = {"BehaviourCloning": "behaviour_cloning", "CQL": "cql", "IQL": "iql", "TD3BC": "td3_bc"}
+_ALIASES = {
+    "A2C": "ActorCritic",
+    "SAC": "SoftActorCritic",
+    "BC": "BehaviourCloning",
+    "BehaviorCloning": "BehaviourCloning",
+    "TD3+BC": "TD3BC",
+}
+NAMES = tuple(_MODULES)  # of those that learn online
+OFFLINE_NAMES = tuple(_OFFLINE_MODULES)
 
 
 def is_built_in(name: Any) -> bool:
@@ -37,7 +45,7 @@ def canonical_name(name: Any) -> Any:
     """Return a built-in algorithm's name as it is spelled here, and a user's own as it is."""
     if not is_built_in(name):
         return name
-    name = match_name(name, [*_MODULES, *_ALIASES], "algorithm")
+    name = match_name(name, [*_MODULES, *_OFFLINE_MODULES, *_ALIASES], "algorithm")
     return _ALIASES.get(name, name)
 
 
@@ -45,7 +53,7 @@ def algorithm_class(name: Any) -> "type[Algorithm]":
     from lab.agent.algorithms.base import Algorithm
 
     name = canonical_name(name)
-    kind = import_object(f"{__name__}.{_MODULES[name]}:{name}" if is_built_in(name) else name)
+    kind = import_object(f"{__name__}.{(_MODULES | _OFFLINE_MODULES)[name]}:{name}" if is_built_in(name) else name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise InputError(f"{name} is not a subclass of lab.agent.Algorithm")
     return kind

@@ -97,7 +97,9 @@ class Algorithm(ABC):
     Memory: ClassVar[type[MemoryConfig]] = MemoryConfig
     defaults: ClassVar[dict[str, dict[str, Any]]] = {}  # for the `net`, `critic_net` and `memory` blocks
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = EVERY_ACTION_SPACE
-    squashed: ClassVar[bool] = False  # whether Box actions are the tanh of the actor's outputs
+    offline: ClassVar[bool] = False  # whether it learns from a dataset alone
+    bootstraps: ClassVar[bool] = True  # offline, whether it needs rewards and next observations
+    squashed: bool = False  # whether Box actions are the tanh of the actor's outputs
     logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
 
     # The saved policy. Its first outputs score each discrete choice, or are the Box action.
@@ -107,6 +109,7 @@ class Algorithm(ABC):
         self.setup, self.config, self.rng = setup, setup.config, setup.rng
         self.frame = 0
         self.opt_step = 0  # minibatch updates
+        self.warm_started = False  # whether the actor began as another run's
         self.diagnostics = dict.fromkeys(self.logged, math.nan)
 
     @abstractmethod

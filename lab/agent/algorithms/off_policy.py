@@ -51,7 +51,11 @@ class OffPolicy(Algorithm):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.replay = Replay(
+        self.replay = self.make_replay()
+
+    def make_replay(self) -> Replay:
+        setup = self.setup
+        replay = Replay(
             setup.memory,
             setup.observations,
             setup.actions,
@@ -62,7 +66,8 @@ class OffPolicy(Algorithm):
             masked=setup.masked,
         )
         if setup.device.type == "cuda":
-            self.replay.keep_on(setup.device)
+            replay.keep_on(setup.device)
+        return replay
 
     @abstractmethod
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
@@ -71,6 +76,11 @@ class OffPolicy(Algorithm):
     @property
     def warming_up(self) -> bool:
         return self.replay.ring.added < self.config.training_start_step
+
+    @property
+    def acts_at_random(self) -> bool:
+        """Until learning begins, random actions explore better than a fresh actor's."""
+        return self.warming_up and not self.warm_started
 
     def observe(self, transition: Transition) -> bool:
         self.replay.add(transition)

@@ -92,19 +92,22 @@ class SoftActorCritic(OffPolicy):
         return Target(self.critics, self.critic_optimiser, self.setup.critic_net)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        if self.warming_up:
+        if self.acts_at_random:
             return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
         sample = self.distribution.sample(self.actor.predict(observation), mask, self.rng)
         return Choice(np.tanh(sample) if self.continuous else sample)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        diagnostics, errors = self.critic_step(batch, self.noise(batch) if self.continuous else None)
+        diagnostics, errors = self.critic_step(batch, self.critic_noise(batch))
         self.opt_step += 1
         if self.opt_step % self.config.policy_delay == 0:
             diagnostics = diagnostics | self.actor_step(batch, self.noise(batch) if self.continuous else None)
             if self.target is not None and self.target.config.update_type == "polyak":
                 self.target.follow()
         return diagnostics, errors
+
+    def critic_noise(self, batch: Batch) -> Any:
+        return self.noise(batch) if self.continuous else None
 
     def propose(self, observation: Features, mask: Tensor | None, noise: Any) -> Proposal:
         outputs = self.actor(observation)

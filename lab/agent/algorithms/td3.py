@@ -59,7 +59,7 @@ class TD3(OffPolicy):
         self.critic_step, self.actor_step = self.captured(self._critic_step), self.captured(self._actor_step)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        if self.warming_up:
+        if self.acts_at_random:
             return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
         action = np.tanh(self.actor.predict(observation))
         noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)

@@ -63,7 +63,7 @@ class ContinuousEngine(OffPolicyEngine):
         )
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        if self.algorithm.warming_up:
+        if self.algorithm.acts_at_random:
             return self.algorithm.act(observation, mask)
         rows, learner = self.rows_of(observation), self.learner
         noise = self.rng.standard_normal((len(rows), learner.policy.size), dtype=np.float32)

@@ -29,7 +29,17 @@ class Network(nn.Module):
         self.encoder, self.body, self.head, self.finish = encoder, body, head, finish
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
-        hidden = features[VECTOR] if self.encoder is None else self.encoder(features)
+        return self._outputs(self._encode(features), action)
+
+    def for_each(self, features: Features, actions: Tensor) -> Tensor:
+        """Return (n, B, outputs) for (n, B, dimensions) actions, encoding each observation only once."""
+        outputs = self._outputs(self._encode(features).repeat(len(actions), 1), actions.flatten(0, 1))
+        return outputs.unflatten(0, actions.shape[:2])
+
+    def _encode(self, features: Features) -> Tensor:
+        return features[VECTOR] if self.encoder is None else self.encoder(features)
+
+    def _outputs(self, hidden: Tensor, action: Tensor | None) -> Tensor:
         if action is not None:
             hidden = torch.cat([hidden, action], 1)
         outputs = self.head(self.body(hidden))

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from lab.agent.config import AgentConfig
 from lab.analysis.folder import Session
 from lab.analysis.metrics import SESSION_SCALARS
 from lab.analysis.statistics import interquartile_mean
@@ -21,6 +22,7 @@ Item = TypeVar("Item")
 
 KNOWN_AT_A_PAUSE = ("eval_mean", "recent_return", "total_reward_ma")
 IN_THE_RESULT = (*KNOWN_AT_A_PAUSE, "best_score")
+VALIDATION_LOSS = "val_loss"
 RECENT_EPISODES = 20
 AGGREGATES: dict[str, tuple[str, Callable[[Sequence[float]], float]]] = {
     "iqm": ("interquartile mean", interquartile_mean),
@@ -60,6 +62,8 @@ class Objective:
         return sorted(items, key=lambda item: math.inf if (value := score(item)) is None else sign * value)
 
     def _from_tables(self, prepath: Prepath) -> float:
+        if self.metric == VALIDATION_LOSS:
+            return float(read_table(prepath.file("_session_df_train.csv", "info"))[self.metric][-1])
         if self.metric in SESSION_SCALARS:
             session = Session.read(prepath)
             return float(session.metrics(session.table(session.mode)).scalar[self.metric])
@@ -68,12 +72,30 @@ class Objective:
         return float(recent.mean()) if recent.size else math.nan
 
 
+def _offline_lack(spec: Spec, metric: str) -> str | None:
+    """Say what is missing for the metric to be known, where there are no training episodes."""
+    if metric == VALIDATION_LOSS:
+        assert spec.dataset is not None and isinstance(spec.agent, AgentConfig)
+        held_out = spec.dataset.validation_share(spec.agent.algorithm_class.bootstraps)
+        return None if held_out else "a dataset.validation_split"
+    if spec.env is None:
+        return f"an env to evaluate in; without one, use {{metric: {VALIDATION_LOSS}, direction: minimize}}"
+    if metric == "eval_mean":
+        return None if spec.meta.final_eval_episodes else "meta.final_eval_episodes"
+    if metric == "best_score" or metric in SESSION_SCALARS:
+        return None if spec.meta.rigorous_eval else "meta.rigorous_eval"
+    return "training episodes, of which it has none; use eval_mean"
+
+
 def _known_metric(spec: Spec) -> str:
     wanted = spec.meta.search_objective.metric
-    names = list(dict.fromkeys((*IN_THE_RESULT, *SESSION_SCALARS, *spec.env.info_metrics)))
+    names = list(dict.fromkeys((*IN_THE_RESULT, *SESSION_SCALARS, *(spec.env.info_metrics if spec.env else ()))))
+    names += [VALIDATION_LOSS] * spec.offline
     metric = find_name(wanted, names)
     if metric is None:
         raise InputError(f"meta.search_objective.metric: unknown name {wanted!r}; {suggest(wanted, names)}")
+    if spec.offline and (lack := _offline_lack(spec, metric)):
+        raise InputError(f"meta.search_objective.metric: an offline run has a {metric} only with {lack}")
     if spec.meta.search_scheduler and metric not in KNOWN_AT_A_PAUSE:
         raise InputError(
             f"meta.search_objective.metric: {metric} is known only when a session ends, so trials cannot be pruned "

@@ -1,0 +1,91 @@
+"""Conservative Q-learning (Kumar et al., 2020): values are pushed down, except those of the recorded actions.
+
+This is CQL(H) with a fixed weight: on soft actor-critic for Box actions, and on double DQN for discrete ones.
+"""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from lab.agent.actions import BoxActions
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.dqn import DoubleDQN
+from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
+from lab.agent.algorithms.sac import SoftActorCritic, SoftActorCriticConfig
+from lab.agent.distributions import Gaussian
+from lab.agent.memory.replay import Batch
+from lab.agent.records import Features
+from lab.spec.config import NonNegative, PositiveCount
+
+
+class CQLConfig(OfflineConfig, SoftActorCriticConfig):  # type: ignore[misc]
+    """With discrete actions, only `gamma` and `conservative_weight` apply."""
+
+    conservative_weight: NonNegative = 1.0
+    """The weight of the penalty on values above the recorded action's."""
+    num_action_samples: PositiveCount = 4
+    """Box actions drawn from each of three sources to estimate that penalty."""
+
+
+class CQL(Offline):
+    """Building this gives the form that suits the actions."""
+
+    Config = CQLConfig
+    defaults = VALUE_LEARNING
+    action_spaces = (spaces.Discrete, spaces.Box)
+    squashed = True
+
+    def __new__(cls, setup: Setup) -> Any:
+        suited = ContinuousCQL if isinstance(setup.actions, BoxActions) else DiscreteCQL
+        return super().__new__(suited if cls is CQL else cls)
+
+
+class DiscreteCQL(CQL, DoubleDQN):
+    action_spaces = (spaces.Discrete,)
+
+    def loss(self, batch: Batch, values: Tensor, value: Tensor, target: Tensor) -> Tensor:
+        penalty = (values.logsumexp(1) - value).mean()
+        return super().loss(batch, values, value, target) + self.config.conservative_weight * penalty
+
+
+class ContinuousCQL(CQL, SoftActorCritic):
+    action_spaces = (spaces.Box,)
+    logged = (*SoftActorCritic.logged, "conservative_loss")
+    distribution: Gaussian
+
+    def critic_noise(self, batch: Batch) -> Any:
+        """Return unit normal noise for the policy's actions now and next, and the uniform actions."""
+        shape = (self.config.num_action_samples, *batch.action.shape)
+        normal = self.rng.standard_normal((2, *shape), dtype="float32")
+        return self.tensors((normal, 2 * self.rng.random(shape, dtype="float32") - 1))
+
+    def sampled(self, observation: Features, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the policy's (n, B, dimensions) actions, their (n, B) log-densities, and its likeliest action."""
+        outputs = self.actor(observation)
+        action, log_density = self.distribution.squash(outputs.repeat(len(noise), 1), noise.flatten(0, 1))
+        return action.view_as(noise), log_density.view(len(noise), -1), self.distribution.split(outputs)[0].tanh()
+
+    def _critic_step(self, batch: Batch, noise: Any) -> tuple[dict[str, Tensor], Tensor]:
+        assert self.target is not None
+        normal, uniform = noise
+        with torch.no_grad(), self.evaluating():
+            current, current_density, _ = self.sampled(batch.observation, normal[0])
+            following, following_density, next_action = self.sampled(batch.next_observation, normal[1])
+            # As in the paper's experiments, the target has no entropy bonus.
+            next_value = self.target.network(batch.next_observation, next_action).amin(0)[:, 0]
+            target = batch.reward + batch.discount * next_value
+        uniform_density = torch.full_like(current_density, -self.setup.actions.size * math.log(2))
+        log_density = torch.cat([current_density, following_density, uniform_density])
+        actions = torch.cat([batch.action[None], current, following, uniform])
+        values = torch.stack([critic.for_each(batch.observation, actions)[:, :, 0] for critic in self.critics])
+        value, others = values[:, 0], values[:, 1:]
+        # The log of the integral of exp(Q) over all actions, by importance sampling (the paper's appendix F).
+        penalty = ((others - log_density).logsumexp(1) - value).mean()
+        loss = self.value_loss(value, target.expand_as(value)).mean()
+        self.critic_optimiser.descend(loss + self.config.conservative_weight * penalty)
+        value = value.detach()
+        diagnostics = {"loss": loss.detach(), "q_value": value.mean(), "conservative_loss": penalty.detach()}
+        return diagnostics, (target - value).abs().mean(0)

@@ -1,0 +1,93 @@
+"""Implicit Q-learning (Kostrikov et al., 2022): values are learnt without ever asking about an unrecorded action."""
+
+import math
+from typing import Annotated
+
+import torch
+from gymnasium import spaces
+from pydantic import Field
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.off_policy import Critics
+from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
+from lab.agent.distributions import Gaussian, distribution_for, free_parameters
+from lab.agent.memory.replay import Batch
+from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.optimiser import Optimiser, descend_together
+from lab.agent.nets.target import Target
+from lab.spec.config import NonNegative, Number, Positive
+
+
+class IQLConfig(OfflineConfig):
+    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.7
+    """Which expectile of the recorded actions' values is a state's value: 0.5 is their mean, and near 1 their best."""
+    inverse_temperature: NonNegative = 3.0
+    """An action is imitated with the weight exp(this × its advantage); 0 is behaviour cloning."""
+    max_weight: Positive = 100.0
+    """That weight's limit."""
+
+
+def expectile_loss(difference: Tensor, expectile: float) -> Tensor:
+    return (torch.where(difference < 0, 1 - expectile, expectile) * difference.square()).mean()
+
+
+class IQL(Offline):
+    Config = IQLConfig
+    defaults = {"net": VALUE_LEARNING["net"] | {"log_std_init": 0.0}}
+    action_spaces = (spaces.Discrete, spaces.Box)
+    squashed = True
+    logged = ("loss", "q_value", "value_loss", "policy_loss")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
+        self.continuous = isinstance(self.distribution, Gaussian)
+        self.actor = setup.actor(self.distribution.outputs)
+        self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
+        shape = {"action_size": setup.actions.size} if self.continuous else {"outputs": self.distribution.outputs}
+        self.critics = Critics(setup.critic(**shape) for _ in range(2))
+        self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
+        self.target = Target(self.critics, self.critic_optimiser, setup.critic_net)
+        self.value = setup.critic()
+        self.value_optimiser = Optimiser(self.value.parameters(), setup.critic_net)
+        self.value_loss = ValueLoss(setup.critic_net.loss_spec)
+        self.step = self.captured(self._step)
+
+    def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        outcome = self.step(batch)
+        self.opt_step += 1
+        if self.target.config.update_type == "polyak":
+            self.target.follow()
+        return outcome
+
+    def recorded_values(self, critics: Critics, batch: Batch) -> Tensor:
+        """Return each critic's value of each recorded action, as (critics, B)."""
+        if self.continuous:
+            return critics(batch.observation, batch.action)[:, :, 0]
+        return critics(batch.observation, None).gather(2, batch.action.expand(len(critics), -1, -1))[:, :, 0]
+
+    def policy_loss(self, batch: Batch, advantage: Tensor) -> Tensor:
+        """Advantage-weighted regression. The tanh bounds only a Gaussian's mean, so any recorded action is likely."""
+        outputs, size = self.actor(batch.observation), self.setup.actions.size
+        if self.continuous:
+            outputs = torch.cat([outputs[:, :size].tanh(), outputs[:, size:]], 1)
+        log_prob, _ = self.distribution.judge(outputs, batch.action, None)
+        weight = (self.config.inverse_temperature * advantage).clamp(max=math.log(self.config.max_weight)).exp()
+        return -(weight * log_prob).mean()
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        with torch.no_grad(), self.evaluating():
+            target = batch.reward + batch.discount * self.value(batch.next_observation)[:, 0]
+        advantage = self.recorded_values(self.target.network, batch).amin(0) - self.value(batch.observation)[:, 0]
+        values = self.recorded_values(self.critics, batch)
+        losses = {
+            "loss": self.value_loss(values, target.expand_as(values)).mean(),
+            "value_loss": expectile_loss(advantage, self.config.expectile),
+            "policy_loss": self.policy_loss(batch, advantage.detach()),
+        }
+        # Each loss reaches just one of the networks, so one backward pass serves all three.
+        optimisers = [self.critic_optimiser, self.value_optimiser, self.optimiser]
+        descend_together(losses["loss"] + losses["value_loss"] + losses["policy_loss"], optimisers)
+        diagnostics = {name: loss.detach() for name, loss in losses.items()}
+        return diagnostics | {"q_value": values.detach().mean()}, advantage.detach()

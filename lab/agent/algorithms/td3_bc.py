@@ -1,0 +1,24 @@
+"""TD3+BC (Fujimoto and Gu, 2021): TD3, with the actor also pulled towards the recorded actions."""
+
+from torch import Tensor
+
+from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
+from lab.agent.algorithms.td3 import TD3, TD3Config
+from lab.agent.memory.replay import Batch
+from lab.spec.config import NonNegative
+
+_SMALLEST_SCALE = 1e-6
+
+
+class TD3BCConfig(OfflineConfig, TD3Config):  # type: ignore[misc]
+    alpha: NonNegative = 2.5
+    """The weight of the value, relative to its mean size, against imitation. Poor data needs more."""
+
+
+class TD3BC(Offline, TD3):
+    Config = TD3BCConfig
+    defaults = VALUE_LEARNING
+
+    def policy_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
+        scale = value.detach().abs().mean().clamp(min=_SMALLEST_SCALE)
+        return (action - batch.action).square().mean() - self.config.alpha / scale * value.mean()

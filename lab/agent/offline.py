@@ -1,0 +1,116 @@
+"""Offline learning as a stage: one batch of a dataset for each gradient step. No environment is ever stepped."""
+
+import logging
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from lab.agent.algorithms.offline import Offline
+from lab.agent.assembly import assemble
+from lab.agent.config import AgentConfig
+from lab.agent.dataset_config import DatasetConfig
+from lab.agent.dataset_reading import learner_rewards, read_steps
+from lab.agent.learning import LearningStage
+from lab.agent.memory.recorded import Steps
+from lab.agent.records import VECTOR, select
+from lab.env.config import EnvConfig
+from lab.env.making import make_env
+from lab.env.masks import MASK_KEY
+from lab.env.normalisers import LearnerView
+from lab.runtime.stage import StageContext
+from lab.runtime.state import State
+from lab.util.errors import InputError
+from lab.util.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
+
+MOST_VALIDATION_STEPS = 4096  # evenly spaced, so that a row of the table stays cheap
+ROWS_AT_ONCE = 512
+
+
+class OfflineStage(LearningStage):
+    unit = "steps"
+    algorithm: Offline
+
+    def __init__(self, agent: AgentConfig, config: DatasetConfig, env: EnvConfig | None, context: StageContext) -> None:
+        self.budget, self._seed = config.max_step or 0, context.seed
+        dataset = config.open()
+        self._fingerprint = dataset.fingerprint
+        *spaces, masked = (dataset.observation_space, dataset.action_space, False) if env is None else _meet(env)
+        algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
+        self._replay = replay = algorithm.replay
+        replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps)
+        steps = replay.recorded.select(config.subsample, algorithm.bootstraps)
+        if env is not None:
+            view = LearnerView(env, agent.algorithm.gamma, len(steps.row))
+            steps = steps._replace(reward=learner_rewards(view, steps.reward, steps.terminal, steps.terminal))
+        replay.steps, self._held_out = _split(steps, config, algorithm.bootstraps)
+        self._measure_features(algorithm)
+        super().__init__(agent, algorithm, context)
+        logger.info("Learning from %d steps, with %d held out", len(replay.steps.row), len(self._held_out.row))
+
+    def _measure_features(self, algorithm: Offline) -> None:
+        if (normaliser := algorithm.setup.observations.normaliser) is not None:
+            rows, vectors = self._replay.steps.row, self._replay.recorded.features[VECTOR]
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                normaliser.update(vectors[rows[start : start + ROWS_AT_ONCE]])
+
+    def advance(self, until: int, deadline: float) -> None:
+        algorithm = self.algorithm
+        if not algorithm.frame:
+            self.begin()
+        while True:
+            algorithm.frame += 1
+            algorithm.rng = np.random.default_rng((self._seed, algorithm.frame))
+            self.update()
+            if algorithm.frame >= until or monotonic() >= deadline:
+                break
+        self.check_weights()
+        self.context.stopwatch.lap("updating")
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | ({"val_loss": self._validation_loss()} if len(self._held_out.row) else {})
+
+    @torch.no_grad()
+    def _validation_loss(self) -> float:
+        count, algorithm = len(self._held_out.row), self.algorithm
+        places = np.linspace(0, count, min(count, MOST_VALIDATION_STEPS), endpoint=False, dtype=int)
+        losses = [
+            algorithm.imitation_loss(algorithm.tensors(self._replay.read(select(self._held_out, part))))
+            for part in np.split(places, range(ROWS_AT_ONCE, len(places), ROWS_AT_ONCE))
+        ]
+        return torch.cat(losses).mean().item()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"fingerprint": self._fingerprint}
+
+    def load_state_dict(self, state: State) -> None:
+        if state["fingerprint"] != self._fingerprint:
+            raise InputError("dataset.path: the data has changed since this session's checkpoint was written")
+        super().load_state_dict(state)
+
+
+def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps, Steps]:
+    """Hold out whole episodes, as neighbouring steps are nearly copies. Every session holds out the same ones."""
+    episodes, share = np.unique(steps.episode), config.validation_share(bootstraps)
+    if config.validation_split and len(episodes) < 2:
+        raise InputError("dataset.validation_split: whole episodes are held out, and there is only one")
+    count = min(max(round(share * len(episodes)), 1), len(episodes) - 1) if share else 0
+    order = np.random.default_rng(derive_seed(0, "validation")).permutation(episodes)
+    held_out = np.isin(steps.episode, order[:count])
+    return select(steps, ~held_out), select(steps, held_out)
+
+
+def _meet(config: EnvConfig) -> tuple[Space, Space, bool]:
+    """Return the environment's spaces, and whether it gives action masks."""
+    with make_env(config) as env:
+        return env.observation_space, env.action_space, env.reset(seed=0)[1].get(MASK_KEY) is not None
+
+
+def _padded(agent: AgentConfig, config: DatasetConfig) -> AgentConfig:
+    if not config.img_pad:
+        return agent
+    return agent.model_copy(update={"net": agent.net.model_copy(update={"img_pad": config.img_pad})})
