@@ -21,6 +21,7 @@ class WorldModelPolicy(Policy):
         self._driver, self._crop = Driver(model), model["image_crop"]
         self.observation_space = space_from_json(model["observation_space"])
         self.action_space = self._driver.actions.space
+        self.network = None  # it is three, so there is none to export
         self._fresh = True
 
     @classmethod
