@@ -14,7 +14,7 @@ ROWS = 100
 
 
 def run_lab(spec: Spec, **options: Any) -> dict[str, Any]:
-    (session,) = lab.train(spec, workers=1, **options).sessions
+    (session,) = lab.train(spec, **options).sessions
     if session.status != "done":
         raise RuntimeError(session.error)
     seconds = sum(spent for activity, spent in session.profile.items() if activity not in OUTSIDE_THE_LOOP)

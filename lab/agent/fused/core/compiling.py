@@ -22,6 +22,11 @@ logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Numba's type hints know neither its settings nor some of the options below.
+_njit: Any = numba.njit
+_settings: Any = numba.config
+PROCESSOR_FEATURES: str = get_host_cpu_features() if _settings.CPU_FEATURES is None else _settings.CPU_FEATURES
+
 # Without Numba's runtime (_nrt) there is no reference counting, and code that would allocate does not compile.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -30,12 +35,12 @@ _shared: list[Callable[..., Any]] = []
 
 def kernel(function: Function) -> Function:
     """Mark a function that only compiled code calls."""
-    return _as_annotated(numba.njit(function, **_NO_WRAPPERS, **_OPTIONS))
+    return _as_annotated(_njit(function, **_NO_WRAPPERS, **_OPTIONS))
 
 
 def inlined(function: Function) -> Function:
     """Mark a kernel so small that a call would cost more than its work."""
-    return _as_annotated(numba.njit(function, forceinline=True, **_NO_WRAPPERS, **_OPTIONS))
+    return _as_annotated(_njit(function, forceinline=True, **_NO_WRAPPERS, **_OPTIONS))
 
 
 def shared(function: Function) -> Function:
@@ -68,7 +73,7 @@ def version_of(*sources: Path) -> str:
 
     Numba alone would miss an edit to a function that is called from another file.
     """
-    tools = (sys.version, numba.__version__, platform.machine(), get_host_cpu_features(), numba.config.CPU_FEATURES)
+    tools = (sys.version, numba.__version__, platform.machine(), PROCESSOR_FEATURES)
     digest = hashlib.sha256(repr(tools).encode())
     for source in sorted(sources):
         digest.update(source.read_bytes())
@@ -97,7 +102,7 @@ def _symbol(function: Callable[..., Any]) -> str:
 
 @functools.cache
 def _machine_code(function: Callable[..., Any]) -> Any:
-    dispatcher, signature = numba.njit(function, **_OPTIONS), _signature(function)
+    dispatcher, signature = _njit(function, **_OPTIONS), _signature(function)
     folder = cache_for(".".join(_symbol(function).split(".")[-2:]))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -105,17 +110,17 @@ def _machine_code(function: Callable[..., Any]) -> Any:
             _load_or_compile(dispatcher, signature, folder)
     except OSError as error:
         logger.warning("Compiling %s for this process only, since it cannot be cached: %s", folder.name, error)
-        dispatcher = numba.njit(function, **_OPTIONS)
+        dispatcher = _njit(function, **_OPTIONS)
         dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 
 
 def _load_or_compile(dispatcher: Any, signature: tuple[Any, ...], folder: Path) -> None:
-    users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    users_choice, _settings.CACHE_DIR = _settings.CACHE_DIR, str(folder)
     try:
         dispatcher.enable_caching()
     finally:
-        numba.config.CACHE_DIR = users_choice
+        _settings.CACHE_DIR = users_choice
     if saved := list(Path(dispatcher.stats.cache_path).glob("*.nb[ic]")):
         try:
             dispatcher.compile(signature)

@@ -4,9 +4,9 @@ Numba checks and unpacks every argument on every call, which for a network's doz
 arithmetic. A `Struct` is unpacked once, when a field is set, and crosses into compiled code as a single pointer.
 """
 
-import functools
+import inspect
 import typing
-from typing import Annotated, Any, dataclass_transform
+from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numpy as np
 from llvmlite import ir
@@ -38,8 +38,14 @@ class Struct:
     Arrays are shared, never copied. Compiled code may write into them, but only Python can set a field.
     """
 
+    layout: ClassVar[dict[str, tuple[int, types.Type]]]  # each field's offset in words, and its type
+
+    def __init_subclass__(cls) -> None:
+        hints = enumerate(inspect.get_annotations(cls).items())
+        cls.layout = {name: (index * _WORDS_PER_FIELD, numba_type(hint)) for index, (name, hint) in hints}
+
     def __init__(self, **values: Any) -> None:
-        fields = _fields(type(self))
+        fields = self.layout
         if values.keys() != fields.keys():
             raise TypeError(f"{type(self).__name__} takes exactly the fields {', '.join(fields)}")
         words = np.zeros(len(fields) * _WORDS_PER_FIELD, np.int64)
@@ -48,7 +54,7 @@ class Struct:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        offset, kind = _fields(type(self))[name]
+        offset, kind = self.layout[name]
         own = vars(self)
         own[name] = value  # which also keeps alive whatever the words point to
         if isinstance(kind, types.Float):
@@ -84,13 +90,6 @@ def numba_type(annotation: Any) -> types.Type:
     return {bool: types.boolean, int: types.int64, float: types.float64}[annotation]
 
 
-@functools.cache
-def _fields(declaration: type[Struct]) -> dict[str, tuple[int, types.Type]]:
-    """Return each field's offset in words, and its type."""
-    hints = typing.get_type_hints(declaration, include_extras=True)
-    return {name: (index * _WORDS_PER_FIELD, numba_type(hint)) for index, (name, hint) in enumerate(hints.items())}
-
-
 @register_model(StructType)
 class _StructModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: StructType) -> None:
@@ -109,14 +108,14 @@ def _unbox(kind: StructType, struct: ir.Value, call: Any) -> NativeValue:
 class _FieldTypes(AttributeTemplate):
     key = StructType
 
-    def generic_resolve(self, struct: StructType, name: str) -> types.Type | None:
-        fields = _fields(struct.declaration)
+    def generic_resolve(self, struct: StructType, name: str) -> types.Type | None:  # type: ignore[override]
+        fields = struct.declaration.layout
         return fields[name][1] if name in fields else None
 
 
 @lower_getattr_generic(StructType)
 def _read_field(context: Any, builder: ir.IRBuilder, struct: StructType, words: ir.Value, name: str) -> ir.Value:
-    offset, kind = _fields(struct.declaration)[name]
+    offset, kind = struct.declaration.layout[name]
 
     def read(index: int, as_type: ir.Type) -> ir.Value:
         value = builder.load(builder.bitcast(builder.gep(words, [_WORD(offset + index)]), as_type.as_pointer()))

@@ -9,12 +9,15 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from llvmlite import binding, ir
-from numba import config, types
+from numba import extending, types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+from lab.agent.fused.core.compiling import PROCESSOR_FEATURES
+
+intrinsic: Any = extending.intrinsic  # Numba's own hints count the typing context among a caller's arguments
+
+_FEATURES = PROCESSOR_FEATURES.split(",")
 _IS_X86 = binding.get_process_triple().startswith("x86_64")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4  # numbers in one register
 REGISTERS = 16 if _IS_X86 and LANES < 16 else 32
@@ -172,7 +175,7 @@ def transpose_square(typing: Any, source: Any, row: Any, column: Any, target: An
         def line(kind: Any, matrix: ir.Value, top: ir.Value, left: ir.Value, index: int) -> ir.Value:
             return _pointer(context, builder, [kind], [matrix, builder.add(top, top.type(index)), left], LANES)
 
-        lines = [builder.load(line(source, *values[:3], index), align=4) for index in range(LANES)]
+        lines = [builder.load(line(source, values[0], values[1], values[2], index), align=4) for index in range(LANES)]
         half = LANES // 2
         zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
         for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles make a transposition
