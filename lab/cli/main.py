@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from lab.cli.arguments import build_parser
-from lab.cli.output import BAD_INPUT, FAILED, INTERRUPTED, Outcome, as_json, logging_to_terminal, printable
+from lab.cli.output import Outcome, as_json, logging_to_terminal, printable, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 from lab.util.machine import limit_threads
@@ -50,7 +50,7 @@ def run(argv: Sequence[str], out: TextIO | None = None) -> int:
         with redirect_stdout(sys.stderr), handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
             outcome = _dispatch(arguments, program)
     except (LabError, OSError, KeyboardInterrupt) as error:
-        outcome = _outcome_of(error)
+        outcome = report_error(error)
     if "--json" in argv:
         print(as_json(outcome.data), file=out)
     elif outcome.text:
@@ -78,15 +78,6 @@ def _report(folders: list[str], out: str | None) -> Outcome:
         raise InputError("report needs the folder of an experiment, or of several to compare")
     path = write_report([Path(folder) for folder in folders], Path(out) if out else None)
     return Outcome({"report": path}, f"Wrote {path}")
-
-
-def _outcome_of(error: BaseException) -> Outcome:
-    if isinstance(error, KeyboardInterrupt):
-        message, status = "interrupted", INTERRUPTED
-    else:
-        message, status = str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
-    print(printable(f"error: {message}"), file=sys.stderr)
-    return Outcome({"error": message}, "", status)
 
 
 def _program() -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from lab.util.errors import InputError
+
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _REMEMBERED_MESSAGES = 1_000
 # Messages quote users' text, which must not be able to steer a terminal.
@@ -18,6 +20,16 @@ class Outcome(NamedTuple):
     data: dict[str, Any]  # for --json
     text: str
     status: int = 0
+
+
+def report_error(error: BaseException) -> Outcome:
+    """Say what went wrong, without a traceback, and return the outcome that stands for it."""
+    if isinstance(error, KeyboardInterrupt):
+        message, status = "interrupted", INTERRUPTED
+    else:
+        message, status = str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
+    print(printable(f"error: {message}"), file=sys.stderr)
+    return Outcome({"error": message}, "", status)
 
 
 def printable(text: str) -> str:

@@ -40,7 +40,8 @@ def _of_session(session: SessionResult) -> str:
     line = f"trial {session.trial} session {session.session}: {session.status}"
     if session.error:
         return f"{line}: {session.error}"
-    line += f", {session.frames:,} frames in {session.wall_t:.1f} s ({session.engine} engine)"
+    if session.frames:
+        line += f", {session.frames:,} frames in {session.wall_t:.1f} s ({session.engine} engine)"
     if session.eval_mean is not None:
         line += f", evaluation mean {session.eval_mean:.1f}"
     return line if session.exact_resume else f"{line}; its environment could not be resumed exactly"

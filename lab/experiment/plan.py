@@ -23,6 +23,8 @@ class SessionPlan:
     prepath: Prepath
     device_slot: int = 0
     workers: int = 1  # the cores that it may use
+    executor: str = "local"  # what its stages run their own tasks on
+    ray_address: str | None = None
     pause_at: int | None = None
     mode: str = "train"  # or search, or dev
     verbose: bool = False  # whether debug messages are wanted outside dev mode too

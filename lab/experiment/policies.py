@@ -1,7 +1,5 @@
 """A session's `best` and `latest` policies: choosing, writing and building them."""
 
-from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,28 +11,33 @@ from lab.runtime.stage import Stage
 from lab.runtime.state import State
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
+from lab.world_model.config import KIND
 
 
 def build_policy(state: State, trust: bool) -> Policy:
     """The one place where a saved state becomes something that acts."""
+    if state.get("kind") == KIND:
+        from lab.world_model.policy import WorldModelPolicy
+
+        return WorldModelPolicy.from_state(state)
     return Policy.from_state(state, trust=trust)
 
 
 def sound_policy_state(stage: Stage) -> State | None:
-    """Return the stage's policy, refusing one with a NaN so that it never replaces a good one."""
-    state = stage.policy_state()
-    for path, array in _float_arrays(state, ""):
-        if np.isnan(array).any():
-            raise NotFiniteError(f"the policy has a NaN in {path[1:]}; a lower learning rate may help")
-    return state
+    """Return a copy of the stage's policy, refusing one with a NaN so that it never replaces a good one."""
+    return _checked_copy(stage.policy_state(), "")
 
 
-def _float_arrays(value: Any, path: str) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _float_arrays(item, f"{path}.{key}")
+def _checked_copy(value: Any, path: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _checked_copy(item, f"{path}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_checked_copy(item, path) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "f" and np.isnan(value).any():
+        raise NotFiniteError(f"the policy has a NaN in {path[1:]}; a lower learning rate may help")
+    return value.copy()
 
 
 class PolicyKeeper:
@@ -50,7 +53,7 @@ class PolicyKeeper:
         if score is None or (self.best_score is not None and score < self.best_score):
             return
         if (state := sound_policy_state(stage)) is not None:
-            self.best_score, self._best = score, deepcopy(state)
+            self.best_score, self._best = score, state
 
     def write(self, latest: State | None) -> None:
         if latest is not None:

@@ -32,16 +32,19 @@ class Scheduler:
         spec, asked = experiment.spec, experiment.options.workers
         cores_each = max(spec.meta.threads * spec.processes_per_session, spec.meta.search_resources.cpu)
         self._workers = asked or max(min(int(usable_cores() / cores_each), sessions), 1)
+        self._kind, self._stage_kind = self._options.executor(spec), "local"
+        if spec.is_world_model and self._kind == "ray":
+            # Its data stay here, and its episodes, which are nearly all of its work, go to the cluster.
+            self._kind, self._stage_kind, self._workers = "local", "ray", 1
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
-        self._in_workers = self._workers > 1 or self._options.executor(spec) != "local"
+        self._in_workers = self._workers > 1 or self._kind != "local"
         self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
         self._positions: dict[Task, int] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            kind = self._options.executor(self._experiment.spec)
-            executor = open_executor(kind, self._workers, self._options.ray_address)
+            executor = open_executor(self._kind, self._workers, self._options.ray_address)
             stack.enter_context(stopping_on_signals(executor.interrupt))
             self._executor = stack.enter_context(executor)
             self._stack = stack.pop_all()
@@ -66,6 +69,8 @@ class Scheduler:
                 prepath.for_session(session),
                 device_slot(trial, session, meta.max_session, self._options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
+                executor=self._stage_kind,
+                ray_address=self._options.ray_address,
                 mode=experiment.mode,
                 verbose=log.isEnabledFor(logging.DEBUG),
                 render=self._options.render and session == 0,
@@ -129,7 +134,7 @@ class Scheduler:
     def _analyse_later(self, prepath: Prepath, plans: list[SessionPlan]) -> None:
         if not is_analysed(prepath, [plan.prepath for plan in plans]):
             arguments = {"prepath": prepath, "brief": self._experiment.mode == "search"}
-            self._executor.submit(Task(run_analysis, arguments, prepath.folder, prepath.stem))
+            self._executor.submit(Task(run_analysis, arguments, prepath.folder, prepath.stem, unneeded=("model",)))
 
     def _stored_results(self) -> Iterator[SessionResult]:
         while self._stored and not self._executor.interrupted:

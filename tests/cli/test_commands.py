@@ -137,7 +137,7 @@ def test_report_is_rebuilt(trained):
     assert "tiny" in Path("page.html").read_text()
 
 
-def test_a_job_file_runs_its_entries_in_turn(tmp_path):
+def test_a_job_file_runs_its_entries_in_turn():
     Path("two.json").write_text(json.dumps({name: tiny({"name": name, "env.max_frame": 10}) for name in "ab"}))
     Path("job.json").write_text(json.dumps({"two.json": {"b": "train", "a": "dev"}}))
     ran = cli("job.json", "--json")
@@ -210,3 +210,11 @@ def test_slm_labs_environment_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_OFFSET", "first")
     assert "CUDA_OFFSET" in cli(spec, "train").err
     assert not logging.getLogger("lab").handlers
+
+
+def test_a_job_that_goes_wrong_does_not_lose_the_others():
+    Path("two.json").write_text(json.dumps({name: tiny({"name": name, "env.max_frame": 10}) for name in "ab"}))
+    Path("job.json").write_text(json.dumps({"two.json": {"a": "eval", "b": "train"}}))
+    ran = cli("job.json", "--json")
+    assert ran.status == 2 and "no run of 'a'" in ran.json["runs"][0]["error"]
+    assert ran.json["runs"][1]["sessions"][0]["status"] == "done"
