@@ -101,8 +101,10 @@ class Dataset:
     @cached_property
     def observation_space(self) -> Space:
         """As stored; else as wide as the dtypes allow."""
-        stored = (source.observation_space for source in self.sources)
-        return next((space for space in stored if space is not None), None) or widest_space(self.schema.observation)
+        for source in self.sources:
+            if source.observation_space is not None:
+                return source.observation_space
+        return widest_space(self.schema.observation)
 
     @cached_property
     def action_space(self) -> Space:
@@ -188,7 +190,9 @@ def read_items(source: Source, indices: Iterable[int] | None = None) -> Iterator
     """Read an open source. Damage that it cannot step over is its last item."""
     try:
         with parsing():
-            yield from source.select(indices) if isinstance(source, IndexedSource) and indices else source.read()
+            yield from (
+                source.select(indices) if isinstance(source, IndexedSource) and indices is not None else source.read()
+            )
     except DamagedFileError as error:
         yield Fault(source.name, None, str(error))
     except AmbiguousError as error:

@@ -17,6 +17,7 @@ from lab.experience.tree import Tree, concatenate, count_bytes, fill, leaves, ma
 from lab.util.errors import DamagedFileError
 
 FIRST, MID, LAST = 0, 1, 2
+DETECTION_BYTES = 2**28  # how far to look for signs of the convention
 
 
 class Steps(NamedTuple):
@@ -116,7 +117,7 @@ class TFAgentsSource(Source):
 
     def _detect_convention(self) -> Convention:
         """A boundary always has reward 0 and discount 1, and only a driver marks termination on the record before."""
-        seen_last = False
+        seen_last, budget = False, min(DETECTION_BYTES, self.options.max_episode_bytes)
         for block in self.blocks():
             if isinstance(block, Fault):
                 continue
@@ -131,6 +132,8 @@ class TFAgentsSource(Source):
             if any(np.any(column[last]) for column in leaves(steps.next_observation).values()):
                 return "driver"
             seen_last |= bool(last.any())
+            if (budget := budget - count_bytes(block)) < 0:
+                break
         guess: Convention = "driver" if self._bounded_discount or not seen_last else "converter"
         if seen_last:
             self.note(

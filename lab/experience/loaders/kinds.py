@@ -174,7 +174,7 @@ def _read_episodes(
     if isinstance(source, IndexedSource) and dataset.is_indexed(source):
         order = part.random("episodes", shared=True).permutation(source.count) if options.shuffle_buffer else None
         indices = range(source.count)[stride] if order is None else order[stride].tolist()
-        chosen = dataset.read_source(source, indices) if indices else iter(())
+        chosen = dataset.read_source(source, indices)
     else:
         chosen = itertools.islice(dataset.read_source(source), stride.start, None, stride.step)
     for episode in chosen:

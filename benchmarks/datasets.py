@@ -1,0 +1,159 @@
+"""Speed and memory of datasets, each as a ratio measured in one run, on one core and in CPU time.
+
+    python benchmarks/datasets.py [tfrecord] [recording] [memory]
+
+The exit status is 1 if a target is missed. `tfrecord` installs TF-Agents into an environment of its own on first use.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from lab.experience import Episode, load, loaders, save  # noqa: E402
+from lab.experience.saving import FORMATS  # noqa: E402
+from scripts.cross_check_tf_agents import peer_python, run_peer  # noqa: E402
+
+# A child's own high-water mark: getrusage would report its parent's if that is higher.
+PEAK_MEMORY = """
+import re, sys
+from lab.experience import load, loaders, save
+source, destination, to = sys.argv[1:]
+if to == "stream":
+    for batch in loaders.transitions(source, batch_size=256, shuffle_buffer=10_000):
+        pass
+else:
+    save(load(source), destination, to)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+class Result(NamedTuple):
+    name: str
+    ours: float
+    reference: float
+    unit: str
+    at_least: float = 0.0
+    at_most: float = float("inf")
+
+    @property
+    def met(self) -> bool:
+        return self.at_least <= self.ours / self.reference <= self.at_most
+
+    def __str__(self) -> str:
+        target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
+        figures = f"{self.ours:,.6g} against {self.reference:,.6g} {self.unit}"
+        return f"{self.name:<44} {self.ours / self.reference:6.2f}x  {'ok' if self.met else 'MISSED'} ({target})  {figures}"
+
+
+def make_episodes(count: int, length: int) -> list[Episode]:
+    random = np.random.default_rng(0)
+    shapes = (length + 1, 17), (length, 6), (length,)
+    return [
+        Episode(*(random.standard_normal(shape, np.float32) for shape in shapes), False, True) for _ in range(count)
+    ]
+
+
+def best_seconds(work: Callable[[], object]) -> float:
+    """The best of three, as for the peers: imports and compiling fall into the first."""
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        work()
+        seconds.append(time.process_time() - start)
+    return min(seconds)
+
+
+def tfrecord(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
+    episodes, path, records = make_episodes(200, 999), folder / "steps.tfrecord", 200_000
+    writing = records / best_seconds(lambda: save(episodes, path, "tfagents", force=True))
+    peer = json.loads(run_peer(peer_python(arguments.venv), "speeds", path, folder).splitlines()[-1])
+    for loader, samples in ((loaders.records, records), (loaders.transitions, records - len(episodes))):
+
+        def read(loader: Callable = loader, samples: int = samples) -> None:
+            if sum(len(batch["reward"]) for batch in loader(path, batch_size=256)) != samples:
+                sys.exit(f"{loader.__name__} did not give {samples} samples")
+
+        reading = records / best_seconds(read)
+        yield Result(f"{loader.__name__} / tuned tf.data", reading, peer["tf.data"], "records/s", at_least=3)
+    yield Result("transitions / TF-Agents' loader", reading, peer["loader"], "records/s", at_least=10)
+    yield Result("writing / TF-Agents' observer", writing, peer["observer"], "records/s", at_least=10)
+
+
+def recording(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
+    """Training alone is timed, with everything imported and compiled: start-up would flatter the ratio."""
+    import lab
+
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    for recorded in [True, *[False, True] * arguments.repeats]:
+        settings = ["record.folder=episodes"] if recorded else []
+        spec = lab.load_spec(ROOT / "benchmarks" / "workloads.yaml", "ppo_cartpole", settings=settings)
+        start = time.process_time()
+        result = lab.train(spec, data_dir=folder, workers=1)
+        seconds[recorded].append(time.process_time() - start)
+        if recorded and sum(map(len, load(result.folder / "episodes"))) < spec.env.max_frame:
+            sys.exit("the recording lacks frames")
+    with_recorder, without = statistics.median(seconds[True][1:]), statistics.median(seconds[False])
+    yield Result("ppo_cartpole, recorded / not", with_recorder, without, "s", at_most=1.1)
+
+
+def memory(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
+    """Every format is written from Minari's and streamed; Minari's is written from TF-Agents'."""
+    peaks: dict[str, list[float]] = {}
+    for count in (100, 1000):
+        save(make_episodes(count, 200), folder / "source")
+        for to in sorted(FORMATS, key="minari".__eq__):
+            source = folder / ("tfagents" if to == "minari" else "source")
+            peaks.setdefault(f"converting to {to}", []).append(peak_megabytes(source, folder / to, to))
+            peaks.setdefault(f"streaming {to}", []).append(peak_megabytes(folder / to, "", "stream"))
+        shutil.rmtree(folder)
+    for name, (small, large) in peaks.items():
+        yield Result(f"{name}, 200,000 / 20,000 steps", large, small, "MB", at_most=1.2)
+
+
+def peak_megabytes(*arguments: object) -> float:
+    command = [sys.executable, "-c", PEAK_MEMORY, *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return int(done.stdout) / 1024
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (tfrecord, recording, memory)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--repeats", type=int, default=7, help="pairs of training runs")
+    parser.add_argument("--venv", type=Path, help="where TF-Agents is, or is to be, installed")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)!r}")
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # the peers inherit it
+    all_met = True
+    for name in arguments.parts or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch, name)).mkdir()
+            if name == "memory":  # so that no child's peak includes compiling
+                save(make_episodes(1, 1), Path(scratch, "warm.tfrecord"), "tfagents")
+                len(load(Path(scratch, "warm.tfrecord")))
+            for result in parts[name](folder, arguments):
+                print(result, flush=True)
+                all_met &= result.met
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
