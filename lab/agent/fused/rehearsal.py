@@ -25,12 +25,11 @@ from lab.agent.records import VECTOR, Choice, Transition
 from lab.spec.config import Config
 
 TOLERANCE = 1e-3
-# Rounding can put a sample on either side of a kink, which another seed will not repeat. An edit shows every time.
-_TRIES = 3
+_COPIES = 5
 # Caps that keep a rehearsal brief while taking every path of the real update.
 _CAPS = {
     "time_horizon": 12,
-    "minibatch_size": 20,
+    "minibatch_size": 32,
     "training_epoch": 2,
     "training_frequency": 8,
     "num_step_returns": 8,
@@ -50,15 +49,15 @@ def disagreement(algorithm: Algorithm, family: Family) -> str | None:
     if receipt.exists():
         return None
     setup = algorithm.setup
-    brief = dataclasses.replace(
-        setup, config=_brief(setup.config), memory=_brief(setup.memory), copies=min(setup.copies, 3)
-    )
-    for seed in range(_TRIES):
-        if (difference := next(differences(type(algorithm), brief, family, seed), None)) is None:
-            with contextlib.suppress(OSError):  # then the next run rehearses too
-                receipt.parent.mkdir(parents=True, exist_ok=True)
-                receipt.touch()
-            break
+    brief = dataclasses.replace(setup, config=_brief(setup.config), memory=_brief(setup.memory), copies=_COPIES)
+    verdicts = (next(differences(type(algorithm), brief, family, seed), None) for seed in range(3))
+    # Best of three: by bad luck, rounding can put a sample on the other side of a kink, or no sample meet an edit.
+    first, second = next(verdicts), next(verdicts)
+    difference = first if (first is None) == (second is None) else next(verdicts)
+    if difference is None:
+        with contextlib.suppress(OSError):  # then the next run rehearses too
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
     return difference
 
 
@@ -95,7 +94,9 @@ def _outcome(algorithm: Algorithm, engine: Algorithm | Engine, seed: int) -> dic
     rng, optimisers = np.random.default_rng(seed), algorithm.parts(Optimiser)
     for optimiser in optimisers.values():
         # Move away from the policy that acted and from the targets, or clipping and targets would go untested.
-        optimiser.weights += torch.from_numpy(rng.normal(0, 0.03, len(optimiser.weights)).astype(np.float32))
+        for weights in optimiser.parameters:
+            spread = 0.4 / max(16, weights.shape[-1]) ** 0.5
+            weights.data += torch.from_numpy(rng.normal(0, spread, weights.shape).astype(np.float32))
         optimiser.schedule(algorithm.frame)
     moving: dict[str, Any] = {**optimisers, **algorithm.parts(Target)}
     before = {name: part.weights.clone() for name, part in moving.items()}
