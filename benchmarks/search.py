@@ -57,7 +57,7 @@ def main() -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--frames", type=int, default=300_000, help="scaling: the budget of each of the 16 trials")
+    parser.add_argument("--frames", type=int, default=120_000, help="scaling: the budget of each of the 16 trials")
     parser.add_argument("--trials", type=int, default=500, help="cost: the large search; the small one has a tenth")
     parser.add_argument("--slm-specs", nargs="+", default=[], metavar="FILE:NAME", help="slm-lab: SLM Lab's own specs")
     parser.add_argument("--probe", type=Path, help=argparse.SUPPRESS)

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from lab.experiment.experiment import Experiment
 from lab.experiment.scheduler import Scheduler
-from lab.experiment.search.batch import Batch, batch_size
+from lab.experiment.search.batch import Batch, batch_size, rungs_of
 from lab.experiment.search.ledger import Ledger, TrialRecord
 from lab.experiment.search.objective import Objective
 from lab.experiment.search.space import Space
@@ -30,7 +30,7 @@ class Exploration:
 
     def run(self) -> None:
         """Return when every trial is done, pruned or failed."""
-        self._note_idle_workers()
+        self._give_advice()
         self._move_on()
         for result in self._scheduler.results():
             self._batches[self._ledger.trials[result.trial].batch].add(result)
@@ -77,8 +77,10 @@ class Exploration:
         self._ledger.save(self._experiment.prepath)
         return records
 
-    def _note_idle_workers(self) -> None:
+    def _give_advice(self) -> None:
         spec, workers = self._experiment.spec, self._experiment.options.workers or usable_cores()
+        if spec.meta.search_scheduler and not rungs_of(spec):
+            log.warning("meta.search_scheduler.grace_period is not below the budget, so no trial will be pruned")
         at_once = UNTOLD_BATCHES * batch_size(spec)
         if self._study.learns and at_once < self._total and at_once * spec.sessions_per_trial < workers:
             log.info(

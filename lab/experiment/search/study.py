@@ -36,8 +36,8 @@ class Study:
         path = experiment.prepath.file("_study.log", "info")
         path.unlink(missing_ok=True)
         storage = JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
-        self._stored = _create_study(experiment.prepath.name, meta.search_objective.direction, storage)
-        self._live = _create_study(experiment.prepath.name, meta.search_objective.direction, None)
+        self._stored = _create_study(experiment, storage)
+        self._live = _create_study(experiment, None)
         self._running: dict[int, optuna.Trial] = {}
 
     def propose(self, trial: int, batch: int) -> TrialRecord:
@@ -122,7 +122,8 @@ class _AlreadyLocked:
         pass
 
 
-def _create_study(name: str, direction: str, storage: JournalStorage | None) -> optuna.Study:
+def _create_study(experiment: Experiment, storage: JournalStorage | None) -> optuna.Study:
+    name, direction = experiment.prepath.name, experiment.spec.meta.search_objective.direction
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

@@ -114,9 +114,9 @@ class LocalExecutor(Executor):
         ready = wait([worker.connection for worker in self._busy], POLL_SECONDS)
         ended = []
         for worker, job in list(self._busy.items()):
-            if worker.connection not in ready and (worker.process.is_alive() or worker.connection.poll()):
+            if worker.connection not in ready and worker.process.is_alive():
                 continue
-            kind, content = _read(worker) if worker.connection in ready else ("died", None)
+            kind, content = _read(worker)
             if kind == "ask":
                 worker.send("answer", on_message(job.task, content))
             elif kind == "report":
@@ -148,8 +148,9 @@ class LocalExecutor(Executor):
 
 
 def _read(worker: _Worker) -> tuple[str, Any]:
+    """A dead worker's pipe ends, or stays silent if a child that it forked holds it open."""
     try:
-        kind, content = worker.connection.recv()
+        kind, content = worker.connection.recv() if worker.connection.poll() else ("died", None)
     except (EOFError, OSError):
         return "died", None
     return kind, content

@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting an instance that talks to nothing outside this machine."""
 
+import logging
 import os
 import secrets
 import shutil
@@ -95,7 +96,7 @@ def _initialise(**options: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         # Ray would echo its workers on standard output, which is kept for results.
-        ray.init(logging_level="ERROR", log_to_driver=False, **options)
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once, with nothing saved

@@ -150,6 +150,8 @@ class RayExecutor(Executor):
             letters: list[Letter] = self._ray.get(self._mail)
         except self._ray.exceptions.RayError as error:
             self._attempts.clear()
+            if self.interrupted:  # a SIGTERM to the whole job ends a private instance too
+                raise KeyboardInterrupt from None
             raise LabError(f"the connection to Ray was lost; what was saved so far can be resumed ({error})") from None
         self._mail = self._mailbox.collect.remote()
         return letters

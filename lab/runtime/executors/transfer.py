@@ -1,6 +1,7 @@
 """Keeping two copies of a task's files alike, by messages alone."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,13 +19,15 @@ class Parcel(NamedTuple):
 
 
 def files_of(folder: Path, stem: str, skip: Iterable[str] = ()) -> Iterator[Path]:
-    """The files and folders named after `stem`, in `folder` or one of its subfolders."""
+    """The files and folders named after `stem`, anywhere under `folder` but in the folders that `skip` names."""
+    # Other sessions' folders are named like this one but for the numbers, and may hold any number of files.
+    sibling = re.compile(re.sub(r"\d+", r"\\d+", re.escape(stem)))
     places = [folder] if folder.is_dir() else []
     for place in places:
         for entry in _entries(place):
             if entry.name == stem or entry.name.startswith((f"{stem}_", f"{stem}.")):
                 yield from _walk(Path(entry))
-            elif place is folder and entry.is_dir() and entry.name not in skip:
+            elif entry.is_dir(follow_symlinks=False) and entry.name not in skip and not sibling.match(entry.name):
                 places.append(Path(entry))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import lab
 from lab.experiment.search.run import check_search
-from lab.experiment.search.space import Space
+from lab.experiment.search.space import Space, trial_spec
 from lab.util.errors import InputError
 from tests.experiment.support import cli, spec_file, tiny
 
@@ -61,6 +61,15 @@ def test_values_that_are_valid_only_together_pass():
     check_search(spec(search), strict=True)
     with pytest.raises(InputError, match="alpha"):
         check_search(spec({"agent.net.optim_spec.alpha__uniform": [0.9, 0.99]}), strict=True)
+
+
+def test_a_searched_algorithm_brings_its_own_defaults():
+    def agent(name):
+        return {"algorithm": {"name": name, "gamma": 0.5}, "net": {"hid_layers": [8]}}
+
+    searched = spec({"agent.algorithm.name__grid_search": ["PPO", "DQN"]}, {"agent": agent("PPO")})
+    check_search(searched, strict=True)
+    assert trial_spec(searched, {"agent.algorithm.name": "DQN"}).agent == spec({}, {"agent": agent("DQN")}).agent
 
 
 @pytest.mark.parametrize("mode", ["check", "search"])

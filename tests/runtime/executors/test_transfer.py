@@ -10,8 +10,8 @@ def contents(folder):
 
 
 def test_a_stem_selects_its_own_files_and_folders_only(tmp_path):
-    own = ["a_t1_spec.json", "log/a_t1.log", "model/a_t1_segments/0", "episodes/a_t1/0"]
-    for name in [*own, "a_t10_spec.json", "log/a_t11.log", "confirmation/log/a_t1.log", "video/a_t1_x.mp4"]:
+    own = ["a_t1_spec.json", "log/a_t1.log", "model/a_t1_segments/0", "my/episodes/a_t1/0"]
+    for name in [*own, "a_t10_spec.json", "log/a_t11.log", "episodes/a_t2/a_t1.log", "video/a_t1_x.mp4"]:
         write(tmp_path / name, b"")
     assert sorted(files_of(tmp_path, "a_t1", skip=["video"])) == sorted(tmp_path / name for name in own)
 
