@@ -56,7 +56,8 @@ class Result(NamedTuple):
     def __str__(self) -> str:
         target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
         figures = f"{self.ours:,.6g} against {self.reference:,.6g} {self.unit}"
-        return f"{self.name:<44} {self.ours / self.reference:6.2f}x  {'ok' if self.met else 'MISSED'} ({target})  {figures}"
+        verdict = f"{'ok' if self.met else 'MISSED'} ({target})"
+        return f"{self.name:<48} {self.ours / self.reference:6.2f}x  {verdict}  {figures}"
 
 
 def make_episodes(count: int, length: int) -> list[Episode]:

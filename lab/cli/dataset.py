@@ -16,7 +16,6 @@ from lab.cli.output import FAILED, Outcome, as_json, logging_to_terminal, printa
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 
-Progress = Callable[[Any], None] | None
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -25,12 +24,8 @@ def main(argv: Sequence[str]) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         command = {"info": _info, "validate": _validate, "convert": _write, "split": _write}[arguments.command]
-        with (
-            handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler),
-            logging_to_terminal("INFO"),
-            _progress(arguments.command) as on_episode,
-        ):
-            outcome = command(arguments, on_episode)
+        with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler), logging_to_terminal("INFO"):
+            outcome = command(arguments)
     except (LabError, OSError, KeyboardInterrupt) as error:
         outcome = report_error(error)
     if "--json" in argv:
@@ -41,17 +36,18 @@ def main(argv: Sequence[str]) -> int:
 
 
 @contextlib.contextmanager
-def _progress(description: str) -> Iterator[Progress]:
-    """A bar on a terminal. A stream's length is not known beforehand, so it shows the steps done."""
+def _progress(description: str, dataset: "experience.Dataset | None" = None) -> Iterator[Callable[[Any], None] | None]:
+    """A bar on a terminal. It has an end if the episodes can be counted without reading them."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich import console, progress
 
-    columns = description, progress.BarColumn(), "{task.completed:,} steps", progress.TimeElapsedColumn()
+    total = len(dataset) if dataset is not None and all(map(dataset.is_indexed, dataset.sources)) else None
+    columns = description, progress.BarColumn(), progress.MofNCompleteColumn(), "episodes", progress.TimeElapsedColumn()
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda episode: bar.advance(task, len(episode))
+        task = bar.add_task(description, total=total)
+        yield lambda _: bar.advance(task)
 
 
 def _read_options(arguments: Namespace) -> dict[str, Any]:
@@ -60,7 +56,7 @@ def _read_options(arguments: Namespace) -> dict[str, Any]:
     return given | {"shapes": dict(arguments.shape)}
 
 
-def _info(arguments: Namespace, on_episode: Progress) -> Outcome:
+def _info(arguments: Namespace) -> Outcome:
     from lab.experience.inspection import draw
 
     plot = Path(arguments.plot) if arguments.plot else None
@@ -69,7 +65,8 @@ def _info(arguments: Namespace, on_episode: Progress) -> Outcome:
     if plot and plot.exists() and not arguments.force:
         raise InputError(f"{plot} exists; choose another name, or replace it with --force")
     dataset = experience.load(arguments.source, **_read_options(arguments))
-    summary = experience.summarise(dataset, on_episode)
+    with _progress("Reading", dataset) as on_episode:
+        summary = experience.summarise(dataset, on_episode)
     rows = {"format": summary["format"], "files": len(summary["files"])}
     rows |= {name: summary[name] for name in ("records", "episodes", "steps") if summary.get(name) is not None}
     rows |= {
@@ -101,10 +98,11 @@ def _endings(summary: dict[str, Any]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in kinds.items())
 
 
-def _validate(arguments: Namespace, on_episode: Progress) -> Outcome:
+def _validate(arguments: Namespace) -> Outcome:
     from lab.experience.inspection import describe_faults
 
-    result = experience.validate(arguments.source, on_episode=on_episode, **_read_options(arguments))
+    with _progress("Checking") as on_episode:
+        result = experience.validate(arguments.source, on_episode=on_episode, **_read_options(arguments))
     for note in result.notes:
         print(printable(f"warning: {note}"), file=sys.stderr)
     counts = {"files": result.files, "episodes": result.episodes, "steps": result.steps}
@@ -114,7 +112,7 @@ def _validate(arguments: Namespace, on_episode: Progress) -> Outcome:
     return Outcome(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
 
 
-def _write(arguments: Namespace, on_episode: Progress) -> Outcome:
+def _write(arguments: Namespace) -> Outcome:
     from lab.experience.inspection import describe_faults
 
     dataset = experience.load(arguments.source, **_read_options(arguments))
@@ -126,8 +124,9 @@ def _write(arguments: Namespace, on_episode: Progress) -> Outcome:
     if arguments.command == "split":
         options |= {"fraction": arguments.fraction, "seed": arguments.seed}
     write = experience.split if arguments.command == "split" else experience.save
-    saved = write(dataset, arguments.destination, arguments.to, on_episode=on_episode, **options)
-    data = asdict(saved) | {"warnings": dataset.notes} | describe_faults(dataset.faults)
+    with _progress("Writing", dataset) as on_episode:
+        saved = write(dataset, arguments.destination, arguments.to, on_episode=on_episode, **options)
+    data: dict[str, Any] = asdict(saved) | {"warnings": dataset.notes} | describe_faults(dataset.faults)
     parts = "".join(f", {count} for {part}" for part, count in saved.parts.items())
     lines = [f"Wrote {_count(saved.episodes, 'episode')} ({_count(saved.steps, 'step')}{parts}) to {saved.path}"]
     if dataset.faults:

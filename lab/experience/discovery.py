@@ -95,17 +95,20 @@ def _identify(file: Place, options: ReadOptions) -> Source | None:
     return _Unreadable(file, options, "it is not an HDF5 file") if _HDF5_NAME.fullmatch(file.name) else None
 
 
-def _identify_hdf5(file: Place, options: ReadOptions) -> Source:
-    from lab.experience.formats import d4rl, hdf5_files, minari, run_hdf5
+def _identify_hdf5(file: Place, options: ReadOptions) -> Source | None:
+    from lab.experience.formats.d4rl import D4RLSource
+    from lab.experience.formats.hdf5_files import open_hdf5
+    from lab.experience.formats.minari import DATA_FILE, METADATA_FILE, MinariSource
+    from lab.experience.formats.run_hdf5 import RunHdf5Source, holds_runs
 
     try:
-        with parsing(), hdf5_files.open_hdf5(file) as root:
-            if "episode_0" in root or file.name == minari.DATA_FILE:
-                metadata = file.parent / minari.METADATA_FILE
-                return minari.MinariSource(file, options, [metadata] if metadata.is_file() else [])
-            if "actions" in root:
-                return d4rl.D4RLSource(file, options)
-            return run_hdf5.RunHdf5Source(file, options)
+        with parsing(), open_hdf5(file) as root:
+            if "episode_0" in root or file.name == DATA_FILE:
+                metadata = file.parent / METADATA_FILE
+                return MinariSource(file, options, [metadata] if metadata.is_file() else [])
+            if "actions" in root or "observations" in root:
+                return D4RLSource(file, options)
+            return RunHdf5Source(file, options) if holds_runs(root) else None
     except DamagedFileError as error:
         return _Unreadable(file, options, str(error))
 

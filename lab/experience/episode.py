@@ -86,6 +86,8 @@ class Episode:
 
 
 def _check_rows(name: str, tree: Tree, steps: int, rows: int) -> None:
+    if isinstance(tree, np.ndarray) and len(tree) == rows:
+        return
     for path, leaf in leaves(tree, name).items():
         if len(leaf) != rows:
             raise InputError(f"{path} has {len(leaf)} rows in an episode of {steps} actions")

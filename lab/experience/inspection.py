@@ -47,7 +47,8 @@ def describe_faults(faults: Sequence[Fault]) -> dict[str, Any]:
 
 
 def _summarise_episodes(episodes: Any, on_episode: Callable[[Episode], None] | None) -> dict[str, Any]:
-    lengths, returns, terminated, truncated, outcomes = [], [], [], [], []
+    lengths: list[int] = []
+    returns, terminated, truncated, outcomes = [], [], [], []
     ends = dict.fromkeys(["first_observation", "first_action", "last_action", "has_final_observation"])
     episode = None
     for episode in episodes:
@@ -151,7 +152,7 @@ def draw(dataset: Dataset, summary: dict[str, Any], path: Path) -> None:
     if (episode := next(iter(dataset), None)) is None:
         raise dataset.emptiness()
     figure = Figure(figsize=(10, 6), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     label = "return" if summary["episode_returns"] else "length"
     values = np.array(summary["episode_returns"] or summary["episode_lengths"], dtype=float)
     in_order, histogram = top.subplots(1, 2)

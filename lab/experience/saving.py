@@ -216,12 +216,15 @@ def _publish(scratch: Path, place: Place, force: bool) -> None:
         old = [place, place.parent / f"{place.name}.spec"]
     else:
         old = [file for source in sources_in([place], ReadOptions()) for file in source.files if file.is_file()]
-    for file in old:
-        file.remove()
+    new = {place.parent / path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
+    with reaching(place):
+        if place.origin:  # an upload can fail, so the old files stay until it is done
+            for target, path in new.items():
+                place.fs.put_file(str(path), target.path)
+        for file in old:
+            if file not in new:
+                file.remove()
     if place.origin:
-        with reaching(place):
-            for path in filter(Path.is_file, scratch.rglob("*")):
-                place.fs.put_file(str(path), (place.parent / path.relative_to(scratch).as_posix()).path)
         return
     for folder in sorted({Path(file.path).parent for file in old if file.parent.is_within(place)}, reverse=True):
         with contextlib.suppress(OSError):

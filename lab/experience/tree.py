@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Tree = Any  # a leaf, or a dict or tuple of trees
+_BRANCHES = (dict, tuple)
 MAX_DEPTH = 32  # of anything nested that is read from a file
 
 
@@ -20,7 +21,7 @@ def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def leaves(tree: Tree, path: str = "") -> dict[str, Any]:
     """The leaves by their paths, such as `arm/joints` or `cameras/0`. A lone leaf has the path given."""
-    if not isinstance(tree, dict | tuple):
+    if not isinstance(tree, _BRANCHES):
         return {path: tree}
     found: dict[str, Any] = {}
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
@@ -57,11 +58,19 @@ def join(path: str, key: str | int) -> str:
 
 def take(tree: Tree, index: Any) -> Tree:
     """Index the first axis of every leaf."""
-    return tree[index] if isinstance(tree, np.ndarray) else map_tree(lambda leaf: leaf[index], tree)
+    if isinstance(tree, np.ndarray):
+        return tree[index]
+    if isinstance(tree, dict):
+        return {key: take(part, index) for key, part in tree.items()}
+    return tuple([take(part, index) for part in tree])
 
 
 def concatenate(trees: Sequence[Tree]) -> Tree:
-    return map_tree(lambda *arrays: np.concatenate(arrays), *trees)
+    if isinstance(first := trees[0], dict):
+        return {key: concatenate([tree[key] for tree in trees]) for key in first}
+    if isinstance(first, tuple):
+        return tuple([concatenate(parts) for parts in zip(*trees, strict=True)])
+    return np.concatenate(trees)
 
 
 def stack(trees: Sequence[Tree]) -> Tree:
@@ -69,7 +78,10 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def count_rows(tree: Tree) -> int:
-    return len(tree if hasattr(tree, "shape") else next(iter(leaves(tree).values()), ()))
+    """The length of the first leaf, or 0 if there is none."""
+    if not isinstance(tree, _BRANCHES):
+        return len(tree)
+    return next(filter(None, map(count_rows, tree.values() if isinstance(tree, dict) else tree)), 0)
 
 
 def count_bytes(tree: Tree) -> int:

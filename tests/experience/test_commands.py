@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 from PIL import Image
 
@@ -31,11 +32,14 @@ def test_only_force_replaces_a_dataset_and_other_files_stay(tmp_path, capsys):
     out = tmp_path / "out"
     assert run_json(capsys, "convert", BOX, out, "--to", "runs")[1]["losses"]["final observation: dropped"] == 11
     (out / "notes.txt").write_text("mine")
+    with h5py.File(out / "weights.h5", "w") as file:
+        file["layer/kernel"] = [1.0]
     assert run_json(capsys, "convert", FIXTURES / "d4rl_flat", out)[0] == 2
     assert run_json(capsys, "convert", out, out, "--force")[0] == 2
     assert lengths(out) == LENGTHS
     assert run_json(capsys, "convert", FIXTURES / "d4rl_flat", out, "--force")[0] == 0
     assert (lengths(out), (out / "notes.txt").read_text()) == ([12, 30, 1, 19, 7], "mine")
+    assert (out / "weights.h5").exists()
 
 
 def test_split_keeps_whole_episodes(tmp_path, capsys):

@@ -15,6 +15,7 @@ from lab.experience.saving import recording_to
 from lab.runtime.checkpoint import read_state, write_state
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
+from tests.experience.helpers import FIXTURES
 from tests.experience.recording import SPACES, drive, record_with_checkpoints
 
 
@@ -123,3 +124,9 @@ def test_recording_to_writes_ended_episodes_for_minari(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     with pytest.raises(InputError, match="--force"), recording_to(tmp_path / "out", *SPACES, 3):
         pytest.fail("nothing should be recorded for a destination that is taken")
+
+
+def test_a_recording_in_the_first_format_still_loads():
+    with Recorder(None, *SPACES, 3) as recorder:
+        drive(recorder, 0, 9)
+    assert load(FIXTURES / "recording_v1").fingerprint == recorder.dataset().fingerprint

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from lab.experience.episode import Episode
+from lab.experience.episode import Episode, Outcome
 from lab.experience.schema import Field, Schema
 from lab.experience.source import IndexedSource, check_version
 from lab.experience.spaces import space_fields, space_from_json, space_to_json
@@ -20,7 +20,7 @@ from lab.util.errors import DamagedFileError
 VERSION = 1
 HEADER = "lab_episodes"
 NAME = re.compile(r"recording(?P<serial>[0-9]+)-(?P<label>.*)-(?P<first>[0-9]+)\.npz")
-_OUTCOMES = (None, "success", "failure")
+_OUTCOMES: tuple[Outcome | None, ...] = (None, "success", "failure")
 
 
 def is_chunk(head: bytes) -> bool:

@@ -25,8 +25,8 @@ class D4RLSource(Hdf5Source):
     def open(self) -> None:
         with open_hdf5(self.place) as file:
             columns = _columns(file)
-            fields = (map_tree(Field.of, columns[name]) for name in ("observations", "actions"))
-            self.schema = Schema(*fields, has_rewards=columns["rewards"] is not None)
+            observation, action = (map_tree(Field.of, columns[name]) for name in ("observations", "actions"))
+            self.schema = Schema(observation, action, has_rewards=columns["rewards"] is not None)
             flags = [columns[name] for name in ("terminals", "timeouts") if columns[name] is not None]
             self._ends = hdf5_files.find_ends(flags, len(columns["terminals"]), self.options)
         self._limit = self.options.max_episode_steps if columns["timeouts"] is None else None

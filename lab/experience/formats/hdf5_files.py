@@ -84,7 +84,7 @@ def as_groups(tree: Tree) -> Tree:
     return {key: as_groups(part) for key, part in tree.items()} if isinstance(tree, dict) else tree
 
 
-def per_step(tree: dict[str, Any], rows: Iterable[int]) -> dict[str, Any]:
+def per_step(tree: Tree, rows: Iterable[int]) -> dict[str, Any]:
     """The datasets that have one of these numbers of rows."""
     kept = {}
     for name, node in as_groups(tree).items():

@@ -14,10 +14,16 @@ from lab.experience.formats.hdf5_files import Hdf5Source, member, open_hdf5, rea
 from lab.experience.formats.writing import Job
 from lab.experience.places import natural_order
 from lab.experience.schema import Field, Schema
-from lab.experience.source import AmbiguousError
 from lab.experience.tree import take
 
 GROUP = "dataset"
+
+
+def holds_runs(file: h5py.File) -> bool:
+    name = GROUP if GROUP in file else next(iter(file), None)
+    if name is None or not isinstance(group := member(file, name), h5py.Group):
+        return False
+    return "actions" in group or "observations" in group or (name == GROUP and not len(group))
 
 
 class RunHdf5Source(Hdf5Source):
@@ -30,8 +36,6 @@ class RunHdf5Source(Hdf5Source):
         with open_hdf5(self.place) as file:
             for name in [GROUP] if GROUP in file else sorted(file, key=natural_order):
                 group = member(file, name)
-                if not isinstance(group, h5py.Group) or (len(group) and "actions" not in group):
-                    raise AmbiguousError("it is an HDF5 file, but not Minari's, D4RL's or one made from run folders")
                 if len(group):
                     self._index(name, _columns(group))
         self.count = len(self._spans)

@@ -96,16 +96,15 @@ class TFAgentsSource(Source):
                 pieces, size, damaged = [], 0, True
                 continue
             steps = as_steps(block)
-            kinds = steps.step_type
-            cuts = 1 + np.flatnonzero((kinds[1:] == FIRST) | (kinds[:-1] == LAST))
+            kinds = steps.step_type.tolist()
+            cuts = 1 + np.flatnonzero((steps.step_type[1:] == FIRST) | (steps.step_type[:-1] == LAST))
             for start, stop in itertools.pairwise([0, *cuts.tolist(), len(kinds)]):
                 if kinds[start] == FIRST:
                     if pieces:
                         yield _joined(pieces)
                     pieces, size, damaged = [], 0, False
                 if not damaged:
-                    rows = slice(start, stop)
-                    pieces.append(tuple([take(part, rows) for part in steps]))
+                    pieces.append(take(steps, slice(start, stop)))
                 if kinds[stop - 1] == LAST:
                     if pieces:
                         yield _joined(pieces)

@@ -17,7 +17,8 @@ Item = TypeVar("Item")
 
 def rebatch(blocks: Iterable[Tree], size: int, drop_remainder: bool = False) -> Iterator[Tree]:
     """Blocks of exactly `size` samples, in new arrays; the last may be smaller."""
-    pieces, missing = [], size
+    pieces: list[Tree] = []
+    missing = size
     for block in blocks:
         start, rows = 0, count_rows(block)
         while rows - start >= missing:

@@ -15,15 +15,22 @@ BYTES, FLOATS, INTEGERS = 1, 2, 3  # a Feature's field numbers
 SOUND, BAD_CHECKSUM, MALFORMED, MISSING, WRONG_KIND, WRONG_SIZE = range(6)  # what can be wrong with a record
 MORE, BAD_LENGTH, TOO_LONG = range(3)  # why a scan stops
 NAME_START, NAME_SIZE, KIND, ROW_BYTES, OFFSET, MAY_BE_JPEG = range(6)  # the columns of a layout table
+_NO_ALLOCATION: dict[str, Any] = {"_nrt": False}  # spares the counting of references to arrays
 
 
 def _compile(function: Callable[..., Any]) -> Any:
     """The cache is the user's, as the package may be read-only. The input is not trusted, so bounds are checked."""
-    users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "tfrecord")
+    config: Any = numba.config
+    users_choice, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder() / "tfrecord")
     try:
-        return numba.njit(function, cache=True, nogil=True, boundscheck=True, _nrt=False)
+        return numba.njit(function, cache=True, nogil=True, boundscheck=True, **_NO_ALLOCATION)
     finally:
-        numba.config.CACHE_DIR = users_choice
+        config.CACHE_DIR = users_choice
+
+
+_INNER: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True} | _NO_ALLOCATION
+_inline = numba.njit(boundscheck=True, **_INNER)
+_unchecked = numba.njit(boundscheck=False, **_INNER)  # for whole spans, which the caller has checked once
 
 
 def _crc_tables() -> np.ndarray:
@@ -40,17 +47,33 @@ def _crc_tables() -> np.ndarray:
 _CRC = _crc_tables()
 
 
-@_compile
+@_unchecked
 def _word(data: np.ndarray, at: int) -> Any:
-    return (
-        np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
-    )
+    """Unsigned indices spare the test for negative ones, so that the four loads can become one."""
+    word: Any = 0
+    for byte in range(4):
+        word |= np.int64(data[np.uint64(at + byte)]) << 8 * byte
+    return word
 
 
-@_compile
+@_unchecked
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    difference = 0
+    for index in range(min(len(first), len(second))):
+        difference |= first[index] ^ second[index]
+    return difference == 0
+
+
+@_unchecked
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for index in range(min(len(source), len(target))):
+        target[index] = source[index]
+
+
+@_unchecked
 def _is_sound(data: np.ndarray, start: int, stop: int) -> bool:
     """Whether the masked checksum at `stop` fits the bytes before it."""
-    crc = 0xFFFFFFFF
+    crc: Any = 0xFFFFFFFF
     while start + 8 <= stop:
         low, high = crc ^ _word(data, start), _word(data, start + 4)
         crc = 0
@@ -90,10 +113,13 @@ def find_header(data: np.ndarray, at: int) -> int:
     return at
 
 
-@_compile
-def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
+@_inline
+def _varint(data: np.ndarray, at: int, stop: int) -> tuple[Any, int]:
     """The value and the next position, which is past `stop` if the number is malformed."""
-    value, shift = 0, 0
+    if at < stop and data[np.uint64(at)] < 0x80:
+        return np.int64(data[np.uint64(at)]), at + 1
+    value: Any = 0
+    shift = 0
     while at < stop and shift < 70:
         value |= (np.int64(data[at]) & 0x7F) << shift
         at, shift = at + 1, shift + 7
@@ -102,7 +128,7 @@ def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     return 0, stop + 1
 
 
-@_compile
+@_inline
 def _field(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
     """A field's tag and the span of its content. The tag is negative if the field is malformed."""
     tag, start = _varint(data, at, stop)
@@ -118,7 +144,7 @@ def _field(data: np.ndarray, at: int, stop: int) -> tuple[int, int, int]:
     return tag, start, start + size
 
 
-@_compile
+@_inline
 def _copy_values(data: np.ndarray, at: int, stop: int, kind: int, out: np.ndarray, to: int, size: int) -> int:
     """Copy a list's values, packed or not, into `size` bytes of `out`."""
     end = to + size
@@ -129,9 +155,7 @@ def _copy_values(data: np.ndarray, at: int, stop: int, kind: int, out: np.ndarra
         if tag >> 3 == 1 and kind != INTEGERS:
             if at - start > end - to:
                 return WRONG_SIZE
-            source, target = data[start:at], out[to : to + at - start]
-            for index in range(len(source)):
-                target[index] = source[index]
+            _copy(data[start:at], out[to:end])
             to += at - start
         while tag >> 3 == 1 and kind == INTEGERS and start < at:
             value, start = _varint(data, start, at)
@@ -143,19 +167,16 @@ def _copy_values(data: np.ndarray, at: int, stop: int, kind: int, out: np.ndarra
     return SOUND if to == end else WRONG_SIZE
 
 
-@_compile
+@_inline
 def _find_column(data: np.ndarray, start: int, stop: int, names: np.ndarray, layout: np.ndarray) -> int:
     for column in range(len(layout)):
-        if layout[column, NAME_SIZE] == stop - start:
-            same = 0
-            while start + same < stop and data[start + same] == names[layout[column, NAME_START] + same]:
-                same += 1
-            if start + same == stop:
-                return column
+        first, size = layout[column, NAME_START], layout[column, NAME_SIZE]
+        if size == stop - start and _equal(data[start:stop], names[first : first + size]):
+            return column
     return -1
 
 
-@_compile
+@_inline
 def _locate(data: np.ndarray, at: int, stop: int, names: np.ndarray, layout: np.ndarray, spans: np.ndarray) -> bool:
     """Note where each wanted Feature lies in an Example. Return whether the Example is well formed."""
     while at < stop:
@@ -181,7 +202,7 @@ def _locate(data: np.ndarray, at: int, stop: int, names: np.ndarray, layout: np.
     return True
 
 
-@_compile
+@_inline
 def _read_feature(data: np.ndarray, span: np.ndarray, column: np.ndarray, out: np.ndarray, row: int) -> int:
     """Copy one Feature to its row. Afterwards `span` is that of a JPEG to be decoded, or negative."""
     at, stop = span[0], span[1]
