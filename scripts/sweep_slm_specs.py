@@ -109,14 +109,14 @@ def sweep_row(row: Row, check: bool, train: bool) -> tuple[str, str]:
 
 
 def quick_sample(rows: list[Row]) -> set[Row]:
-    """For each version, rows that cover its algorithms, networks and memories; Atari, being slow, comes last."""
+    """Rows that cover the versions, algorithms, networks and memories; Atari, being slow, comes last."""
     seen, sample = set(), set()
     specs = {}
     for row in rows:
         with contextlib.suppress(InputError):
             specs[row] = flatten(row.read()[0].data)
     for row in sorted(specs, key=lambda row: bool(re.search("ALE/|NoFrameskip|Pinball", specs[row]["env.name"]))):
-        features = {(row.label.partition("/")[0], path, specs[row].get(path)) for path in COVERED}
+        features = {(path, specs[row].get(path)) for path in COVERED} | {("folder", row.label.partition("/")[0])}
         if not row.out_of_scope and not features <= seen:
             seen |= features
             sample.add(row)
@@ -136,7 +136,8 @@ def main() -> int:
     limit_threads(1)
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    rows = read_manifest(arguments.folder.resolve(), arguments.set)
+    no_compiling = ["meta.engine=torch"] if arguments.quick else []
+    rows = read_manifest(arguments.folder.resolve(), [*no_compiling, *arguments.set])
     rows = [row for row in rows if re.search(arguments.match, row.label)]
     chosen = quick_sample(rows) if arguments.quick else set(rows)
     check = arguments.part == "check" or not (arguments.part or arguments.quick)
