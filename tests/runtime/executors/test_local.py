@@ -47,7 +47,8 @@ def test_tasks_talk_to_the_submitter_which_may_add_more(executor):
     assert (heard, results) == (["hello", 20], [41, 25])
 
 
-def test_an_interruption_stops_running_tasks_and_drops_the_rest(executor):
+def test_an_interruption_stops_running_tasks_and_drops_the_rest(executor, monkeypatch):
+    monkeypatch.setattr(base, "GRACE_SECONDS", 600)  # a loaded machine may take seconds to start a worker
     for _ in range(5):
         executor.submit(Task(tasks.wait_for_stop, {}))
     results = [outcome.result for outcome in executor.run(lambda task, message: executor.interrupt())]

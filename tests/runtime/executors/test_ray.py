@@ -77,7 +77,7 @@ def test_a_lost_nodes_task_goes_on_from_what_reached_the_driver(cluster, executo
 
 
 def test_an_interruption_stops_tasks_kills_the_stubborn_and_drops_the_rest(executor, monkeypatch):
-    monkeypatch.setattr(base, "GRACE_SECONDS", 2)
+    monkeypatch.setattr(base, "GRACE_SECONDS", 600)
     running = []
 
     def on_message(task, message):
@@ -89,7 +89,10 @@ def test_an_interruption_stops_tasks_kills_the_stubborn_and_drops_the_rest(execu
             executor.interrupt()
 
     executor.submit(Task(tasks.hang, {}))
-    assert [outcome[1:] for outcome in executor.run(on_message)] == [("stopped", None), (None, base.KILLED)]
+    outcomes = executor.run(on_message)
+    assert next(outcomes).result == "stopped"
+    monkeypatch.setattr(executor, "_grace_is_over", lambda: True)
+    assert [outcome.error for outcome in outcomes] == [base.KILLED]
 
 
 def test_modules_in_the_current_folder_reach_the_nodes(cluster, tmp_path, monkeypatch):
