@@ -1,4 +1,4 @@
-"""The `agent` block of a world model's spec. Sizes default to the paper's."""
+"""The `agent` block of a world model's spec. The networks' sizes default to the paper's."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -92,8 +92,10 @@ class ControllerConfig(Config):
     """Candidates in a generation."""
     episodes: PositiveCount = 16
     """Episodes over which a candidate's return is averaged. All of a generation play the same ones."""
-    sigma: Positive = 0.1
-    """The first generation's spread around the starting weights."""
+    whiten: bool = True
+    """Search in coordinates in which the rollouts' features are uncorrelated and equally large."""
+    sigma: Positive = 0.5
+    """The first generation's spread: of the controller's outputs with `whiten`, and else of its weights."""
     initial_action: list[Number] | None = None
     """The Box action that the untrained controller takes; the middle of the space unless set."""
     max_t: PositiveCount | None = None

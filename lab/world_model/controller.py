@@ -16,6 +16,7 @@ from lab.world_model.workshop import Workshop
 
 # It is seeded anew in each generation, and never asked whether to stop.
 _UNSAVED = ("_rng", "_funhist_values")
+_LEAST_VARIANCE = 0.003  # keeps whitening from magnifying a feature that hardly moves
 _MOST_INITIAL_OUTPUT = 0.99  # tanh reaches a bound only at infinity
 
 
@@ -36,9 +37,22 @@ class ControllerStage(Piecework):
 
     @cached_property
     def _search(self) -> CMA:
-        start = self.workshop.model.get("controller")
-        start = self._untrained() if start is None else start
-        return CMA(start.ravel().astype(np.float64), self._config.sigma, population_size=self._config.population)
+        return CMA(np.zeros(self._start.size), self._config.sigma, population_size=self._config.population)
+
+    @cached_property
+    def _start(self) -> np.ndarray:
+        model = self.workshop.model
+        return model["controller"] if "controller" in model else self._untrained()
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        """What the search's coordinates add to the weights. CMA-ES would take many generations to learn the like."""
+        model, rows = self.workshop.model, len(self._start)
+        if not self._config.whiten:
+            return np.eye(rows)
+        moments = model["memory" if self._config.use_memory else "vision"]["feature_moments"]
+        values, vectors = np.linalg.eigh(moments.astype(np.float64))
+        return vectors / np.sqrt(rows * (values.clip(0) + _LEAST_VARIANCE))
 
     def work(self) -> None:
         if self._candidates is None:
@@ -111,7 +125,7 @@ class ControllerStage(Piecework):
         return derive_seed(self.workshop.context.seed, "controller", self.round, self._search.generation, *keys)
 
     def _controller(self, parameters: np.ndarray) -> np.ndarray:
-        return parameters.reshape(self.workshop.controller_shape).astype(np.float32)
+        return (self._start + self._axes @ parameters.reshape(self._start.shape)).astype(np.float32)
 
     def _untrained(self) -> np.ndarray:
         controller, actions = np.zeros(self.workshop.controller_shape), self.workshop.actions

@@ -26,7 +26,7 @@ from lab.world_model.vision import Vision
 from lab.world_model.workshop import Workshop
 
 SMOOTHING = 0.05  # the newest batch's share in the logged losses
-MEAN_FRAME_SAMPLES = 1000
+SAMPLES = 1000  # frames from which a mean or a covariance is taken
 ENCODING_BATCH = 256
 
 
@@ -49,6 +49,10 @@ class LearningStage(Piecework):
     @abstractmethod
     def losses(self, rng: np.random.Generator) -> dict[str, Tensor]:
         """Return a fresh batch's `loss`, and whatever else is worth logging."""
+
+    @abstractmethod
+    def features(self, rng: np.random.Generator) -> Tensor:
+        """Return samples of what a controller gets from the model so far. Their second moments whiten its search."""
 
     @abstractmethod
     def draw(self) -> None:
@@ -86,6 +90,9 @@ class LearningStage(Piecework):
         self.done += 1
 
     def finish(self) -> None:
+        with torch.no_grad():
+            features = nn.functional.pad(self.features(self.workshop.rng("features")), (0, 1), value=1.0)
+            self.network.get_buffer("feature_moments").copy_(features.T @ features / len(features))
         self._result = self.workshop.model[self.part] = weights_of(self.network)
         self.workshop.save(self.part)
         self.draw()
@@ -118,7 +125,7 @@ class VisionStage(LearningStage):
     def network(self) -> Vision:
         vision = self.workshop.vision()
         if self.done == 0 and "vision" not in self.workshop.model:
-            frames = self._frames(MEAN_FRAME_SAMPLES, self.workshop.rng("mean frame"))
+            frames = self._frames(SAMPLES, self.workshop.rng("mean frame"))
             vision.mean_frame.copy_(vision.from_pixels(frames).mean(0))
         return vision
 
@@ -132,6 +139,9 @@ class VisionStage(LearningStage):
         config = self.network.config
         frames = self.network.from_pixels(self._frames(config.batch_size, rng))
         return self.network.losses(frames, frames.new_tensor(rng.standard_normal((len(frames), config.latent_size))))
+
+    def features(self, rng: np.random.Generator) -> Tensor:
+        return self.network.encode(self.network.from_pixels(self._frames(SAMPLES, rng)))[0]
 
     def draw(self) -> None:
         pictures.draw_reconstructions(self.workshop)
@@ -209,15 +219,26 @@ class MemoryStage(LearningStage):
 
     def losses(self, rng: np.random.Generator) -> dict[str, Tensor]:
         config = self.workshop.config.memory
-        batch = sequences(self._stream.choose(self.done, config.batch_size, rng), config.seq_len, rng)
-        return {"loss": self.network.loss(*map(self.network.head.weight.new_tensor, batch))}
+        tracks = self._stream.choose(self.done, config.batch_size, rng)
+        statistics, actions, real = map(self.network.head.weight.new_tensor, sequences(tracks, config.seq_len, rng))
+        mean, log_variance = statistics.unbind(2)
+        latents = mean + (log_variance / 2).exp() * mean.new_tensor(rng.standard_normal(mean.shape, np.float32))
+        return {"loss": self.network.loss(latents, actions, real)}
+
+    def features(self, rng: np.random.Generator) -> Tensor:
+        length = self.workshop.config.memory.seq_len
+        tracks = self._stream.choose(self.done, max(10 * SAMPLES // length, 1), rng)
+        statistics, actions, real = map(self.network.head.weight.new_tensor, sequences(tracks, length, rng))
+        latents = statistics[:, :, 0]
+        hidden, _ = self.network.lstm(torch.cat([latents[:, :-1], actions], -1))
+        return torch.cat([latents[:, 1:], hidden], -1)[real > 0]
 
     def draw(self) -> None:
         pictures.draw_dream(self.workshop)
 
 
 def sequences(tracks: list[Track], most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cut up to `most` steps from each episode. Return sampled latents, actions, and which steps are not padding."""
+    """Cut up to `most` steps from each episode. Return the statistics, the actions, and which are not padding."""
     lengths = np.array([len(track.actions) for track in tracks])
     kept = np.minimum(lengths, most)
     starts, steps = rng.integers(lengths - kept + 1), kept.max()
@@ -226,5 +247,4 @@ def sequences(tracks: list[Track], most: int, rng: np.random.Generator) -> tuple
     for row, (track, start, length) in enumerate(zip(tracks, starts, kept, strict=True)):
         statistics[row, : length + 1] = track.observations[start : start + length + 1]
         actions[row, :length] = track.actions[start : start + length]
-    mean, std = statistics[:, :, 0], np.exp(statistics[:, :, 1] / 2)
-    return mean + std * rng.standard_normal(mean.shape, np.float32), actions, np.arange(steps) < kept[:, None]
+    return statistics, actions, np.arange(steps) < kept[:, None]

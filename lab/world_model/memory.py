@@ -46,6 +46,8 @@ class Memory(nn.Module):
         self.head = nn.Linear(config.hidden_size, math.prod(self._shape))
         with torch.no_grad():  # components that start alike are slow to part
             self.head.bias.view(self._shape)[1] += torch.linspace(-1, 1, config.mixtures + 2)[1:-1] * 2
+        features = latent_size + config.hidden_size
+        self.register_buffer("feature_moments", torch.eye(features + 1))  # see LearningStage.features
         # How much of each dimension lasts into the next step. It is learnt, since unused dimensions are fresh noise.
         self.carry = nn.Parameter(torch.ones(latent_size)) if config.predict_change else None
 

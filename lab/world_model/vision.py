@@ -22,6 +22,7 @@ class Vision(nn.Module):
         self.config = config
         height, width, colours = (*frame_shape, 1)[:3]
         self.register_buffer("mean_frame", torch.full((colours, height, width), 0.5))
+        self.register_buffer("feature_moments", torch.eye(config.latent_size + 1))  # see LearningStage.features
         channels = [colours, *config.channels]
         features = channels[-1] * prod(_encoded_side(side, len(config.channels)) for side in (height, width))
         if not features:

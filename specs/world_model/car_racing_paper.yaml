@@ -25,6 +25,7 @@ agent:
   controller:  # 867 parameters
     population: 64
     episodes: 16
+    whiten: false
     sigma: 0.1
     initial_action: [0.0, 0.5, 0.05]
 env:

@@ -81,7 +81,8 @@ def test_sequences_keep_each_action_with_the_latent_that_it_was_taken_on():
         means = np.arange(1.0, steps + 2)[:, None]
         return Track(np.stack([means, np.full_like(means, -60)], 1), means[:-1])
 
-    latents, actions, real = sequences([counting(2), *[counting(9)] * 60], 4, np.random.default_rng(0))
+    statistics, actions, real = sequences([counting(2), *[counting(9)] * 60], 4, np.random.default_rng(0))
+    latents = statistics[:, :, 0]
     assert real[:2].tolist() == [[True, True, False, False], [True] * 4]
     np.testing.assert_allclose(latents[:, :-1][real], actions[real])
     np.testing.assert_allclose(latents[:, 1:][real], actions[real] + 1)
