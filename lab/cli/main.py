@@ -8,7 +8,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
@@ -16,7 +16,7 @@ from lab.cli.arguments import build_parser
 from lab.cli.output import Outcome, as_json, logging_to_terminal, printable, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
-from lab.util.machine import limit_threads
+from lab.util.machine import collect_garbage_less_often, limit_threads
 
 
 def main() -> int:
@@ -24,7 +24,7 @@ def main() -> int:
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
     limit_threads(1)  # before NumPy and torch start theirs
-    gc.set_threshold(50_000, 20, 20)  # at Python's default of 700, collecting takes a tenth of the time to import torch
+    collect_garbage_less_often()
     # Whatever an environment prints, from compiled code and from workers too, must stay out of the outcome.
     with os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -66,9 +66,15 @@ def _dispatch(arguments: Namespace, program: str) -> Outcome:
         from lab.cli.jobs import read_command
 
         jobs = read_command(arguments)  # first, so that a slip in the command does not wait for torch to load
-        from lab.cli.commands import run_jobs
+        with ExitStack() as stack:
+            trains = any(job.mode.name in ("train", "search") for job in jobs)
+            if trains and arguments.workers != 1 and not arguments.ray_address and "torch" not in sys.modules:
+                from lab.runtime.executors.local import early_worker
 
-        return run_jobs(jobs, arguments, program)
+                stack.enter_context(early_worker("lab.experiment.session_task"))  # both then load torch at once
+            from lab.cli.commands import run_jobs
+
+            return run_jobs(jobs, arguments, program)
 
 
 def _report(folders: list[str], out: str | None) -> Outcome:

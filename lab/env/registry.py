@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import inspect
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,15 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
         if str(spec.entry_point).startswith(prefix):
             require_extra(needed, extra)
     return spec
+
+
+def registered_only_here(name: str) -> bool:
+    """Tell whether an id was registered by code that another process would not run, even for a stock class."""
+    from gymnasium import envs, registry
+
+    if name not in registry or registry[name].entry_point == _ATARI_ENTRY_POINT:
+        return False
+    return f'"{name}"' not in inspect.getsource(envs)  # the registry does not say who added an entry
 
 
 def _look_up(env_id: str) -> EnvSpec | None:

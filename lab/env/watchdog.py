@@ -6,6 +6,7 @@ import threading
 from types import FrameType
 
 from lab.env.errors import hang_message
+from lab.util.processes import in_main_thread
 
 logger = logging.getLogger(__name__)
 _LOOKS = 10  # in one timeout; counting looks, not the clock, forgives a suspended process
@@ -24,19 +25,29 @@ class Watchdog:
     def __init__(self, label: str, seconds: float | None) -> None:
         self.call = 0
         self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
         if seconds is None:
             return
         interrupts = (
-            threading.current_thread() is threading.main_thread()
+            in_main_thread()
             and hasattr(signal, "SIGUSR2")
             and signal.getsignal(signal.SIGUSR2) in (signal.SIG_DFL, _interrupt)
         )
         if interrupts:
             signal.signal(signal.SIGUSR2, _interrupt)
-        threading.Thread(target=self._watch, args=(label, seconds, interrupts), daemon=True).start()
+            _using_the_signal.add(self)
+        self._thread = threading.Thread(target=self._watch, args=(label, seconds, interrupts), daemon=True)
+        self._thread.start()
 
     def stop(self) -> None:
+        """Stop watching. The last to do so hands the signal back."""
         self._stopped.set()
+        if self._thread is not None:
+            self._thread.join()  # a signal sent after this would end the process
+        was_last = _using_the_signal == {self}
+        _using_the_signal.discard(self)
+        if was_last and in_main_thread() and signal.getsignal(signal.SIGUSR2) is _interrupt:
+            signal.signal(signal.SIGUSR2, signal.SIG_DFL)
 
     def _watch(self, label: str, seconds: float, interrupts: bool) -> None:
         seen = looks = 0
@@ -50,6 +61,7 @@ class Watchdog:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
 
 
+_using_the_signal: set[Watchdog] = set()
 _barking: list[Watchdog] = []
 
 

@@ -1,8 +1,6 @@
 """The Python interface, as `lab.train`, `lab.evaluate` and so on. It can do all that the command line can."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +21,7 @@ from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec
 from lab.spec.validation import validate
 from lab.util.errors import InputError
-from lab.util.machine import limit_threads, usable_cores
+from lab.util.machine import preserved_threads
 
 SpecLike = Spec | Mapping[str, Any] | str | Path
 Run = Result | str | Path
@@ -60,7 +58,7 @@ def train(
     Each callback is called in this process with each logged row, and ends that session by returning True.
     """
     options = Options(data_dir, workers, callbacks, progress, render, cuda_offset, ray_address)
-    with _threads_restored():
+    with preserved_threads():
         return run_experiment("dev" if dev else "train", Request.of(spec, settings, trust), options, _path(resume))
 
 
@@ -79,7 +77,7 @@ def search(
 ) -> Result:
     """Run the trials of the spec's `search` block, or go on with the search `resume`. Otherwise as `train`."""
     options = Options(data_dir, workers, callbacks, progress, cuda_offset=cuda_offset, ray_address=ray_address)
-    with _threads_restored():
+    with preserved_threads():
         return run_experiment("search", Request.of(spec, settings, trust), options, _path(resume))
 
 
@@ -168,14 +166,3 @@ def _sessions(
 
 def _path(run: Any) -> Any:
     return run.folder if isinstance(run, Result) else run
-
-
-@contextmanager
-def _threads_restored() -> Iterator[None]:
-    """A session that runs in the caller's process limits its threads, which should not outlast the call."""
-    torch = sys.modules.get("torch")
-    before = torch.get_num_threads() if torch else usable_cores()
-    try:
-        yield
-    finally:
-        limit_threads(before)

@@ -1,12 +1,12 @@
 """Finding out, before anything is written, whether a spec can run."""
 
 import logging
+import multiprocessing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import gymnasium
-
+from lab.env.registry import registered_only_here
 from lab.experiment.request import Options, Request
 from lab.experiment.runs import find_policy_file
 from lab.experiment.schema import Spec
@@ -16,13 +16,11 @@ from lab.experiment.trust import import_paths
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
 from lab.util.errors import InputError
-from lab.util.imports import require_extra
+from lab.util.imports import importable_elsewhere, require_extra
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
 
 log = logging.getLogger(__name__)
-
-_REGISTERED_EVERYWHERE = ("gymnasium.", "ale_py.")
 
 
 def validated(request: Request) -> Spec:
@@ -91,12 +89,12 @@ def with_possible_workers(spec: Spec, options: Options) -> Options:
     on_ray = options.executor(spec) == "ray"
     if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
         require_extra("ray", "ray")
-    local = [path for path in import_paths(spec.to_dict()) if path.startswith("__main__:") or "<" in path]
-    registered = gymnasium.registry.get(spec.env.name) if spec.env and isinstance(spec.env.name, str) else None
-    if registered and not any(path.startswith(_REGISTERED_EVERYWHERE) for path in import_paths(registered.entry_point)):
-        local.append(registered.id)
+    local = [path for path in import_paths(spec.to_dict()) if not importable_elsewhere(path)]
+    if spec.env and isinstance(spec.env.name, str) and registered_only_here(spec.env.name):
+        local.append(spec.env.name)
     if not local:
-        return options
+        may_have_children = not multiprocessing.current_process().daemon  # a multiprocessing.Pool's worker may not
+        return options if may_have_children else replace(options, workers=1)
     if (options.workers or 1) > 1 or on_ray:
         raise InputError(
             f"{local[0]} is defined only in this process, so workers cannot find it: "

@@ -17,6 +17,7 @@ from lab.experiment.session_task import SUBFOLDERS, record_ending, record_failur
 from lab.experiment.signals import stopping_on_signals
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Outcome, Task
+from lab.runtime.executors.inline import InlineExecutor
 from lab.util.devices import device_slot
 from lab.util.machine import usable_cores
 from lab.util.paths import Prepath
@@ -33,18 +34,18 @@ class Scheduler:
         cores_each = max(spec.meta.threads * spec.processes_per_session, spec.meta.search_resources.cpu)
         self._workers = asked or max(min(int(usable_cores() / cores_each), sessions), 1)
         self._kind, self._stage_kind = self._options.executor(spec), "local"
+        self._apart = asked != 1  # even a lone session, whose death must not be the command's
         if spec.is_world_model and self._kind == "ray":
             # Its data stay here, and its episodes, which are nearly all of its work, go to the cluster.
-            self._kind, self._stage_kind, self._workers = "local", "ray", 1
+            self._kind, self._stage_kind, self._workers, self._apart = "local", "ray", 1, False
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
-        self._in_workers = self._workers > 1 or self._kind != "local"
         self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
         self._positions: dict[Task, int] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            executor = open_executor(self._kind, self._workers, self._options.ray_address)
+            executor = open_executor(self._kind, self._workers, self._options.ray_address, apart=self._apart)
             stack.enter_context(stopping_on_signals(executor.interrupt))
             self._executor = stack.enter_context(executor)
             self._stack = stack.pop_all()
@@ -93,7 +94,8 @@ class Scheduler:
             self._stored.append(stored)
             return
         meta = plan.spec.meta
-        arguments = {"plan": replace(plan, pause_at=pause_at), "in_worker": self._in_workers}
+        in_worker = not isinstance(self._executor, InlineExecutor)
+        arguments = {"plan": replace(plan, pause_at=pause_at), "in_worker": in_worker}
         cpus = max(meta.search_resources.cpu, meta.threads * plan.spec.processes_per_session)
         self._executor.submit(
             Task(run_session, arguments, plan.prepath.folder, plan.prepath.stem, cpus, meta.search_resources.gpu)

@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from lab.util.processes import in_main_thread
+
 PATIENCE_SECONDS = 3.9  # after Ctrl-C: longer than executors give their workers, and short enough to exit within 5 s
 
 Handler = Callable[[int, FrameType | None], None]
-
-
-def _in_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
 
 
 def _interrupt_main_thread() -> None:
@@ -26,7 +24,7 @@ def _interrupt_main_thread() -> None:
 @contextmanager
 def handling(numbers: Iterable[int], handler: Handler) -> Iterator[None]:
     """Handle these signals for a while. Does nothing outside the main thread, which alone receives them."""
-    before = {number: signal.signal(number, handler) for number in numbers if _in_main_thread()}
+    before = {number: signal.signal(number, handler) for number in numbers if in_main_thread()}
     try:
         yield
     finally:

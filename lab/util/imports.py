@@ -54,6 +54,14 @@ def import_path(target: Any) -> str:
     return path
 
 
+def importable_elsewhere(path: str) -> bool:
+    """Tell whether a new process with this one's `sys.path` would find what "module:Name" means here."""
+    package = path.partition(":")[0].partition(".")[0]
+    if package == "__main__" or "<" in path:
+        return False
+    return package not in sys.modules or any(finder.find_spec(package, None) for finder in sys.meta_path)
+
+
 def require_extra(module: str, extra: str) -> ModuleType:
     """Import an optional package, or say in one line how to install it."""
     try:

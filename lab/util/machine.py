@@ -1,8 +1,10 @@
 """What this process may use of the machine, which in a container is less than the machine has."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -43,6 +45,30 @@ def limit_threads(count: int) -> None:
         torch.set_num_threads(count)
     if cv2 := sys.modules.get("cv2"):
         cv2.setNumThreads(count)
+
+
+@contextmanager
+def preserved_threads() -> Iterator[None]:
+    """Undo whatever `limit_threads` does in the block. A library first loaded in it gets as many as torch had."""
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as undo:
+        for variable in _THREAD_VARIABLES:
+            if variable in os.environ:
+                undo.callback(os.environ.update, {variable: os.environ[variable]})
+            else:
+                undo.callback(os.environ.pop, variable, None)
+        undo.enter_context(threadpool_limits())
+        if cv2 := sys.modules.get("cv2"):
+            undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+        torch = sys.modules.get("torch")
+        undo.callback(limit_threads, torch.get_num_threads() if torch else usable_cores())
+        yield
+
+
+def collect_garbage_less_often() -> None:
+    """For the lab's own processes: at Python's default, collecting takes a tenth of the time to import torch."""
+    gc.set_threshold(50_000, 20, 20)
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

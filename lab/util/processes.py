@@ -25,13 +25,17 @@ def start_process(target: Callable[..., object], *args: Any) -> BaseProcess:
     It does not import the caller's script, so that needs no `__main__` guard, and `target` must live in a module.
     It ignores Ctrl-C, which is the parent's to handle, and it ends when the parent does, even by `kill -9`.
     """
-    on_main_thread = threading.current_thread() is threading.main_thread()
     # Pickled apart, so that the child is tied to its parent before it spends seconds importing the target's module.
-    arguments = (on_main_thread, pickle.dumps(target), args)
+    arguments = (in_main_thread(), pickle.dumps(target), args)
     process = multiprocessing.get_context("spawn").Process(target=_run, args=arguments, daemon=True)
     with _starting, _main_module_hidden(), _interrupts_held():
         process.start()
     return process
+
+
+def in_main_thread() -> bool:
+    """Tell whether this is the thread that receives signals."""
+    return threading.current_thread() is threading.main_thread()
 
 
 @contextlib.contextmanager

@@ -26,9 +26,6 @@ def test_workers_are_processes_with_one_thread_whose_prints_stay_out_of_the_json
     assert "hello from Python" in ran.err and "hello from below" in ran.err
     assert [set(json.loads(path.read_text())) for path in tmp_path.glob("*.threads")] == [{1}, {1}]
 
-    later = finished("enjoy@latest", "--trust", "--out", "video.mp4", "--json", cwd=tmp_path)
-    assert later.json["returns"] == [3, 3, 3] and (tmp_path / "video.mp4").exists()
-
 
 @pytest.mark.parametrize(
     ("number", "workers", "status"),
@@ -82,13 +79,42 @@ def test_in_a_script_with_no_guard_a_dying_session_fails_alone_and_callbacks_com
     assert Path(tmp_path, folder, "report.html").exists()
 
 
+def test_a_lone_session_that_dies_fails_without_the_command_and_can_be_evaluated_and_resumed(tmp_path):
+    (tmp_path / "token").touch()
+    values = {"env.name": "tests.experiment.envs:FirstDies", "env.kwargs.token": str(tmp_path / "token")}
+    spec = spec_file(tmp_path, values | {"meta.checkpoint_seconds": 1e-9, "env.max_frame": 25})
+    ran = finished(spec, "train", "--json", cwd=tmp_path)
+    (session,) = ran.json["sessions"]
+    assert (ran.status, session["status"]) == (1, "failed")
+    assert "exited with status 3; last seen at frame 19" in session["error"]
+
+    folder = ran.json["folder"]
+    assert lab.evaluate(folder, trust=True).mean == 3
+    assert outcome(lab.train(spec, resume=folder).folder) == outcome(lab.train(spec, data_dir=tmp_path).folder)
+
+
+def test_a_users_class_is_found_by_search_workers_their_vector_workers_and_a_later_enjoy(tmp_path):
+    (tmp_path / "mine.py").write_text("from tests.toy_envs import Counter\nclass Mine(Counter): pass\n")
+    values = {"env.name": "mine:Mine", "env.vector": "subprocess", "env.num_envs": 2, "env.max_frame": 20}
+    spec = spec_file(tmp_path, values | {"search": {"env.kwargs.limit__grid_search": [2, 4]}})
+    ran = finished(spec, "search", "--workers", 2, "--json", cwd=tmp_path)
+    assert [session["eval_mean"] for session in ran.json["sessions"]] == [2, 4], ran.err
+
+    later = finished(spec, "enjoy", "--out", "video.mp4", "--json", cwd=tmp_path)
+    assert later.json["returns"] == [4, 4, 4] and (tmp_path / "video.mp4").exists()
+
+
 def test_a_new_process_sees_the_observation_statistics_of_training_and_never_moves_them(tmp_path):
-    result = lab.train(tiny({"env.name": "Pendulum-v1", "env.normalize_obs": True}), data_dir=tmp_path)
+    values = {"env.name": "tests.experiment.envs:OneThenThree", "env.normalize_obs": True, "env.max_frame": 1}
+    result = lab.train(tiny(values), data_dir=tmp_path)
     script = tmp_path / "script.py"
     script.write_text(
         "import lab\n"
-        f"policy = lab.load_policy({str(result.folder)!r})\n"
-        "print([policy.act([5.0, 5.0, 5.0 + step % 1000]).item() for step in range(1001)][::1000])\n"
+        f"policy, inputs = lab.load_policy({str(result.folder)!r}), []\n"
+        "predict = policy.network.predict\n"
+        "policy.network.predict = lambda features: inputs.extend(features.values()) or predict(features)\n"
+        "for step in range(1001):\n"
+        "    policy.act([5.0 + step % 1000])\n"
+        "print([inputs[0].item(), inputs[-1].item()])\n"
     )
-    action = lab.load_policy(result).act([5.0, 5.0, 5.0]).item()
-    assert finished(cwd=tmp_path, script=script).json == [action, action]
+    assert finished(cwd=tmp_path, script=script).json == [3, 3]

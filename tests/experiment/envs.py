@@ -23,6 +23,13 @@ class GlobalNoise(Counter):
         return observation, random.random() + np.random.rand() + torch.rand(1).item(), *rest  # noqa: NPY002
 
 
+class OneThenThree(Counter):
+    """After one step its observations have mean 2 and variance 1."""
+
+    def observe(self):
+        return 2 * super().observe() + 1
+
+
 class Chatty(Counter):
     """Prints, past Python's own stream too, and notes its process and its threads in the folder `notes`."""
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from lab.cli.main import run
+from lab.runtime.executors import open_executor
 from lab.spec.overrides import with_values
 
 ROOT = Path(__file__).parents[2]
@@ -135,6 +136,10 @@ def frames_saved(data_dir):
 
 
 def skip_analysis(monkeypatch):
-    """Graphs and random baselines take most of a tiny run's time, and have tests of their own."""
+    """Graphs and random baselines take most of a tiny run's time, and have tests of their own.
+
+    Patches reach only this process, so a lone session is kept in it.
+    """
+    monkeypatch.setattr("lab.experiment.scheduler.open_executor", lambda *given, apart: open_executor(*given))
     for name in ("session_task.analyse", "training.analyse", "analysing.analyse", "session_task.random_baseline"):
         monkeypatch.setattr(f"lab.experiment.{name}", lambda *_, **__: None)

@@ -1,15 +1,27 @@
 import json
+import logging
+import multiprocessing
+import os
 import random
 import shutil
+import signal
 import subprocess
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 
 import lab
-from tests.experiment.support import contents, finished, skip_analysis, tiny
+from lab.experiment.checking import with_possible_workers
+from lab.experiment.request import Options
+from lab.experiment.signals import handling
+from tests.experiment.support import contents, finished, outcome, skip_analysis, tiny
 from tests.toy_envs import Counter
 
 
@@ -76,9 +88,24 @@ def test_a_class_stands_for_an_import_path_in_this_process():
         lab.train(spec, workers=2)
 
 
-def test_an_id_that_only_this_process_has_registered_keeps_the_sessions_here(monkeypatch):
-    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "tests.toy_envs:Counter"))
-    assert not lab.train(tiny({"env.name": "Mine-v0", "meta.max_session": 2, "env.max_frame": 30})).failed
+def workers_for(env):
+    return with_possible_workers(lab.load_spec(tiny({"env.name": env})), Options()).workers
+
+
+@pytest.mark.parametrize("entry_point", ["tests.toy_envs:Counter", "gymnasium.envs.classic_control:CartPoleEnv"])
+def test_an_id_that_only_this_process_has_registered_keeps_the_sessions_here(monkeypatch, entry_point):
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", entry_point))
+    assert [workers_for(name) for name in ("Mine-v0", "CartPole-v1", "ALE/Pong-v5")] == [1, None, None]
+
+
+def test_a_module_that_is_not_on_the_path_keeps_the_sessions_here(monkeypatch):
+    monkeypatch.setitem(sys.modules, "made_here", types.ModuleType("made_here"))
+    assert [workers_for(name) for name in ("made_here:Counter", "tests.toy_envs:Counter")] == [1, None]
+
+
+def test_a_process_that_may_have_no_children_keeps_the_sessions_here(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert workers_for("CartPole-v1") == 1
 
 
 def test_a_value_that_cannot_be_saved_is_refused_before_a_folder_is_made(tmp_path):
@@ -111,10 +138,43 @@ def test_the_log_file_has_more_than_the_callers_own_logging_asked_for(caplog):
     assert not caplog.records
 
 
-def test_the_callers_generators_and_threads_are_left_as_they_were():
-    before = random.getstate(), torch.get_rng_state().tolist(), torch.get_num_threads()
-    lab.evaluate(lab.train(tiny({"meta.threads": torch.get_num_threads() + 1, "env.max_frame": 40})), episodes=1)
-    assert (random.getstate(), torch.get_rng_state().tolist(), torch.get_num_threads()) == before
+def state_of_this_process():
+    return {
+        "random": [random.getstate(), torch.get_rng_state().tolist(), np.random.get_state()],  # noqa: NPY002
+        "threads": [torch.get_num_threads(), cv2.getNumThreads(), threadpoolctl.threadpool_info()],
+        "variables": dict(os.environ),
+        "signals": {number: signal.getsignal(number) for number in signal.Signals},
+        "logging": [(each.level, each.propagate, each.handlers[:]) for each in map(logging.getLogger, ("", "lab"))],
+    }
+
+
+def test_the_callers_process_is_left_as_it_was(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("MKL_NUM_THREADS", "7")
+    with handling([signal.SIGUSR2], signal.SIG_DFL):  # another test may have left an environment open
+        monkeypatch.setattr("lab.env.watchdog._using_the_signal", set())
+        before = state_of_this_process()
+        lab.evaluate(lab.train(tiny({"meta.threads": torch.get_num_threads() + 1, "env.max_frame": 40})), episodes=1)
+        np.testing.assert_equal(state_of_this_process(), before)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_training_works_from_another_thread(workers):
+    with ThreadPoolExecutor() as threads:
+        result = threads.submit(lab.train, tiny({"env.max_frame": 40}), workers=workers).result()
+    assert [session.status for session in result.sessions] == ["done"]
+
+
+def test_rendering_shows_training_and_does_not_change_it(monkeypatch):
+    import pygame
+
+    monkeypatch.setenv("DISPLAY", ":99")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    flips = []
+    monkeypatch.setattr(pygame.display, "flip", lambda: flips.append(1))
+    spec = tiny({"env.max_frame": 40})
+    assert outcome(lab.train(spec, render=True).folder) == outcome(lab.train(spec).folder)
+    assert 40 <= len(flips) < 80
 
 
 def test_the_commit_and_the_uncommitted_changes_are_saved(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 import lab
 from lab.runtime.checkpoint import read_state
-from tests.experiment.support import cli, outcome, skip_analysis, spec_file, tiny
+from tests.experiment.support import cli, outcome, skip_analysis, spec_file, table, tiny
 
 RESUME = "model/tiny_t0_s0_resume.safetensors"
 
@@ -42,11 +42,14 @@ def test_a_failing_session_names_the_cause_and_the_frame_and_keeps_its_checkpoin
     assert session["error"] in ran.err and "Traceback" not in ran.err
     assert read_state(Path(ran.json["folder"], RESUME))["journal"]["episode_count"] == 1
     assert cause in Path(ran.json["folder"], "log/tiny_t0_s0.log").read_text()
+    assert cli("eval", "--trust", "-s", "env.name=tests.toy_envs:Counter").status == 0
 
 
 def test_a_last_minibatch_of_one_sample_trains():
     values = {"agent.algorithm.time_horizon": 65, "agent.algorithm.minibatch_size": 64}
-    assert [session.status for session in lab.train(tiny(values)).sessions] == ["done"]
+    result = lab.train(tiny(values))
+    assert not result.failed and table(result.folder)[-1]["opt_step"] != "0"
+    assert all(weights.isfinite().all() for weights in lab.load_policy(result, "latest").network.parameters())
 
 
 def test_a_search_goes_on_past_a_trial_that_meets_a_nan():

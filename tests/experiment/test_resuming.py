@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import lab
-from tests.experiment.support import contents, outcome, skip_analysis, table, tiny
+from tests.experiment.support import contents, outcome, skip_analysis, spec_file, table, tiny
 
 
 @pytest.fixture
@@ -59,8 +59,10 @@ def test_latest_is_the_newest_run_of_exactly_that_name(train):
         train(tiny({"name": "tin"}), resume="latest")
 
 
-def test_a_moved_and_renamed_folder_resumes(train, tmp_path):
-    moved = shutil.move(train(tiny({"env.max_frame": 100})).folder, tmp_path / "my [old] résultats")
+def test_a_moved_and_renamed_folder_resumes_without_its_spec_file(train, tmp_path):
+    spec = spec_file(tmp_path, {"env.max_frame": 100})
+    moved = shutil.move(train(spec).folder, tmp_path / "my [old] résultats")
+    spec.unlink()
     assert outcome(train(resume=moved, settings=["env.max_frame=300"]).folder) == outcome(train(tiny()).folder)
 
 

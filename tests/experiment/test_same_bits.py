@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lab
+from lab.agent.memory.priorities import Priorities
 from lab.experiment.experiment import new_experiment
 from lab.experiment.request import Options, Request
 from lab.experiment.scheduler import Scheduler
@@ -77,12 +78,34 @@ def test_an_extended_run_equals_one_that_went_straight(train, algorithm, values)
     assert extended.sessions[0].exact_resume
 
 
-def test_schedules_go_on_from_where_they_stood(train):
-    spec = tiny({"env.max_frame": 600}, DQN)
+def stop_and_resume(train, spec, frame):
     with pytest.raises(KeyboardInterrupt):
-        train(spec, callbacks=[interrupt_at(450)])
-    rows = {row["frame"]: row for row in table(train(spec, resume="latest").folder)}
-    assert float(rows["500"]["explore_var"]) == pytest.approx(0.55)
+        train(spec, callbacks=[interrupt_at(frame)])
+    return train(spec, resume="latest").folder
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "values", "column", "expected"),
+    [
+        (DQN, {}, "explore_var", 0.55),
+        (PPO, {"agent.algorithm.clip_eps_spec": DQN["explore_var_spec"]}, "clip_eps", 0.55),
+        (PPO, {"agent.net.lr_scheduler_spec": {"name": "LinearToZero", "frame": 1000}}, "lr", 0.0005),
+    ],
+)
+def test_schedules_go_on_from_where_they_stood(train, algorithm, values, column, expected):
+    spec = tiny(values | {"env.max_frame": 600, "agent.net.optim_spec.lr": 0.001}, algorithm)
+    folder = stop_and_resume(train, spec, 450)
+    assert [float(row[column]) for row in table(folder) if row["frame"] == "500"] == [pytest.approx(expected)]
+    assert outcome(folder) == outcome(train(spec).folder)
+
+
+def test_the_power_of_importance_weights_goes_on_from_where_it_stood(train, monkeypatch):
+    powers, weights = [], Priorities.weights
+    monkeypatch.setattr(Priorities, "weights", lambda *given: powers.append(given[-1]) or weights(*given))
+    memory = {"name": "PrioritizedReplay", "beta_spec": DQN["explore_var_spec"]}
+    spec = tiny({"agent.memory": memory, "agent.algorithm.training_frequency": 50, "env.max_frame": 500}, DQN)
+    stop_and_resume(train, spec, 450)
+    assert powers[-2:] == pytest.approx([0.595, 0.55])
 
 
 class Killed(BaseException):
@@ -132,8 +155,6 @@ def test_an_environment_that_cannot_be_put_back_is_reported_for_good(train):
 
 
 def test_a_resumed_recording_neither_repeats_nor_skips_an_episode(train):
-    with pytest.raises(KeyboardInterrupt):
-        train(tiny({"record": {}}), callbacks=[interrupt_at(150)])
-    folder = train(resume="latest").folder
+    folder = stop_and_resume(train, tiny({"record": {}}), 150)
     recorded = [episode for episode in lab.experience.load(folder / "episodes") if episode.terminated]
     assert [len(episode.rewards) for episode in recorded] == [int(row["length"]) for row in table(folder, "episodes")]

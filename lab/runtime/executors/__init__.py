@@ -3,16 +3,17 @@
 from lab.runtime.executors.base import Executor
 
 
-def open_executor(kind: str, workers: int, ray_address: str | None = None) -> Executor:
-    """Return a `local` or a `ray` executor that runs `workers` tasks at once; one local worker is this process.
+def open_executor(kind: str, workers: int, ray_address: str | None = None, *, apart: bool = False) -> Executor:
+    """Return a `local` or a `ray` executor that runs `workers` tasks at once.
 
-    With a `ray_address`, the cluster's size is the limit instead.
+    One local worker is this process, unless it is to be kept `apart`. With a `ray_address`, the cluster's size is the
+    limit instead.
     """
     if kind == "ray":
         from lab.runtime.executors.ray_driver import RayExecutor
 
         return RayExecutor(workers, ray_address)
-    if workers == 1:
+    if workers == 1 and not apart:
         from lab.runtime.executors.inline import InlineExecutor
 
         return InlineExecutor()

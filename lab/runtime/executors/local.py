@@ -4,7 +4,7 @@ import multiprocessing
 import pickle
 import signal
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
@@ -28,9 +28,9 @@ EXIT_SECONDS = 0.5  # allowed to a worker that has nothing left to do
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, *preload: str) -> None:
         self.connection, far_end = multiprocessing.Pipe()
-        self.process = start_process(serve, far_end)
+        self.process = start_process(serve, far_end, preload)
         far_end.close()
 
     def send(self, kind: str, content: Any = None) -> None:
@@ -44,6 +44,20 @@ class _Worker:
         self.process.kill()
         self.process.join()
         return self.process.exitcode
+
+
+_started_early: list[_Worker] = []
+
+
+@contextmanager
+def early_worker(module: str) -> Iterator[None]:
+    """Start a worker now, to import `module` while this process is busy. The first pool that needs one takes it."""
+    _started_early.append(_Worker(module))
+    try:
+        yield
+    finally:
+        while _started_early:
+            _started_early.pop().end(0)
 
 
 class _Job(NamedTuple):
@@ -103,8 +117,8 @@ class LocalExecutor(Executor):
         return unsendable
 
     def _free_worker(self) -> _Worker:
-        while self._idle:
-            worker = self._idle.pop()
+        while waiting := self._idle or _started_early:
+            worker = waiting.pop()
             if worker.process.is_alive():
                 return worker
             worker.end(0)

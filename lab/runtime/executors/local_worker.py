@@ -1,5 +1,6 @@
 """The far end of the local pool: a process that runs one task after another."""
 
+import importlib
 import logging
 import os
 import signal
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from lab.runtime.executors.base import Link, attempt, perform
-from lab.util.machine import limit_threads
+from lab.util.machine import collect_garbage_less_often, limit_threads
 
 
-def serve(connection: Connection) -> None:
-    """Run the tasks that arrive on `connection` until it is closed."""
+def serve(connection: Connection, preload: tuple[str, ...]) -> None:
+    """Import the modules in `preload`, and run the tasks that arrive on `connection` until it is closed."""
     limit_threads(1)
+    collect_garbage_less_often()
+    for module in preload:
+        importlib.import_module(module)
     try:
         while True:
             kind, content = connection.recv()
