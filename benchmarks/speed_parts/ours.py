@@ -34,7 +34,8 @@ def watch_lab(spec: Spec) -> dict[str, Any]:
     def note(row: Any) -> None:
         samples.append((row["frame"], time.perf_counter(), process.memory_info().rss / 1e6))
 
-    result = run_lab(with_meta(spec, log_frequency=max(1, frames // ROWS), final_eval_episodes=0), callbacks=[note])
+    spec = with_meta(spec, log_frequency=max(1, frames // ROWS), final_eval_episodes=0)
+    result = run_lab(spec, callbacks=[note], workers=1)  # in this process, whose memory is being read
     fifth = len(samples) // 5
     spans = samples[fifth : 2 * fifth + 1], samples[-fifth - 1 :]
     speeds = [(span[-1][0] - span[0][0]) / (span[-1][1] - span[0][1]) for span in spans]

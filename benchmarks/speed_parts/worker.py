@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -17,10 +18,16 @@ JOBS = {
     "floor": ("floor", "measure_floor"),
 }
 
+
+def cpu_seconds() -> float:
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
 if __name__ == "__main__":
     module, function = JOBS[sys.argv[1]]
     job = getattr(importlib.import_module(f"benchmarks.speed_parts.{module}"), function)
-    start = time.perf_counter(), time.process_time()
+    start = time.perf_counter(), cpu_seconds()
     result = job(json.loads(Path("spec.json").read_text()))
-    busy = (time.process_time() - start[1]) / (time.perf_counter() - start[0])  # well under 1 on a crowded machine
+    busy = (cpu_seconds() - start[1]) / (time.perf_counter() - start[0])  # well under 1 on a crowded machine
     Path("result.json").write_text(json.dumps(result | {"cores_busy": busy}))
