@@ -6,7 +6,7 @@ Their steps interleave as the operating system sees fit, so this alone of the la
 import multiprocessing
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -44,22 +44,23 @@ class HogwildStage(Stage):
         self._stopwatch = context.stopwatch
         context = replace(context, engine="torch", workers=1, open_executor=None)
         self._own = _Learner(agent, env, context)
-        self._others: list[_Remote] = []
+        self._started: list[_Remote] = []
         self._frames = [0] * workers
         self._episodes: list[dict[str, Any]] = []
-        if context.prepath is None:
-            return
-        try:
-            buffers = self._own.publish(mode)
-            for rank in range(1, workers):
-                slot = context.device_slot + (rank if mode == "synced" else 0)
-                own_context = StageContext(derive_seed(context.seed, "worker", rank), "torch", context.threads, slot)
-                self._others.append(_Remote(rank, agent, env, own_context))
-            for other in self._others:
-                other.call("join", buffers, mode)
-        except BaseException:
-            self.close()
-            raise
+        self._recipe = agent, env, context, mode
+
+    @cached_property
+    def _others(self) -> list["_Remote"]:
+        """Started when first needed, so that checking a spec starts no process."""
+        agent, env, context, mode = self._recipe
+        buffers = self._own.publish(mode)
+        for rank in range(1, len(self._frames)):
+            slot = context.device_slot + (rank if mode == "synced" else 0)
+            own_context = StageContext(derive_seed(context.seed, "worker", rank), "torch", context.threads, slot)
+            self._started.append(_Remote(rank, agent, env, own_context))
+        for other in self._started:
+            other.call("join", buffers, mode)
+        return self._started
 
     @property
     def position(self) -> int:
@@ -109,7 +110,7 @@ class HogwildStage(Stage):
         self.exact_resume = False
 
     def close(self) -> None:
-        for other in self._others:
+        for other in self._started:
             other.close()
         self._own.stage.close()
 

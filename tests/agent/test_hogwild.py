@@ -25,10 +25,11 @@ def hogwild(name, mode, folder):
 @pytest.mark.parametrize(("name", "mode"), [("A2C", "synced"), ("SAC", "shared")])
 def test_workers_learn_into_one_set_of_weights_and_resume(name, mode, tmp_path):
     with hogwild(name, mode, tmp_path) as stage:
+        (other,) = stage._others
         optimiser = stage._own.stage.algorithm.optimiser
         central = optimiser.central or optimiser.buffers()
         before = central["weights"].clone()
-        stage._others[0].call("advance", 100, math.inf)
+        other.call("advance", 100, math.inf)
         assert stage._own.stage.algorithm.opt_step == 0 and not central["weights"].equal(before)
         stage.advance(1600, math.inf)
         assert (stage.position, len(stage.take_episodes())) == (1600, 1500)
