@@ -52,6 +52,7 @@ def parse_options() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=CONTENDERS, default=["lab", "sb3"])
     add("--checks", nargs="+", choices=["speed", "start-up", "flatness"], default=["speed"])
     add("--repeats", type=int, default=3, help="runs of each contender, with seeds 0, 1, 2, ...")
+    add("--first-seed", type=int, default=0, help="start from this seed, to add repeats to an earlier --out")
     add("--fraction", type=float, default=1.0, help="shorten every workload, for a quick look")
     add("--out", type=Path, default=Path(time.strftime("data/speed_%Y_%m_%d_%H%M%S.jsonl")), help="a line for each run")
     add("--report", type=Path, metavar="FILE", help="run nothing; print the tables for an earlier --out")
@@ -72,7 +73,7 @@ def plan(options: argparse.Namespace) -> Iterator[Run]:
             yield Run("warm-up", name, "lab", brief(spec))
         if "speed" in options.checks:
             yield Run("speed", name, "floor", spec)
-    for seed in range(options.repeats):
+    for seed in range(options.first_seed, options.first_seed + options.repeats):
         for name, spec in options.specs.items():
             spec = with_meta(spec, seed=seed)
             if "speed" in options.checks:
