@@ -7,6 +7,9 @@ from gymnasium import Space, spaces
 
 from lab.util.errors import InputError
 
+# Spaces often say "no bound" with their type's largest number, and integer ones have no other way.
+_NO_BOUND = np.float64(2**31 - 1)
+
 
 class DiscreteActions:
     """Discrete, MultiDiscrete and MultiBinary actions, as slots that each hold a choice counted from 0."""
@@ -51,7 +54,7 @@ class BoxActions:
     def __init__(self, space: spaces.Box) -> None:
         self.space = space
         self.low, self.high = space.low.ravel(), space.high.ravel()
-        self.bounded = np.isfinite(self.low) & np.isfinite(self.high)
+        self.bounded = (self.low > -_NO_BOUND) & (self.high < _NO_BOUND)
         low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
         self.centre = (high / 2 + low / 2).astype(np.float32)
         self.radius = (high / 2 - low / 2).astype(np.float32)

@@ -1,5 +1,6 @@
 """Putting an algorithm together from a spec and an environment's spaces."""
 
+import logging
 import math
 
 import numpy as np
@@ -9,15 +10,20 @@ from gymnasium import Space
 from lab.agent import algorithms
 from lab.agent.actions import Actions, BoxActions, describe_actions
 from lab.agent.algorithms.base import Algorithm, Setup
+from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
 from lab.agent.dataset_config import DatasetConfig
+from lab.agent.idle_settings import idle_settings
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
+from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.runtime.stage import StageContext
 from lab.util.devices import choose_device
 from lab.util.errors import InputError
 from lab.util.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
 
 # Below this width, launching a GPU's kernels takes longer than a CPU needs for the arithmetic.
 _WIDTH_WORTH_A_GPU = 1024
@@ -51,7 +57,21 @@ def assemble(
     rng = np.random.default_rng(derive_seed(context.seed, "algorithm"))
     torch.default_generator.manual_seed(derive_seed(context.seed, "weights"))
     setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng)
-    return agent.algorithm_class(setup)
+    algorithm = agent.algorithm_class(setup)
+    _check_actor(algorithm)
+    checking = context.prepath is None  # which happens once, before any session starts
+    if checking and algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
+        logger.warning("These settings have no effect here: %s.", "; ".join(idle))
+    return algorithm
+
+
+def _check_actor(algorithm: Algorithm) -> None:
+    """Without one, the saved policy and every evaluation would act at random."""
+    if not isinstance(algorithm, Random) and not isinstance(getattr(algorithm, "actor", None), Network):
+        raise InputError(
+            f"agent.algorithm.name: {type(algorithm).__name__} must set `self.actor = setup.actor(outputs)`, the "
+            "network that is saved and evaluated. For layers of your own, set agent.net.type to module:Class"
+        )
 
 
 def _history(nets: tuple[NetConfig, ...], env: EnvConfig | None, dataset: DatasetConfig | None) -> int:

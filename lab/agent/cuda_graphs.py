@@ -1,5 +1,6 @@
 """Replaying a gradient step as one CUDA graph, which saves launching its many small kernels one by one."""
 
+import gc
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -61,8 +62,12 @@ class Captured:
 
     def _capture(self, key: tuple[torch.Size, ...], arguments: tuple[Any, ...]) -> bool:
         graph, inputs = torch.cuda.CUDAGraph(), map_arrays(Tensor.clone, arguments)
+        gc.collect()  # an earlier session's graph, if it were freed during the capture, would spoil it
+        # Torch's default stream for captures stays on the first device that the process used. The outer block
+        # restores the current stream, which a failed capture does not.
+        stream = torch.cuda.Stream()
         try:
-            with torch.cuda.graph(graph):
+            with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
                 outputs = self._step(*inputs)
         except RuntimeError as error:
             logger.warning("The update cannot be captured as a CUDA graph and runs kernel by kernel: %s", error)

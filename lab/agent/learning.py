@@ -47,10 +47,11 @@ class LearningStage(Stage):
         for optimiser in self._optimisers.values():
             optimiser.schedule(algorithm.frame)
         algorithm.set_training(True)
-        for name, value in self.learner.update().items():
+        reported = self.learner.update()
+        for name, value in reported.items():
             algorithm.diagnostics[name] = value if type(value) is float else torch.as_tensor(value).item()
         algorithm.set_training(False)
-        if algorithm.opt_step and "loss" in algorithm.logged and not math.isfinite(algorithm.diagnostics["loss"]):
+        if algorithm.opt_step and "loss" in reported and not math.isfinite(algorithm.diagnostics["loss"]):
             raise self._diverged("The loss is")
         if self.context.debug:
             self._check_gradients()

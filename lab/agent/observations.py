@@ -1,5 +1,6 @@
 """From an environment's observations to what a network sees."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from lab.env.spaces import batch_leaves, space_leaves
 from lab.util.errors import InputError
 
 _SMALLEST_PICTURE = 8
+BRIGHTEST = 255
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,11 @@ class ImageLeaf:
     shape: tuple[int, ...]  # channels, height, width
     dtype: np.dtype
     channels_last: bool
+    pixels: bool  # whether its values run up to 255
 
     def encode(self, batch: Any) -> Any:
         """Works on arrays and on tensors."""
-        return batch.swapaxes(1, 3).swapaxes(2, 3) if self.channels_last else batch.reshape(-1, *self.shape)
+        return (batch.swapaxes(-3, -1).swapaxes(-2, -1) if self.channels_last else batch).reshape(-1, *self.shape)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ class Observations:
             single[VECTOR] = (self.vector_size,)
         return {key: (shape[0] * self.history, *shape[1:]) for key, shape in single.items()}
 
+    @property
+    def bytes_each(self) -> int:
+        """The size of the network's inputs, for one sample."""
+        images = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in self.images.values())
+        return self.history * (images + self.vector_size * np.dtype(np.float32).itemsize)
+
     def encode(self, batch: Any) -> Features:
         """Return the features of one observation of each copy."""
         if self._lone_vector:
@@ -105,6 +114,12 @@ class Observations:
                 joined[key][starts] = np.concatenate([frame[starts]] * self.history, axis=1)
         return joined
 
+    def newest_images(self, joined: Features) -> Features:
+        """Return `joined` without its images' older frames."""
+        if self.history == 1:
+            return joined
+        return joined | {leaf.key: joined[leaf.key][:, -leaf.shape[0] :].copy() for leaf in self.images.values()}
+
     def normalise(self, raw: Features) -> Features:
         """Works on arrays and on tensors."""
         if (normaliser := self.normaliser) is not None:
@@ -121,18 +136,26 @@ class Observations:
 
 
 def _is_image(space: spaces.Box, convolutional: bool) -> bool:
-    if len(space.shape) not in (2, 3):
+    if len(space.shape) not in (2, 3, 4):
         return False
-    return convolutional or (space.dtype == np.uint8 and sorted(space.shape)[-2] >= _SMALLEST_PICTURE)
+    picture = space.dtype == np.uint8 and _holds_pixels(space) and sorted(space.shape)[-2] >= _SMALLEST_PICTURE
+    return convolutional or picture
+
+
+def _holds_pixels(space: spaces.Box) -> bool:
+    """A board of small numbers does not, whatever its type: dividing it by 255 would all but erase it."""
+    return bool(space.high.max(initial=0) == BRIGHTEST)
 
 
 def _image_leaf(key: str, space: spaces.Box) -> ImageLeaf:
-    dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
+    """A fourth axis, in front, is a stack of frames; they become channels."""
+    dtype, pixels = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32), _holds_pixels(space)
     if len(space.shape) == 2:
-        return ImageLeaf(key, (1, *space.shape), dtype, channels_last=False)
-    first, middle, last = space.shape
+        return ImageLeaf(key, (1, *space.shape), dtype, False, pixels)
+    *stack, first, middle, last = space.shape
     channels_last = last <= first if (first == middle) == (middle == last) else first == middle
-    return ImageLeaf(key, (last, first, middle) if channels_last else space.shape, dtype, channels_last)
+    channels, height, width = (last, first, middle) if channels_last else (first, middle, last)
+    return ImageLeaf(key, (math.prod(stack) * channels, height, width), dtype, channels_last, pixels)
 
 
 def _vector_leaf(path: str, space: Space) -> VectorLeaf:

@@ -1,5 +1,6 @@
 """A trained policy: from an environment's observation to its action, with nothing of training left."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -38,9 +39,12 @@ def policy_state(algorithm: Algorithm) -> State:
         "net": None,
     }
     if actor := getattr(algorithm, "actor", None):
+        outputs = actor.head.out_features - actor.config.dueling
+        distribution = getattr(algorithm, "distribution", None)
         state |= {
             "net": actor.config.model_dump(mode="json"),
-            "outputs": actor.head.out_features - actor.config.dueling,
+            "outputs": outputs,
+            "policy_outputs": getattr(distribution, "outputs", outputs),  # any others are a shared trunk's value
         }
     return state
 
@@ -117,13 +121,28 @@ class Policy:
 
 def _as_batch(space: spaces.Space, observation: Any) -> Batch:
     if isinstance(space, spaces.Dict):
+        if not isinstance(observation, Mapping) or not all(key in observation for key in space.spaces):
+            raise InputError(f"the observation must be a dict with the keys {list(space.spaces)}")
         return {key: _as_batch(part, observation[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
+        if not isinstance(observation, Sequence | np.ndarray) or len(observation) != len(space):
+            raise InputError(f"the observation must be a tuple of {len(space)} parts")
         return tuple(_as_batch(part, value) for part, value in zip(space, observation, strict=True))
+    if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+        raise InputError("this is the (observation, info) pair that `reset` returns; pass only the observation")
     array, shape = np.array(observation), space.shape or ()
-    if array.shape != shape and array.dtype == space.dtype == np.uint8 and min(array.ndim, len(shape)) >= 2:
+    if (
+        array.shape != shape
+        and array.dtype == space.dtype == np.uint8
+        and _is_picture(array.shape)
+        and _is_picture(shape)
+    ):
         # A picture straight from the environment, which training made grey or smaller.
         array = images.resize(images.to_grey(array) if array.ndim > len(shape) else array, (shape[0], shape[1]))
     if array.shape != shape:
         raise InputError(f"the observation has shape {np.shape(observation)}, but the policy was trained on {space}")
     return array[None]
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))

@@ -9,10 +9,12 @@ import torch
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.distributions import Gaussian
 from lab.agent.nets.network import load_weights, weights_of
+from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.policy import policy_state, trained_modules
 from lab.env.spaces import choice_counts, space_from_json
 from lab.runtime.checkpoint import read_state
+from lab.runtime.state import State
 from lab.util.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     spaces = space_from_json(saved["action_space"]), algorithm.setup.actions.space
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
-    actor = _with_own_extra_outputs(saved["weights"]["actor"], own["weights"]["actor"])
+    actor = _with_own_extra_outputs(saved, own)
     if misfit := _misfit(actor, own["weights"]["actor"]):
         raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
     taken = []
@@ -46,7 +48,10 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
         if weights is not None and not _misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
-    _narrow_new_spreads(algorithm, saved["outputs"])
+    _narrow_new_spreads(algorithm, saved["policy_outputs"])
+    for optimiser in algorithm.parts(Optimiser).values():
+        if optimiser.slow_weights is not None:
+            optimiser.slow_weights.copy_(optimiser.weights)
     for target in algorithm.parts(Target).values():
         target.follow(rate=1.0)
     if normaliser := algorithm.setup.observations.normaliser:
@@ -54,15 +59,20 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     algorithm.warm_started = True
     if not choice_counts(spaces[1]) and (saved["squashed"] != own["squashed"] or spaces[0] != spaces[1]):
         logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
+    for key in ("hid_layers_activation", "out_layer_activation", "normalize"):
+        if (there := saved["net"][key]) != own["net"][key]:
+            logger.warning("agent.net.%s is %s in %s, so this agent will not act as it did", key, there, policy_file)
     logger.info("Starting from the %s of %s", " and ".join(taken), policy_file)
 
 
-def _with_own_extra_outputs(saved: Weights, own: Weights) -> Weights:
+def _with_own_extra_outputs(saved: State, own: State) -> Weights:
     """Algorithms agree on an actor's first outputs, but differ in what follows them: spreads, a value, or nothing."""
-    fitted = dict(saved)
+    fitted, fresh = dict(saved["weights"]["actor"]), own["weights"]["actor"]
+    alike = saved["policy_outputs"] == own["policy_outputs"] and len(fitted["head.bias"]) == len(fresh["head.bias"])
+    common = min(saved["policy_outputs"], own["policy_outputs"])
     for key in ("head.weight", "head.bias"):
-        if saved[key].shape[1:] == own[key].shape[1:]:
-            fitted[key] = np.concatenate([saved[key], own[key][len(saved[key]) :]])[: len(own[key])]
+        if not alike and fitted[key].shape[1:] == fresh[key].shape[1:]:
+            fitted[key] = np.concatenate([fitted[key][:common], fresh[key][common:]])
     return fitted
 
 

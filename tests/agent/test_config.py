@@ -59,3 +59,9 @@ def test_all_faults_come_at_once_with_the_nearest_names():
 def test_unknown_names_are_reported_together():
     with pytest.raises(InputError, match=r"(?s)algorithm.name.*PPO.*net.type.*MLPNet"):
         agent("PP0", net={"type": "MLPNett"})
+
+
+@pytest.mark.parametrize("settings", [{"eps": [1, 2]}, {"weight_decay": None}, {"betas": [None, 0.9]}, {"betas": 0.9}])
+def test_an_optimisers_numbers_are_checked(settings):
+    with pytest.raises(InputError, match=f"{next(iter(settings))} is "):
+        agent("PPO", net={"optim_spec": settings})

@@ -31,6 +31,10 @@ BANDITS = {
     spaces.MultiDiscrete: "MultiDiscreteBandit",
     spaces.MultiBinary: "MultiBinaryBandit",
 }
+TASKS = {space: toy(bandit)["name"] for space, bandit in BANDITS.items()} | {
+    spaces.Discrete: "CartPole-v1",
+    spaces.Box: "Pendulum-v1",
+}
 LEARNERS = [name for name in NAMES if name != "Random"]
 PAIRS = [(name, BANDITS[space]) for name in LEARNERS for space in algorithm_class(name).action_spaces]
 CHOOSERS = [name for name in NAMES if spaces.Discrete in algorithm_class(name).action_spaces]
@@ -72,12 +76,7 @@ print(json.dumps({name: np.array([each.act([1, 0]), each.act([0, 1])]).tolist() 
 
 @pytest.mark.parametrize(
     ("name", "env"),
-    [
-        (name, env)
-        for name in NAMES
-        for space, env in ((spaces.Discrete, "CartPole-v1"), (spaces.Box, "Pendulum-v1"))
-        if space in algorithm_class(name).action_spaces
-    ],
+    [(name, env) for name in NAMES for env in (TASKS[space] for space in algorithm_class(name).action_spaces)],
 )
 def test_resumes_bit_for_bit(name, env, tmp_path):
     env = {"name": env, "num_envs": 2, "max_t": 13, "normalize_obs": True, "normalize_reward": True}

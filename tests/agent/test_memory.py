@@ -9,13 +9,13 @@ from lab.agent.actions import describe_actions
 from lab.agent.memory.config import ReplayConfig
 from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.replay import Replay
-from lab.agent.memory.rollout import Rollout
+from lab.agent.memory.rollout import Episodes, Rollout
 from lab.agent.observations import Observations
 from lab.agent.records import Transition
-from lab.runtime.checkpoint import Checkpoints
+from lab.runtime.checkpoint import Checkpoints, write_state
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
-from tests.agent.helpers import quick_agent, through_disk, toy, trained
+from tests.agent.helpers import make_stage, quick_agent, through_disk, toy, trained
 
 NUMBER = Observations(spaces.Box(-np.inf, np.inf, (1,)))
 ATARI = Observations(spaces.Box(0, 255, (84, 84), np.uint8), history=4)
@@ -188,3 +188,18 @@ def test_the_cross_entropy_filter_keeps_the_best_episodes():
     for number, reward in enumerate([3, 1, 4, 2]):
         rollout.add(count(number, reward=reward, starts=True, terminal=True))
     assert rollout.take().rows.tolist() == [0, 2]
+
+
+def test_a_rollout_that_cannot_fit_is_refused_with_its_size():
+    with pytest.raises(InputError, match=r"rollout: 2,000,000,000,000 frames need [\d.]+ GB"):
+        make_stage(quick_agent("PPO", algorithm={"time_horizon": 10**12}), toy("Counter", num_envs=2))
+
+
+def test_steps_in_progress_are_not_saved_with_every_stack_twice(tmp_path):
+    rollout, episodes = Rollout(1, 200, "steps"), Episodes(ATARI, 1)
+    stack = {"image0": np.zeros((1, 4, 84, 84), np.uint8)}
+    for memory, frames_per_step in ((rollout, 4), (episodes, 2)):
+        for _ in range(100):
+            memory.add(transition(stack, stack))
+        write_state(tmp_path / "state", memory.state_dict())
+        assert (tmp_path / "state").stat().st_size / (100 * 84 * 84) == pytest.approx(frames_per_step, abs=0.1)

@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 
 from lab.agent.nets.names import OPTIMISERS
+from lab.agent.nets.normalisation import BatchRenorm
 from lab.agent.policy import Policy
-from lab.runtime.checkpoint import write_state
 from lab.util.errors import InputError, NotFiniteError
 from tests.agent.helpers import (
     assert_export_matches,
@@ -115,7 +115,7 @@ def test_an_export_honours_masks(tmp_path):
     assert_export_matches(policy, [np.ones(2, np.float32)] * 4, tmp_path, masks=np.eye(4, dtype=np.int8))
 
 
-@pytest.mark.parametrize("name", sorted(set(OPTIMISERS) - {"Muon"}))
+@pytest.mark.parametrize("name", sorted(OPTIMISERS))
 def test_any_optimiser_resumes_exactly(name, tmp_path):
     agent = quick_agent("A2C", net={"optim_spec": {"name": name.lower()}})
     stage = assert_resumes_exactly(agent, CARTPOLE, tmp_path, pause=30, end=60)
@@ -171,6 +171,9 @@ def test_divergence_names_the_frame():
         ("PPO", {"type": "DuelingMLPNet"}, "a value for each discrete action"),
         ("DQN", arc({"Linear": {"in_features": 9, "out_features": 4}}), "does not fit"),
         ("DQN", {"loss_spec": {"name": "CrossEntropyLoss"}}, "not a loss for values"),
+        ("DQN", {"loss_spec": {"name": "BCELoss"}}, "cannot compare"),
+        ("DQN", arc({"Dropout": {"p": 2}}), "does not fit"),
+        ("DQN", {"optim_spec": {"capturable": True}}, "refuses these settings"),
     ],
 )
 def test_a_network_that_cannot_work_is_refused(name, net, message):
@@ -178,12 +181,35 @@ def test_a_network_that_cannot_work_is_refused(name, net, message):
         make_stage(quick_agent(name, net=net), CARTPOLE)
 
 
-def test_a_warm_start_acts_like_its_source(tmp_path):
-    env = toy("BoxBandit", num_envs=4, normalize_obs=True)
-    source = trained(quick_agent("TD3"), env, 2000)
-    write_state(tmp_path / "policy", source.policy_state())
-    warm = make_stage(quick_agent("SAC", warm_start=str(tmp_path / "policy")), env, seed=5)
-    assert score(warm, env) == pytest.approx(score(source, env)) and score(warm, env) > 0.9
-    assert warm.algorithm.target.weights.equal(source.algorithm.critic_optimiser.weights)
-    with pytest.raises(InputError, match=r"body.0.weight is \(32, 2\) there and \(8, 2\) here"):
-        make_stage(quick_agent("SAC", warm_start=str(tmp_path / "policy"), net={"hid_layers": [8]}), env)
+@pytest.mark.parametrize(
+    ("name", "blocks", "idle"),
+    [
+        ("DQN", {"net": {"shared": True}}, "agent.net.shared"),
+        ("DQN", {"net": {"polyak_coef": 0.1}}, "agent.net.polyak_coef"),
+        ("DQN", {"memory": {"alpha": 0.7}}, "agent.memory.alpha"),
+        ("PPO", {"net": {"img_pad": 2}}, "agent.net.img_pad"),
+        ("PPO", {"net": {"shared": True}, "critic_net": {"hid_layers": [8]}}, "agent.critic_net"),
+        ("A2C", {"algorithm": {"lam": 0.9, "num_step_returns": 5}}, "agent.algorithm.num_step_returns"),
+    ],
+)
+def test_a_setting_without_effect_is_remarked_on(name, blocks, idle, caplog):
+    make_stage(quick_agent(name), CARTPOLE)
+    assert "no effect" not in caplog.text
+    make_stage(quick_agent(name, **blocks), CARTPOLE)
+    assert f"no effect here: {idle} (" in caplog.text
+
+
+@pytest.mark.parametrize(("net", "env"), [(CONV, NESTED), (RECURRENT, PENDULUM)])
+def test_crossq_renormalises_its_critics_of_any_kind(net, env):
+    algorithm = trained(quick_agent("CrossQ", net=net), env, 40).algorithm
+    layers = [layer for layer in algorithm.critics.modules() if isinstance(layer, BatchRenorm)]
+    assert layers and all(layer.batches > 0 for layer in layers)
+
+
+def test_n_step_returns_hold_within_whole_episodes():
+    """Three steps with a reward of 1, then a time limit; every value is 10."""
+    settings = {"num_step_returns": 2, "gamma": 0.5, "training_frequency": 9}
+    agent = quick_agent("A2C", algorithm=settings, memory={"name": "OnPolicyReplay"})
+    algorithm = trained(agent, toy("Counter"), 3).algorithm
+    samples = algorithm.estimate(algorithm.rollout.take(), 1.0, lambda seen: np.full(len(seen["vector"]), 10.0))
+    assert samples.target.tolist() == [4, 6, 6]

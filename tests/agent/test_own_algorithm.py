@@ -7,7 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
+
+from lab.agent import Algorithm, Choice
+from lab.util.errors import InputError
+from tests.agent.helpers import make_stage, toy, trained
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "docs/examples/munchausen.py"
@@ -37,3 +42,30 @@ def test_the_example_trains_resumes_and_evaluates(tmp_path):
     resumed = run("own.yaml", f"train@{half['folder']}", "-s", "env.max_frame=600")
     np.testing.assert_equal(weights(resumed), weights(straight))
     assert run("own.yaml", f"eval@{resumed['folder']}")["mean"] == 1
+
+
+class Actorless(Algorithm):
+    def act(self, observation, mask):
+        return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+
+    def observe(self, transition):
+        return True
+
+    def update(self):
+        self.opt_step += 1
+        return {"surprise": 0.5}
+
+
+class Lossless(Actorless):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.actor = setup.actor(2)
+
+
+def test_an_algorithm_may_log_what_it_likes():
+    assert trained({"algorithm": {"name": f"{__name__}:Lossless"}}, toy("Counter"), 3).metrics()["surprise"] == 0.5
+
+
+def test_an_algorithm_without_an_actor_is_refused_rather_than_evaluated_at_random():
+    with pytest.raises(InputError, match=r"must set `self.actor"):
+        make_stage({"algorithm": {"name": f"{__name__}:Actorless"}}, toy("Counter"))

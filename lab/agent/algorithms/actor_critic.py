@@ -23,7 +23,7 @@ class ActorCriticConfig(CriticConfig):
     lam: Fraction | None = 0.95
     """GAE's lambda. Null, or left out beside `num_step_returns`, gives n-step or Monte Carlo returns."""
     num_step_returns: PositiveCount | None = None
-    """Where `lam` is null: the length of a fixed-length rollout, in place of `training_frequency`."""
+    """Where `lam` is null: the most steps before a bootstrap, and the length of a fixed-length rollout."""
     training_frequency: PositiveCount = 32
     """Vector steps per update, or episodes with `OnPolicyReplay`."""
     policy_loss_coef: NonNegative = 1.0
@@ -44,8 +44,9 @@ class ActorCritic(PolicyGradientWithCritic):
 
     def __init__(self, setup: Setup) -> None:
         config = setup.config
-        n_step = config.lam is None and not setup.memory.episodic and config.num_step_returns
-        super().__init__(setup, rollout_for(setup.memory, setup.copies, n_step or config.training_frequency))
+        self.n_step = config.num_step_returns if config.lam is None else None
+        length = config.training_frequency if setup.memory.episodic or not self.n_step else self.n_step
+        super().__init__(setup, rollout_for(setup.memory, setup.copies, length))
         self.lam = 1.0 if config.lam is None else config.lam
         self.step = self.captured(self._step)
 

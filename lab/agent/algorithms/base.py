@@ -152,8 +152,10 @@ class Algorithm(ABC):
     def evaluating(self) -> Iterator[None]:
         """Within an update, use the networks as they are used for acting."""
         self.set_training(False)
-        yield
-        self.set_training(True)
+        try:
+            yield
+        finally:
+            self.set_training(True)
 
     def scheduled(self) -> dict[str, float]:
         """Return each schedule's value now, named as its key without `_spec`."""

@@ -80,6 +80,7 @@ class PolicyGradient(Algorithm):
     def __init__(self, setup: Setup, rollout: Rollout, value_outputs: int = 0) -> None:
         super().__init__(setup)
         self.rollout = rollout
+        rollout.check_room(setup.observations)
         self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
         self.actor = setup.actor(self.distribution.outputs, value_outputs)
         self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
@@ -94,6 +95,8 @@ class PolicyGradient(Algorithm):
 
 class PolicyGradientWithCritic(PolicyGradient):
     """Adds a value: from its own network, or as the last output of a shared one."""
+
+    n_step: int | None = None  # returns are bootstrapped after at most this many steps
 
     def __init__(self, setup: Setup, rollout: Rollout, symlog: bool = False) -> None:
         super().__init__(setup, rollout, value_outputs=int(setup.net.shared))
@@ -127,8 +130,11 @@ class PolicyGradientWithCritic(PolicyGradient):
             steps.outputs[:, -1] if self.critic is None and steps.outputs is not None else values_of(steps.observation)
         )
         following = steps.next_values(value, values_of(steps.cut_observation))
+        stops = steps.cut.copy()
+        if self.n_step:
+            stops[self.n_step - 1 :: self.n_step] = True
         advantage = gae(
-            steps.reward, value.reshape(following.shape), following, steps.terminal, steps.cut, self.config.gamma, lam
+            steps.reward, value.reshape(following.shape), following, steps.terminal, stops, self.config.gamma, lam
         )
         advantage = advantage.astype(np.float32).ravel()
         samples = Samples(

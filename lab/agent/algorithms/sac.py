@@ -1,11 +1,12 @@
 """Soft actor-critic (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019)."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from lab.agent.algorithms.base import Setup
@@ -39,6 +40,12 @@ class SoftActorCriticConfig(OffPolicyConfig):
     """Compare values and targets on a symmetric log scale."""
     spectral_norm: bool = False
     """Spectral normalisation of each critic's last hidden layer."""
+
+    @model_validator(mode="after")
+    def _check_temperature_range(self) -> Self:
+        if self.log_alpha_min > self.log_alpha_max:
+            raise ValueError(f"log_alpha_min ({self.log_alpha_min}) is above log_alpha_max ({self.log_alpha_max})")
+        return self
 
 
 class Proposal(NamedTuple):

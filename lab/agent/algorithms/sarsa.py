@@ -37,6 +37,7 @@ class SARSA(Algorithm):
         super().__init__(setup)
         self.actions = setup.discrete_actions
         self.rollout = rollout_for(setup.memory, setup.copies, self.config.training_frequency)
+        self.rollout.check_room(setup.observations)
         self.actor = setup.actor(0, self.actions.choices[0])
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
         self.value_loss = ValueLoss(setup.net.loss_spec)

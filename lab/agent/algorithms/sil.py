@@ -35,7 +35,7 @@ class SelfImitation(PolicyGradientWithCritic):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)  # type: ignore[call-arg]  # goes to the on-policy algorithm
         prioritised = setup.memory.sil_replay_name == "PrioritizedReplay"
-        self.episodes = Episodes(setup.copies)
+        self.episodes = Episodes(setup.observations, setup.copies)
         # Its rewards are whole returns, and episodes go in one after another.
         self.replay = Replay(
             setup.memory, setup.observations, setup.actions, 1, gamma=0, prioritised=prioritised, masked=setup.masked
@@ -43,9 +43,8 @@ class SelfImitation(PolicyGradientWithCritic):
         self.diagnostics["sil_loss"] = np.nan
 
     def observe(self, transition: Transition) -> bool:
-        for episode in self.episodes.add(transition):
-            last = self.setup.observations.normalise(select(episode.raw_next_observation, slice(-1, None)))
-            value = (self.critic or self.actor).predict(last)[0, -1]
+        for episode, copy in zip(self.episodes.add(transition), np.flatnonzero(transition.ended), strict=True):
+            value = (self.critic or self.actor).predict(select(transition.next_observation, [copy]))[0, -1]
             returns = discounted_returns(episode.reward, episode.terminal, episode.ended, value, self.config.gamma)
             self.replay.add(episode._replace(reward=returns))
         return super().observe(transition)

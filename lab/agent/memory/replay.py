@@ -11,12 +11,11 @@ from lab.agent.memory.frames import FrameStore
 from lab.agent.memory.mirror import Mirror, fits_on
 from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.ring import Layout, Ring, row_bytes
+from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR, Features, Transition
 from lab.maths.returns import n_step_window
 from lab.runtime.state import State
-from lab.util.errors import InputError
-from lab.util.machine import available_memory
 
 
 class Batch(NamedTuple):
@@ -59,7 +58,8 @@ class Replay:
         self.capacity = max(1, config.max_size // copies) * copies
         layout = _layout(observations, actions, masked)
         images = observations.images.values()
-        _check_fits(self.capacity, row_bytes(layout) + sum(row_bytes(FrameStore.layout(leaf)) for leaf in images))
+        bytes_each = row_bytes(layout) + sum(row_bytes(FrameStore.layout(leaf)) for leaf in images)
+        check_room("agent.memory.max_size", self.capacity, bytes_each)
         self.ring = Ring("steps", layout, self.capacity)
         self.frames = {leaf.key: FrameStore(leaf, self.capacity, copies, observations.history) for leaf in images}
         self.priorities = Priorities(self.capacity) if prioritised else None
@@ -203,12 +203,3 @@ def _layout(observations: Observations, actions: Actions, masked: bool) -> Layou
     if masked and isinstance(actions, DiscreteActions):
         layout["mask"] = layout["next_mask"] = ((sum(actions.choices),), bool)
     return layout
-
-
-def _check_fits(capacity: int, bytes_each: int) -> None:
-    needed, available = capacity * bytes_each, available_memory()
-    if needed > available:
-        raise InputError(
-            f"agent.memory.max_size: {capacity:,} frames need {needed / 1e9:.1f} GB, but {available / 1e9:.1f} GB "
-            f"of memory is available; at most {available // bytes_each:,} would fit"
-        )

@@ -5,8 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lab.agent.memory.config import RolloutConfig
+from lab.agent.memory.room import check_room
+from lab.agent.observations import Observations
 from lab.agent.records import Features, Transition, join, select
 from lab.runtime.state import State
+
+_BYTES_BESIDE_OBSERVATION = 64  # at the least: actions, outputs, rewards and flags
 
 
 class Trajectories(NamedTuple):
@@ -44,6 +48,11 @@ class Rollout:
         self._episodes = 0
         self._first = np.zeros(copies, dtype=np.int64)  # each copy's first step not yet handed over
         self._stop = np.zeros(copies, dtype=np.int64)  # one past the end of its last whole episode
+
+    def check_room(self, observations: Observations) -> None:
+        """Refuse a length that cannot fit. Observations are held twice while they are joined into a batch."""
+        frames = self.length * (len(self._first) if self.unit == "steps" else 1)
+        check_room("agent.algorithm: its rollout", frames, 2 * observations.bytes_each + _BYTES_BESIDE_OBSERVATION)
 
     def add(self, transition: Transition) -> bool:
         """Keep a step, and say whether the rollout is now full."""
@@ -94,25 +103,42 @@ class Rollout:
         return keep
 
     def state_dict(self) -> State:
-        steps = [step._replace(raw_observation={}, raw_next_observation={}) for step in self._steps]
-        return {"steps": _pack(steps), "episodes": self._episodes, "first": self._first, "stop": self._stop}
+        """Next observations are kept only where the following step does not show them."""
+        steps = self._steps
+        cuts = [time for time in range(len(steps)) if time + 1 == len(steps) or steps[time + 1].starts.any()]
+        lean = [step._replace(raw_observation={}, raw_next_observation={}, next_observation={}) for step in steps]
+        return {
+            "steps": _pack(lean),
+            "cuts": cuts,
+            "after_cuts": join([steps[time].next_observation for time in cuts]) if cuts else None,
+            "episodes": self._episodes,
+            "first": self._first,
+            "stop": self._stop,
+        }
 
     def load_state_dict(self, state: State) -> None:
         self._episodes, self._first, self._stop = state["episodes"], state["first"].copy(), state["stop"].copy()
-        self._steps = _unpack(state["steps"], len(self._first))
+        copies = len(self._first)
+        self._steps = _unpack(state["steps"], copies)
+        for index, time in enumerate(state["cuts"]):
+            following = select(state["after_cuts"], slice(index * copies, (index + 1) * copies))
+            self._steps[time] = self._steps[time]._replace(next_observation=following)
 
 
 class Episodes:
-    """Holds steps back until their episode has ended."""
+    """Holds steps back until their episode has ended. Of stacked images it keeps the newest frame, as a replay does."""
 
-    def __init__(self, copies: int) -> None:
+    def __init__(self, observations: Observations, copies: int) -> None:
+        self._unstack = observations.newest_images
         self._steps: list[Transition] = []
         self._first = np.zeros(copies, dtype=np.int64)
 
     def add(self, transition: Transition) -> list[Transition]:
         """Keep a step, and return each episode that it ends, with time along the first axis."""
         self._first[transition.starts] = len(self._steps)
-        self._steps.append(transition._replace(observation={}, next_observation={}, outputs=None))
+        before, after = self._unstack(transition.raw_observation), self._unstack(transition.raw_next_observation)
+        lean = transition._replace(observation={}, next_observation={}, outputs=None)
+        self._steps.append(lean._replace(raw_observation=before, raw_next_observation=after))
         episodes = [
             join([select(step, slice(copy, copy + 1)) for step in self._steps[self._first[copy] :]])
             for copy in np.flatnonzero(transition.ended)

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from lab.agent.nets import encoders, names
-from lab.agent.nets.config import ArcConfig, ConvConfig, ConvLayer, CustomConfig, MLPConfig, NetConfig, RecurrentConfig
+from lab.agent.nets.config import (
+    ArcConfig,
+    ConvConfig,
+    ConvLayer,
+    CustomConfig,
+    DenseConfig,
+    MLPConfig,
+    NetConfig,
+    RecurrentConfig,
+)
 from lab.agent.nets.network import Dueling, Network
 from lab.agent.nets.normalisation import BatchNorm, BatchRenorm
 from lab.agent.observations import Observations
@@ -38,7 +47,9 @@ def build_network(
             width = (probe[VECTOR] if encoder is None else encoder.eval()(probe)).shape[1] + action_size
             body = _body(config, width, mixes=action_size > 0).eval()
             width = body(torch.zeros(2, width)).shape[1]
-    except (RuntimeError, TypeError, IndexError) as error:
+    except InputError:
+        raise
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f"agent.net does not fit inputs of shape {observations.shapes}: {error}") from error
     head = nn.Linear(width, policy_outputs + value_outputs + config.dueling)
     network = Network(config, encoder, body, head, _finish(config))
@@ -58,22 +69,25 @@ def _encoder(config: NetConfig, observations: Observations) -> nn.Module | None:
     if isinstance(config, CustomConfig):
         kind = import_object(config.type) if isinstance(config.type, str) else config.type
         input_shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
-        return encoders.Custom(kind(input_shape, **config.kwargs), config.normalize)
+        return encoders.Custom(kind(input_shape, **config.kwargs), _pixels(config, observations))
     if isinstance(config, RecurrentConfig):
         return _recurrent(config, observations)
     if config.convolutional and not observations.images:
         raise InputError(
             f"agent.net: convolutions need images, but the observation is {observations.space}; use MLPNet"
         )
-    return _joined(config, shapes) if observations.images else None
+    return _joined(config, observations, shapes) if observations.images else None
 
 
-def _joined(config: NetConfig, shapes: dict[str, tuple[int, ...]]) -> encoders.Joined:
-    images = {key: shape for key, shape in shapes.items() if key != VECTOR}
+def _pixels(config: NetConfig, observations: Observations) -> dict[str, encoders.Pixels]:
+    return {leaf.key: encoders.Pixels(config.normalize and leaf.pixels) for leaf in observations.images.values()}
+
+
+def _joined(config: NetConfig, observations: Observations, shapes: dict[str, tuple[int, ...]]) -> encoders.Joined:
     return encoders.Joined(
         {
-            key: nn.Sequential(encoders.Pixels(config.normalize), *_eye(config, shape), nn.Flatten())
-            for key, shape in images.items()
+            key: nn.Sequential(pixels, *_eye(config, shapes[key]), nn.Flatten())
+            for key, pixels in _pixels(config, observations).items()
         }
     )
 
@@ -97,7 +111,7 @@ def _eye(config: NetConfig, shape: tuple[int, ...]) -> list[nn.Module]:
 def _recurrent(config: RecurrentConfig, observations: Observations) -> encoders.Recurrent:
     length = observations.history
     shapes = {key: (shape[0] // length, *shape[1:]) for key, shape in observations.shapes.items()}
-    joined = _joined(config, shapes)
+    joined = _joined(config, observations, shapes)
     each = nn.Sequential(joined, *_dense(config, joined(_probe(shapes)).shape[1], config.fc_hid_layers))
     cell = getattr(nn, config.cell_type)(
         each(_probe(shapes)).shape[1],
@@ -119,11 +133,11 @@ def _body(config: NetConfig, width: int, mixes: bool) -> nn.Sequential:
 
 
 def _dense(config: NetConfig, inputs: int, widths: list[int]) -> list[nn.Module]:
-    options = config if isinstance(config, MLPConfig) else MLPConfig(type="MLPNet")
+    options = config if isinstance(config, DenseConfig) else DenseConfig(type="MLPNet")
     layers: list[nn.Module] = [BatchRenorm(inputs)] if options.batch_renorm else []
     for width in widths:
         layers.append(nn.Linear(inputs, width))
-        if options.batch_norm:
+        if isinstance(config, MLPConfig) and config.batch_norm:
             layers.append(BatchNorm(width))
         if options.layer_norm:
             layers.append(nn.LayerNorm(width))

@@ -1,5 +1,6 @@
 """The `net` block of a spec."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
@@ -86,14 +87,19 @@ class OptimiserConfig(Config):
     def _check_arguments(self) -> Self:
         names.check_arguments(self.name, names.OPTIMISERS[self.name], self.arguments)
         for key, value in self.arguments.items():
-            numbers = value if isinstance(value, list | tuple) else [value]
-            if key in ("betas", "eps", "alpha", "momentum", "weight_decay") and not all(
-                isinstance(number, int | float) and number >= 0 for number in numbers if number is not None
-            ):
-                raise ValueError(f"{key} is {value!r}; it must hold numbers that are not negative")
-            if key == "betas" and (len(numbers) != 2 or max(numbers) >= 1):
-                raise ValueError(f"betas is {value!r}; it must be two numbers below 1")
+            if key == "betas":
+                pair = isinstance(value, list | tuple) and len(value) == 2
+                if not (pair and all(_is_amount(beta) and beta < 1 for beta in value)):
+                    raise ValueError(f"betas is {value!r}; it must be two numbers from 0 to below 1")
+            elif (self.name, key) == ("Adafactor", "eps"):
+                continue  # a pair, which torch checks
+            elif key in ("eps", "alpha", "momentum", "weight_decay") and not _is_amount(value):
+                raise ValueError(f"{key} is {value!r}; it must be a number that is not negative")
         return self
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf
 
 
 class NetConfig(Config):
@@ -116,7 +122,7 @@ class NetConfig(Config):
     shared: bool = False
     """One trunk for the policy and the value, in ActorCritic, PPO and their SIL forms."""
     normalize: bool = True
-    """Divide 8-bit images by 255."""
+    """Divide images whose space runs up to 255 by 255."""
     img_pad: Count = 0
     """Shift training images at random by up to this many pixels."""
     clip_grad_val: Positive | None = None
@@ -149,7 +155,7 @@ class NetConfig(Config):
 
     @property
     def convolutional(self) -> bool:
-        """Whether every observation with two or three axes is taken as an image."""
+        """Whether every observation with two to four axes is taken as an image."""
         return False
 
     def for_role(self, role: Literal["actor", "critic"]) -> Self:
@@ -160,20 +166,25 @@ class NetConfig(Config):
         )
 
 
-class MLPConfig(NetConfig):
+class DenseConfig(NetConfig):
+    """What the kinds of network that build their own dense layers are told."""
+
+    layer_norm: bool = False
+    """Layer normalisation before each dense layer's activation."""
+    batch_renorm: bool = False
+    """Batch renormalisation of the dense layers' input and after each of their activations, as in CrossQ."""
+
+
+class MLPConfig(DenseConfig):
     """Dense layers. Any images pass through a small convolutional network first."""
 
     hid_layers: list[PositiveCount] = [64, 64]
     """The hidden layers' widths."""
     batch_norm: bool = False
     """Batch normalisation before each activation."""
-    layer_norm: bool = False
-    """Layer normalisation before each activation."""
-    batch_renorm: bool = False
-    """Batch renormalisation of the input and after each activation, as in CrossQ."""
 
 
-class ConvConfig(NetConfig):
+class ConvConfig(DenseConfig):
     """Convolutions over each image, then dense layers over those and any other features."""
 
     conv_hid_layers: list[ConvLayer] | None = None
@@ -188,7 +199,7 @@ class ConvConfig(NetConfig):
         return True
 
 
-class RecurrentConfig(NetConfig):
+class RecurrentConfig(DenseConfig):
     """A recurrent layer over the last `seq_len` observations, from a zero state."""
 
     fc_hid_layers: list[PositiveCount] = [64]

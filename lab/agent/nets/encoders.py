@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from lab.agent.observations import BRIGHTEST
 from lab.agent.records import VECTOR, Features
 
 
@@ -15,7 +16,9 @@ class Pixels(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         floats = image.contiguous(memory_format=torch.channels_last).float()
-        return floats.div_(255) if self.scale and image.dtype == torch.uint8 else floats
+        if not self.scale:
+            return floats
+        return floats.div_(BRIGHTEST) if image.dtype == torch.uint8 else floats / BRIGHTEST  # never the caller's own
 
 
 class Joined(nn.Module):
@@ -55,10 +58,10 @@ class Recurrent(nn.Module):
 class Custom(nn.Module):
     """A user's module. It gets a float tensor, or a dict of them if the observation has several kinds of part."""
 
-    def __init__(self, module: nn.Module, scale: bool) -> None:
+    def __init__(self, module: nn.Module, pixels: dict[str, Pixels]) -> None:
         super().__init__()
-        self.module, self.pixels = module, Pixels(scale)
+        self.module, self.pixels = module, nn.ModuleDict(pixels)
 
     def forward(self, features: Features) -> Tensor:
-        inputs = {key: part if key == VECTOR else self.pixels(part).contiguous() for key, part in features.items()}
+        inputs = {key: part if key == VECTOR else self.pixels[key](part).contiguous() for key, part in features.items()}
         return self.module(inputs if len(inputs) > 1 else next(iter(inputs.values()))).flatten(1)

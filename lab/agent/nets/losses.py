@@ -15,12 +15,12 @@ class ValueLoss:
         self.symlog = symlog
         try:
             self._loss = names.LOSSES[config.name](**config.arguments | {"reduction": "none"})
-            shape = self._loss(torch.tensor([0.25, 0.5]), torch.tensor([0.5, 0.25])).shape
+            losses = self._loss(torch.tensor([-2.0, 3.0]), torch.tensor([3.0, -2.0]))
         except (TypeError, ValueError, RuntimeError, IndexError) as error:
             raise InputError(
                 f"agent.net.loss_spec: {config.name} cannot compare a value with its target: {error}"
             ) from error
-        if shape != (2,):
+        if losses.shape != (2,) or not losses.isfinite().all():
             raise InputError(
                 f"agent.net.loss_spec: {config.name} is not a loss for values; try MSELoss or SmoothL1Loss"
             )

@@ -30,11 +30,11 @@ ACTIVATIONS = {
     if name == "Identity"
     or (kind.__module__.endswith("activation") and name not in ("Threshold", "MultiheadAttention", "GLU"))
 }
-# These two need a closure or sparse gradients.
+# These need a closure, sparse gradients, or a network without biases.
 OPTIMISERS = {
     name: kind
     for name, kind in _subclasses(torch.optim, torch.optim.Optimizer).items()
-    if name not in ("LBFGS", "SparseAdam")
+    if name not in ("LBFGS", "SparseAdam", "Muon")
 }
 INITIALISERS = {
     name: getattr(nn.init, name)

@@ -1,7 +1,7 @@
 """Gradient descent on flat buffers, which the torch parameters view and the fused engine shares."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,17 @@ class Optimiser:
         self.arguments: dict[str, Any] = {
             key: defaults[key].default for key in flat_arguments or ()
         } | self.settings.arguments
+        self._general = None if self.flat else self._build_general(kind)
+
+    def _build_general(self, kind: Callable[..., torch.optim.Optimizer]) -> torch.optim.Optimizer:
+        """Many settings are refused only at a step, so one is first taken on a spare parameter."""
+        spare = nn.Parameter(self.weights.new_ones(1))
+        spare.grad = torch.ones_like(spare)
         try:
-            self._general = None if self.flat else kind(self.parameters, lr=self.lr, **self.settings.arguments)
-        except (TypeError, ValueError, RuntimeError) as error:
+            kind([spare], lr=self.lr, **self.settings.arguments).step()
+        except (TypeError, ValueError, RuntimeError, AssertionError) as error:
             raise InputError(f"agent.net.optim_spec: {self.settings.name} refuses these settings: {error}") from error
+        return kind(self.parameters, lr=self.lr, **self.settings.arguments)
 
     @property
     def capturable(self) -> bool:

@@ -62,7 +62,7 @@ def upgrade_nets(agent: Block, context: Context, algorithm: str | None) -> None:
         _upgrade_net(critic, "agent.critic_net", context, algorithm)
     if algorithm == "CrossQ":
         critic = inner_block(agent, "critic_net")
-        if find_name(critic.get("type", net.get("type", "MLPNet")), ["MLPNet"]):
+        if find_name(critic.get("type", net.get("type", "MLPNet")), ["MLPNet", "ConvNet", "RecurrentNet"]):
             fill(critic, {"batch_renorm": False})
     if algorithm in _WITH_TARGETS and find_name(net.get("update_type"), ["polyak"]) and net.get("polyak_coef") == 0:
         context.notices.append("agent.net.polyak_coef is 0, as by default in SLM Lab, so the targets will never move.")
@@ -101,8 +101,10 @@ def _upgrade_net(net: Block, path: str, context: Context, algorithm: str | None)
         net["arc"] = parse_file(find_spec_file(arc_file))
     if kind := find_name(net.get("type"), KEYS):
         context.drop_unused(net, path, _ALL_KEYS - KEYS[kind])
-        fill(net, {key: False for key in ("batch_norm", "layer_norm") if key in KEYS[kind] and "MLP" in kind})
-        fill(net, {"batch_norm": True} if "Conv" in kind else {})
+        fill(net, {"batch_norm": "Conv" in kind} if "batch_norm" in KEYS[kind] else {})
+        fill(net, {} if kind == "TorchArcNet" else {"layer_norm": False})
+    if net.get("lr_scheduler_spec") == {}:
+        net["lr_scheduler_spec"] = None
     if context.version == 5 and find_name(net.get("update_type"), ["polyak"]) and net.get("update_frequency") != 1:
         context.drop_unused(net, path, ["update_frequency"])
     if isinstance(frames := net.get("update_frequency"), float) and 0 < frames < 1e300:
