@@ -21,9 +21,10 @@ def idle_settings(agent: AgentConfig, algorithm: Algorithm) -> Iterator[str]:
         yield "agent.critic_net (there is no separate critic)"
     if net.img_pad and not observations.images:
         yield "agent.net.img_pad (there are no images)"
-    if observations.settings["normalise"] and not observations.vectors:
+    if observations.settings["normalise"] and not observations.vectors and not algorithm.offline:
         yield "normalize_obs (images are never standardised)"
-    if algorithm.parts(Target) and net.update_type == "replace" and net.polyak_coef and _changed(net, "polyak_coef"):
+    unasked = net.polyak_coef in (0, algorithm.defaults.get("net", {}).get("polyak_coef"))
+    if algorithm.parts(Target) and net.update_type == "replace" and not unasked and _changed(net, "polyak_coef"):
         yield "agent.net.polyak_coef (update_type is replace)"
     if isinstance(memory, ReplayConfig) and memory.name == "Replay":
         for key in ("alpha", "epsilon", "beta_spec"):

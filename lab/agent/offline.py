@@ -38,7 +38,7 @@ class OfflineStage(LearningStage):
     def __init__(self, agent: AgentConfig, config: DatasetConfig, env: EnvConfig | None, context: StageContext) -> None:
         self.budget, self._seed = config.max_step or 0, context.seed
         dataset = config.open()
-        self._fingerprint = dataset.fingerprint
+        self._fingerprint = config.fingerprint
         *spaces, masked = (dataset.observation_space, dataset.action_space, False) if env is None else _meet(env)
         algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
