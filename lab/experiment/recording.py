@@ -41,7 +41,7 @@ def record(
     actor: Actor
     with lab_mode("record"):
         if run == RANDOM:
-            spec = request.raw and validated(request)
+            spec = validated(request) if request.raw else None
             if spec is None or spec.env is None:
                 raise InputError("a random policy needs a spec to name its environment: give SPEC record@random")
             env, seed = spec.env, derive_seed(draw_seed() if spec.meta.seed is None else spec.meta.seed, "record")

@@ -62,10 +62,10 @@ class Spec(Config):
     """Starts the name of the experiment's folder and of each of its files."""
     agent: AgentConfig | WorldModelConfig
     """What learns."""
-    env: EnvConfig | None = Field(None, validate_default=True)
-    """Where it learns, and for how long. An offline algorithm needs one only to be evaluated."""
     dataset: DatasetConfig | None = Field(None, validate_default=True)
     """Recorded experience to learn from."""
+    env: EnvConfig | None = Field(None, validate_default=True)
+    """Where it learns, and for how long. An offline algorithm needs one only to be evaluated."""
     meta: Meta = Meta()
     """Sessions, seeds, logging and evaluation."""
     search: dict[str, Any] | None = None
@@ -86,7 +86,9 @@ class Spec(Config):
     @field_validator("env")
     @classmethod
     def _has_a_budget(cls, env: EnvConfig | None, info: ValidationInfo) -> EnvConfig | None:
-        if (agent := info.data.get("agent")) is None or _is_offline(agent):
+        # Where the agent's block has faults of its own, only a spec with a dataset can be meant as offline.
+        has_dataset = "dataset" not in info.data or info.data["dataset"] is not None
+        if _is_offline(info.data["agent"]) if "agent" in info.data else has_dataset:
             return env
         if env is None:
             raise ValueError("is required")
