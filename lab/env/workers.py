@@ -23,7 +23,7 @@ from lab.env.making import make_env
 from lab.env.spaces import Layout
 from lab.util.errors import InputError
 from lab.util.machine import limit_threads
-from lab.util.processes import start_process
+from lab.util.processes import describe_exit, start_process
 from lab.util.seeding import derive_seed, seed_everything
 
 _ALIGNMENT = 64
@@ -138,11 +138,8 @@ class _Worker:
 
     def _describe_death(self) -> str:
         self.join(time.monotonic() + _CLOSING_SECONDS)
-        code = self._process.exitcode or 0
-        cause = f"exited with status {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
-        hint = ", most often for want of memory" if code == -signal.SIGKILL else ""
         copies = f" (for copies {self.share[0]} to {self.share[-1]})" if len(self.share) > 1 else ""
-        return f"died: its subprocess{copies} {cause}{hint}"
+        return f"died: its subprocess{copies} {describe_exit(self._process.exitcode)}"
 
 
 def _serve(connection: Connection, config: EnvConfig, seed: int, share: range) -> None:

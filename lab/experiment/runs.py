@@ -1,24 +1,17 @@
 """From RUN, as the user gives it, to an experiment, a trial or a session on disk."""
 
-import math
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
-import regex
-
+from lab.analysis.folder import Experiment
 from lab.experiment import saved_spec
 from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
-from lab.util import files
 from lab.util.errors import InputError
-from lab.util.paths import Prepath
-from lab.util.timestamps import TIMESTAMP_PATTERN
+from lab.util.paths import EXPERIMENT_FOLDER, Prepath
 
 LATEST = "latest"
 RANDOM = "random"  # for `record`: no run, but a policy that acts at random
-_FOLDER = regex.compile(rf"(?P<name>.+)_(?P<timestamp>{TIMESTAMP_PATTERN})")
 
 
 def find_run(run: str | Path, request: Request, data_dir: str | Path) -> Prepath:
@@ -46,7 +39,7 @@ def _is_saved(prepath: Prepath) -> bool:
 
 
 def _newest(data_dir: Path, name: str | None) -> Prepath:
-    matches = filter(None, (_FOLDER.fullmatch(folder.name) for folder in data_dir.glob("*")))
+    matches = filter(None, (EXPERIMENT_FOLDER.fullmatch(folder.name) for folder in data_dir.glob("*")))
     runs = [(match["timestamp"], Prepath(data_dir / match[0], match["name"])) for match in matches]
     runs = [(started, prepath) for started, prepath in runs if name in (None, prepath.name) and _is_saved(prepath)]
     if not runs:
@@ -88,16 +81,6 @@ def find_policy_file(run: str | Path, request: Request, data_dir: str | Path) ->
 
 
 def _best_trial(experiment: Prepath, results: list[SessionResult]) -> int | None:
-    """Return a search's winner or, until there is one, the trial whose finished sessions score best."""
-    record = experiment.file("_search.json", "info")
-    if record.is_file() and (best := files.read(record).get("best")):
-        return best["trial"]
-    scores = defaultdict(list)
-    for result in results:
-        scores[result.trial].append((result.status == "done", result.score))
-
-    def merit(trial: int) -> tuple[bool, float]:
-        done, each = zip(*scores[trial], strict=True)
-        return all(done), fmean(each) if all(map(math.isfinite, each)) else -math.inf
-
-    return max(scores, key=merit, default=None)
+    """Return a search's winner or, until there is one, the trial that leads by its objective."""
+    begun = {result.trial for result in results}
+    return next((trial.number for trial in Experiment.read(experiment.folder).ranked() if trial.number in begun), None)

@@ -21,7 +21,7 @@ def unflatten(flat: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
 
     data: dict[str, Any] = {}
     for path, value in flat.items():
-        pydash.set_(data, path.split(separator), value)
+        pydash.set_(data, [*path.split(separator)], value)
     return data
 
 

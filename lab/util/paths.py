@@ -17,7 +17,7 @@ from lab.util.timestamps import TIMESTAMP_PATTERN, timestamp
 MAX_NAME_BYTES = 150  # File names may have 255, and ours add long suffixes.
 _UNSAFE_IN_NAME = regex.compile(r'[/\\:*?"<>|\p{Cc}\p{Cs}]')
 _SUBFOLDERS = ("info", "model", "graph", "log", "video")
-_FOLDER = regex.compile(rf"(?P<name>.+)_{TIMESTAMP_PATTERN}")
+EXPERIMENT_FOLDER = regex.compile(rf"(?P<name>.+)_(?P<timestamp>{TIMESTAMP_PATTERN})")
 _UNIT = r"(?:_t(?P<trial>\d+)(?:_s(?P<session>\d+))?)?"
 _SUFFIX = (
     r"(?:_(?:spec|best|latest|resume|result|search|episodes|ckpt|(?:session|trial|experiment)_(?:df|metrics|graph))"
@@ -66,7 +66,9 @@ class Prepath:
     def parse(cls, path: str | Path) -> Self:
         """Read back a prepath, the path of one of its files, or an experiment's folder."""
         path = Path(path)
-        if path.is_dir() or (_FOLDER.fullmatch(path.name) and not _FOLDER.fullmatch(path.parent.name)):
+        if path.is_dir() or (
+            EXPERIMENT_FOLDER.fullmatch(path.name) and not EXPERIMENT_FOLDER.fullmatch(path.parent.name)
+        ):
             if (name := experiment_name(path)) is None:
                 raise InputError(f"{path} is not an experiment's folder: it holds no NAME_spec.json")
             return cls(path, name)
@@ -84,7 +86,7 @@ class Prepath:
 def experiment_name(folder: Path) -> str | None:
     """The spec name of the experiment in `folder`: from its saved specs, as it may be renamed, else from its name."""
     names = [file.name.removesuffix("_spec.json") for file in folder.glob("*_spec.json")]
-    named = _FOLDER.fullmatch(folder.name)
+    named = EXPERIMENT_FOLDER.fullmatch(folder.name)
     if named and (named["name"] in names or not names):
         return named["name"]
     # The experiment's name starts its trials' names. A search's best_spec.json starts nothing.

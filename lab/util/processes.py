@@ -33,6 +33,19 @@ def start_process(target: Callable[..., object], *args: Any) -> BaseProcess:
     return process
 
 
+def describe_exit(exit_code: int | None) -> str:
+    """Say how a process ended, in words that follow its name."""
+    if exit_code is None or exit_code >= 0:
+        return f"exited with status {exit_code}"
+    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
+    if name == "SIGKILL":
+        return (
+            "was killed by SIGKILL, which most often means that the machine ran out of memory; "
+            "if so, use fewer workers or a smaller replay memory"
+        )
+    return f"was killed by {name} ({signal.strsignal(-exit_code)})"
+
+
 def in_main_thread() -> bool:
     """Tell whether this is the thread that receives signals."""
     return threading.current_thread() is threading.main_thread()

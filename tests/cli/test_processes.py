@@ -86,7 +86,7 @@ def test_a_lone_session_that_dies_fails_without_the_command_and_can_be_evaluated
     ran = finished(spec, "train", "--json", cwd=tmp_path)
     (session,) = ran.json["sessions"]
     assert (ran.status, session["status"]) == (1, "failed")
-    assert "exited with status 3; last seen at frame 19" in session["error"]
+    assert "exited with status 3; last seen at frame 19" in session["error"], ran.err
 
     folder = ran.json["folder"]
     assert lab.evaluate(folder, trust=True).mean == 3

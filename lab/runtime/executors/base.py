@@ -35,6 +35,9 @@ class Link(ABC):
     def stop_requested(self) -> bool:
         """Tell whether the task should save its work and return."""
 
+    def began(self) -> None:  # noqa: B027
+        """Note that the task's modules are loaded, and that it is about to run."""
+
     def saved(self) -> None:  # noqa: B027
         """Declare the task's files consistent, so that they are sent home if they are elsewhere."""
 
@@ -91,6 +94,7 @@ def serialise(task: Task) -> bytes:
 def perform(serialised: bytes, link: Link) -> bytes:
     """Run a serialised task. Pickling is done in here, so that a fault in it fails the task and not its worker."""
     function, arguments = pickle.loads(serialised)
+    link.began()
     return pickle.dumps(function(arguments, link))
 
 

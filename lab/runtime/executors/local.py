@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
@@ -22,7 +21,7 @@ from lab.runtime.executors.base import (
 from lab.runtime.executors.capacity import Capacity, Reservation
 from lab.runtime.executors.local_worker import serve
 from lab.util.machine import usable_cores
-from lab.util.processes import start_process
+from lab.util.processes import describe_exit, start_process
 
 EXIT_SECONDS = 0.5  # allowed to a worker that has nothing left to do
 
@@ -32,10 +31,14 @@ class _Worker:
         self.connection, far_end = multiprocessing.Pipe()
         self.process = start_process(serve, far_end, preload)
         far_end.close()
+        self.has_begun = False  # its first task, before which it spends seconds on imports
 
     def send(self, kind: str, content: Any = None) -> None:
         with suppress(ConnectionError):  # a death is noticed, and reported, when reading
             self.connection.send((kind, content))
+
+    def is_starting(self) -> bool:
+        return not (self.has_begun or self.connection.poll())
 
     def end(self, patience: float) -> int | None:
         """See to it that the process is gone, and return its exit code."""
@@ -78,7 +81,8 @@ class LocalExecutor(Executor):
 
     def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
         while self._busy or (self._queue and not self.interrupted):
-            ended = self._receive(on_message) if self._busy else []
+            ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
+            ended += self._receive(on_message) if self._busy else []
             ended += self._wind_down() if self.interrupted else self._start_tasks()
             yield from ended  # last, so that no worker waits while the caller deals with an outcome
 
@@ -135,12 +139,16 @@ class LocalExecutor(Executor):
                 worker.send("answer", on_message(job.task, content))
             elif kind == "report":
                 on_message(job.task, content)
+            elif kind == "began":
+                worker.has_begun = True
             elif kind == "ended":
                 result, error = content
                 self._idle.append(worker)
                 ended.append(self._finish(worker, result and pickle.loads(result), error))
             else:
-                ended.append(self._finish(worker, None, describe_death(worker.end(EXIT_SECONDS))))
+                ended.append(
+                    self._finish(worker, None, f"its worker process {describe_exit(worker.end(EXIT_SECONDS))}")
+                )
         return ended
 
     def _wind_down(self) -> list[Outcome]:
@@ -148,7 +156,8 @@ class LocalExecutor(Executor):
             self._stop_sent = True
             for worker in self._busy:
                 worker.send("stop")
-        stuck = list(self._busy) if self._grace_is_over() else []
+        # One that is still starting has nothing to save, and is not waited for.
+        stuck = [worker for worker in self._busy if self._grace_is_over() or worker.is_starting()]
         for worker in stuck:
             worker.process.kill()
         for worker in stuck:
@@ -168,15 +177,3 @@ def _read(worker: _Worker) -> tuple[str, Any]:
     except (EOFError, OSError):
         return "died", None
     return kind, content
-
-
-def describe_death(exit_code: int | None) -> str:
-    if exit_code is None or exit_code >= 0:
-        return f"its worker process exited with status {exit_code}"
-    name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
-    if name == "SIGKILL":
-        return (
-            "its worker process was killed by SIGKILL, which most often means that the machine ran out of memory; "
-            "if so, use fewer workers or a smaller replay memory"
-        )
-    return f"its worker process was killed by {name} ({signal.strsignal(-exit_code)})"

@@ -51,6 +51,9 @@ class _WorkerLink(Link):
     def stop(self, *signal_details: object) -> None:
         self._stop = True
 
+    def began(self) -> None:
+        self._connection.send(("began", None))
+
     def ask(self, message: Any) -> Any:
         with self._lock:
             self._connection.send(("ask", message))

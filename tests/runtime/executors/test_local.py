@@ -1,7 +1,10 @@
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import psutil
 import pytest
@@ -9,6 +12,7 @@ import pytest
 from lab.runtime.executors import base, capacity, open_executor
 from lab.runtime.executors.base import Task
 from lab.runtime.executors.capacity import Capacity
+from lab.runtime.executors.local import early_worker
 from lab.util.errors import LabError
 from tests.runtime.executors import tasks
 
@@ -52,7 +56,28 @@ def test_an_interruption_stops_running_tasks_and_drops_the_rest(executor, monkey
     for _ in range(5):
         executor.submit(Task(tasks.wait_for_stop, {}))
     results = [outcome.result for outcome in executor.run(lambda task, message: executor.interrupt())]
-    assert results in (["stopped"], ["stopped"] * 2)
+    assert "stopped" in results and len(results) <= 2
+
+
+def test_an_interruption_does_not_wait_for_a_worker_that_is_still_starting(pool, monkeypatch):
+    class SlowToLoad:
+        def __reduce__(self):
+            threading.Timer(0.2, pool.interrupt).start()
+            return time.sleep, (60,)
+
+    monkeypatch.setattr(base, "GRACE_SECONDS", 600)
+    pool.submit(Task(tasks.square, {"x": 2, "slow": SlowToLoad()}))
+    assert [outcome.error for outcome in pool.run()] == [base.KILLED]
+
+
+def test_a_worker_that_was_started_early_is_used_or_else_ended():
+    with early_worker("json"), open_executor("local", 1, apart=True) as lone:
+        waiting = {child.pid for child in multiprocessing.active_children()}
+        assert lone.map(tasks.process_id, [{}])[0] in waiting
+    before = multiprocessing.active_children()
+    with early_worker("json"):
+        (unused,) = set(multiprocessing.active_children()) - set(before)
+    assert not unused.is_alive()
 
 
 def test_workers_start_when_needed_are_reused_and_end_with_the_pool(pool):
