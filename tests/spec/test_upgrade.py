@@ -254,3 +254,23 @@ def test_a_value_of_any_type_anywhere_gives_a_spec_or_a_message(name):
             except InputError:
                 refused += 1
     assert refused > len(paths) * 2
+
+
+@EACH_VERSION
+def test_null_and_empty_values_mean_not_set(version):
+    nulls = ["env.num_envs", "env.normalize_state", "meta.max_trial", "agent.algorithm.num_step_returns"]
+    nulls += [f"agent.net.{key}" for key in ("update_type", "polyak_coef", "gpu", "batch_norm")]
+    spec = slm_spec(version, "DQN", dict.fromkeys(nulls) | {"agent.net.lr_scheduler_spec": {}})
+    assert_resolves(spec, {"env.num_envs": 1, "agent.net.update_type": "replace", "agent.net.gpu": False})
+
+
+def test_a_constant_schedule_that_ends_at_zero_keeps_its_start():
+    schedule = {"name": "no_decay", "start_val": 0.01, "end_val": 0.0}
+    spec = load(slm_spec(4, changes={"agent.algorithm.entropy_coef_spec": schedule}))
+    assert spec.agent.algorithm.entropy_coef(100) == 0.01
+
+
+@pytest.mark.parametrize(("name", "key"), [("CrossQ", "batch_renorm"), ("VanillaDQN", "layer_norm")])
+def test_a_convolutional_network_gains_no_normalisation_that_it_did_not_ask_for(name, key):
+    agent = load(slm_spec(5, name, {"agent.net": {"type": "ConvNet"}})).agent
+    assert getattr(agent.critic, key) is False

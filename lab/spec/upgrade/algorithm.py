@@ -74,7 +74,7 @@ def upgrade_algorithm(algorithm: Block, context: Context, memory: Block, num_env
         context.drop_unused(algorithm, _PATH, [key for key in _EXPLORING if algorithm.get(key) in (None, "default")])
         return
     keys = KEYS[name]
-    context.drop_unused(algorithm, _PATH, _ALL_KEYS - keys)
+    context.drop_unused(algorithm, _PATH, (_ALL_KEYS - keys) | _meant_for_another(name, algorithm))
     fill(algorithm, {key: value for key, value in _DEFAULTS.items() if key in keys})
     if keys >= _EXPLORING:
         _fill_exploration(algorithm, greedy=bool(find_name(distribution, ["Argmax"])))
@@ -83,7 +83,23 @@ def upgrade_algorithm(algorithm: Block, context: Context, memory: Block, num_env
     fill(algorithm, _own_defaults(name, algorithm, context.version, memory, num_envs))
     for key in ("explore_var_spec", "entropy_coef_spec", "clip_eps_spec"):
         if isinstance(algorithm.get(key), dict) and "start_val" in algorithm[key]:
-            fill(algorithm[key], {"end_val": None})
+            _upgrade_schedule(algorithm[key])
+
+
+def _meant_for_another(name: str, algorithm: Block) -> set[str]:
+    """Keys that this algorithm takes only here, holding what SLM Lab's specs give to another."""
+    keys = set()
+    if KEYS[name] >= _REPLAYING and algorithm.get("num_step_returns") is None:
+        keys.add("num_step_returns")
+    if not KEYS[name] >= _PPO and isinstance(algorithm.get("normalize_advantages"), str):
+        keys.add("normalize_advantages")
+    return keys
+
+
+def _upgrade_schedule(schedule: Block) -> None:
+    """`no_decay` holds `end_val`, but SLM Lab takes an `end_val` of 0 for an absent one."""
+    if "end_val" not in schedule or (schedule["end_val"] == 0 and find_name(schedule.get("name"), ["no_decay"])):
+        schedule["end_val"] = None
 
 
 def _fill_exploration(algorithm: Block, greedy: bool) -> None:

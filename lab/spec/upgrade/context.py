@@ -33,6 +33,13 @@ def fill(block: Block, defaults: Block) -> None:
         block.setdefault(key, value)
 
 
+def drop_nulls(block: Block, keys: Iterable[str]) -> None:
+    """For these keys SLM Lab's files write null to mean "not set", which the lab's schema says by leaving them out."""
+    for key in keys:
+        if key in block and block[key] is None:
+            del block[key]
+
+
 def inner_block(parent: Block, key: str) -> Block:
     """The block under `key`, made if absent. Anything but a mapping stays for the schema to refuse."""
     if parent.get(key) is None:

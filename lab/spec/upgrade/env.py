@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from lab.spec.names import find_name, nearest_name
-from lab.spec.upgrade.context import Block, Context, fill, inner_block
+from lab.spec.upgrade.context import Block, Context, drop_nulls, fill, inner_block
 from lab.util.errors import InputError
 
 # The keys of the lab's own `env` block. Any other goes to the environment's constructor.
@@ -12,6 +12,7 @@ OWN_KEYS = (
     *("name", "max_frame", "max_t", "eval_max_t", "num_envs", "vector", "step_timeout", "kwargs", "wrappers"),
     *("info_metrics", "normalize_obs", "clip_obs", "reward_scale", "normalize_reward", "clip_reward"),
     *("terminal_on_life_loss", "frame_op", "frame_op_len", "image_downsize", "grayscale", "atari"),
+    *("action_repeat", "from_pixels", "image_crop"),
 )
 _RENAMED = {"normalize_state": "normalize_obs", "life_loss_info": "terminal_on_life_loss"}
 _TYPO_LIKENESS = 0.85
@@ -48,6 +49,7 @@ def upgrade_env(env: Block, context: Context, convolutional: bool) -> None:
     if "name" in env:
         env["name"] = upgrade_env_name(env["name"], context)
     context.drop_dead(env, "env", ["unity"])
+    drop_nulls(env, ["num_envs", "normalize_obs", "normalize_reward", *_RENAMED])
     for key in list(env):
         parent, _, new_key = upgrade_env_key(key).rpartition(".")
         if parent:

@@ -7,7 +7,7 @@ from typing import Any
 from lab.spec.lookup import find_spec_file
 from lab.spec.names import find_name
 from lab.spec.parsing import parse_file
-from lab.spec.upgrade.context import Block, Context, fill, inner_block
+from lab.spec.upgrade.context import Block, Context, drop_nulls, fill, inner_block
 from lab.util.errors import InputError
 
 _DEAD = ("lr", "lr_decay_frequency", "clip_grad")
@@ -36,6 +36,7 @@ _DEFAULTS = {
     "update_frequency": 1,
     "polyak_coef": 0.0,
 }
+_SWITCHES = ("batch_norm", "layer_norm", "normalize", "shared", "use_same_optim", "bidirectional", "gpu")
 _OPTIMISER_KEYS = ("optim_spec", "actor_optim_spec", "critic_optim_spec")
 _SHARED_OPTIMISERS = {"GlobalAdam": "Adam", "GlobalRMSprop": "RMSprop"}
 _TORCH_RATES = {"RMSprop": 1e-2, "Adagrad": 1e-2, "ASGD": 1e-2, "Rprop": 1e-2, "Adadelta": 1.0, "Adamax": 2e-3}
@@ -97,6 +98,8 @@ def _upgrade_net(net: Block, path: str, context: Context, algorithm: str | None)
     if find_name(net.get("type"), ["HydraMLPNet"]):
         raise InputError(f"{path}.type: HydraMLPNet serves several environments at once, which is not supported")
     context.drop_dead(net, path, _DEAD)
+    drop_nulls(net, ["update_type", "update_frequency", "polyak_coef"])
+    net.update({key: False for key in _SWITCHES if key in net and net[key] is None})
     if isinstance(arc_file := net.pop("arc_file", None), str) and net.get("arc") is None:
         net["arc"] = parse_file(find_spec_file(arc_file))
     if kind := find_name(net.get("type"), KEYS):

@@ -8,7 +8,7 @@ from lab.spec.overrides import with_values
 from lab.spec.scalars import map_scalars
 from lab.spec.search_space import flatten_search
 from lab.spec.upgrade.algorithm import known_algorithm, upgrade_algorithm, upgrade_memory
-from lab.spec.upgrade.context import Block, Context, fill, inner_block
+from lab.spec.upgrade.context import Block, Context, drop_nulls, fill, inner_block
 from lab.spec.upgrade.env import upgrade_env, upgrade_env_key, upgrade_env_name
 from lab.spec.upgrade.net import upgrade_net_key, upgrade_nets, upgrade_optimiser_name
 from lab.util.errors import InputError
@@ -83,6 +83,7 @@ def _upgrade_meta(meta: Block, context: Context) -> None:
         for key in _BOOKKEEPING:
             meta.pop(key, None)
     context.drop_dead(meta, "meta", _DEAD_IN_META)
+    drop_nulls(meta, ["max_trial", "distributed", "rigorous_eval"])
     for old, new in _RESOURCES.items():
         if (amount := meta.pop(old, None)) is not None:
             fill(inner_block(meta, "search_resources"), {new: amount})
