@@ -15,6 +15,7 @@ from lab.experiment.stages import open_stages
 from lab.experiment.trust import import_paths
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
+from lab.util.devices import release_gpu_memory
 from lab.util.errors import InputError
 from lab.util.imports import importable_elsewhere, require_extra
 from lab.util.mode import lab_mode
@@ -82,6 +83,8 @@ def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
             pass
     except InputError as error:
         raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from None
+    finally:
+        release_gpu_memory()  # the rehearsal's replay may be as large as a session's
 
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:

@@ -11,7 +11,10 @@ _UPLOAD_ROWS = 4096
 
 def fits_on(device: torch.device, size: int) -> bool:
     """Say whether `size` bytes would leave half of the device's free memory to the networks."""
-    return device.type != "cuda" or size <= torch.cuda.mem_get_info(device)[0] // 2
+    if device.type != "cuda":
+        return True
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)  # free too, to this process
+    return size <= (torch.cuda.mem_get_info(device)[0] + cached) // 2
 
 
 class Mirror:
