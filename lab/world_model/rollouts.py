@@ -143,8 +143,8 @@ class ImportStage(RolloutStage):
 
     def _actions_of(self, episode: Episode) -> np.ndarray:
         space, taken = self.workshop.actions.space, episode.actions
-        if isinstance(taken, np.ndarray) and taken[0].size == np.prod(space.shape):
-            cast = taken.reshape(-1, *space.shape).astype(space.dtype)
+        if isinstance(taken, np.ndarray) and taken[0].size == self.workshop.actions.size:
+            cast = taken.reshape(-1, *space.shape or ()).astype(space.dtype)
             if isinstance(space, spaces.Box):
                 return cast
             if (cast.ravel() == taken.ravel()).all() and all(map(space.contains, np.unique(cast, axis=0))):

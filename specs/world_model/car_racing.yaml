@@ -1,4 +1,4 @@
-# CarRacing with a small world model, for two cores and less than an hour.
+# CarRacing with a small world model, sized for less than an hour on two cores. It has not been run to the end.
 agent:
   algorithm:
     name: WorldModel
@@ -33,10 +33,10 @@ agent:
     patience: 8
 env:
   name: CarRacing-v3
-  max_frame: 15_000
+  max_frame: 100_000
   action_repeat: 8
   image_crop: [0, 12, 0, 0]  # the dashboard
   image_downsize: [32, 32]
   grayscale: false
 meta:
-  final_eval_episodes: 2
+  final_eval_episodes: 10

@@ -10,7 +10,9 @@ from lab.experience import Episode, load, save
 from lab.experiment.session import Session
 from lab.runtime.checkpoint import read_state
 from lab.runtime.executors import open_executor
+from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
+from lab.world_model.pipeline import world_model_stages
 from lab.world_model.playing import GiveUp
 from lab.world_model.stage import Piecework
 from tests.experiment.support import ROOT, outcome, policy_bytes, skip_analysis, table
@@ -144,6 +146,15 @@ def test_evolution_finds_the_best_action(tmp_path):
     folder = train(tmp_path, {"env.max_frame": 900, "agent.controller.population": 8, "agent.controller.episodes": 1})
     policy, env = lab.load_policy(folder, "latest"), Dot()
     assert [policy.act(env.reset(seed=seed)[0]) for seed in range(5)] == [2] * 5
+
+
+def test_whitening_gives_the_outputs_the_spread_sigma(one_round):
+    spec = lab.load_spec(tiny({"agent.warm_start": str(next(one_round.glob("model/*_memory.safetensors")))}))
+    (stage,) = world_model_stages(spec.agent, spec.env, StageContext(seed=0))
+    scales = np.geomspace(0.5, 50, 9)
+    stage.workshop.model["memory"]["feature_moments"] = np.diag(scales**2)
+    weights = np.stack([stage._controller(each) for each in np.eye(27)])
+    np.testing.assert_allclose(np.square(weights * scales[:, None]).sum(0), 1 / 9, rtol=0.02)
 
 
 def test_later_rounds_add_the_controllers_rollouts(tmp_path):
