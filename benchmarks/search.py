@@ -65,6 +65,8 @@ def parse_options() -> argparse.Namespace:
     options.parts = options.parts or [part for part in PARTS if part != "slm-lab" or options.slm_specs]
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}; the parts are {', '.join(PARTS)}")
+    if options.trials < 20:
+        parser.error("--trials must be at least 20, since the small search is timed between two of its trials")
     if "slm-lab" in options.parts and not options.slm_specs:
         parser.error("slm-lab needs --slm-specs")
     return options

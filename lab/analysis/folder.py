@@ -132,6 +132,11 @@ class Trial:
         return as_number(self.searched["score"]) if "score" in self.searched else interquartile_mean(self.scores)
 
     @property
+    def objective_scores(self) -> list[float]:
+        """What `score` is made of, for each session. A search's objective need not be a return."""
+        return [score for score in self.searched.get("scores", self.scores) if is_number(score)]
+
+    @property
     def baseline(self) -> float:
         return next((each.baseline for each in self.sessions if not math.isnan(each.baseline)), math.nan)
 
@@ -177,10 +182,14 @@ class Experiment:
     def searched_paths(self) -> list[str]:
         return sorted({path for trial in self.trials for path in trial.params})
 
+    @property
+    def minimises(self) -> bool:
+        return self.search.get("direction") == "minimize"
+
     def ranked(self) -> list[Trial]:
         """Return the trials, best first: the search's winner, then finished ones by score, then the rest."""
         winner = lookup(self.search, "best.trial")
-        sign = -1 if self.search.get("direction") == "minimize" else 1
+        sign = -1 if self.minimises else 1
         return sorted(self.trials, key=lambda t: (t.number != winner, t.status != "done", descending(sign * t.score)))
 
     def confirmation(self, trial: Trial) -> dict[str, Any]:

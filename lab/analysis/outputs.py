@@ -57,7 +57,9 @@ def analyse_experiment(prepath: Prepath) -> Path:
 
     experiment = Experiment.read(prepath.folder)
     if experiment.search:
-        rows = sorted(map(_trial_row, experiment.trials), key=lambda row: descending(row["strength"]))
+        rows = [_trial_row(trial) for trial in experiment.ranked()]
+        if not experiment.minimises:  # SLM Lab's order, which takes it that more is better
+            rows.sort(key=lambda row: descending(row["strength"]))
         _write_experiment_tables(experiment, rows)
         _draw_experiment(experiment, rows)
     del experiment  # the report reads its own, and a large search should not be held twice

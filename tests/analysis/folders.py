@@ -1,11 +1,17 @@
 """Results folders written by hand, in the formats that sessions and searches use."""
 
+import html
 import json
+import re
 
 from lab.util.paths import Prepath
 
 FRAMES, OPT_STEPS = [100, 200, 300, 400], [0, 10, 20, 40]
 HOSTILE = '"><img src=x onerror="document.title=\'run\'"></svg></pre><script>document.title="run"</script>$\\frac$'
+
+
+def words(path):
+    return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", path.read_text().replace("<wbr>", "")).split()))
 
 
 def put(path, data):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from lab.analysis.report import write_report
 from lab.util.errors import InputError
-from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial
+from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial, words
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = (
@@ -32,10 +32,6 @@ DRIVER = """<pre id=out></pre><iframe src=report.html onload="
     elements: page.querySelectorAll('img, script').length,
   });
 "></iframe>"""
-
-
-def words(path):
-    return html.unescape(" ".join(re.sub(r"<[^>]*>", " ", path.read_text().replace("<wbr>", "")).split()))
 
 
 def test_a_search_report_has_the_winner_failures_and_command(tmp_path):

@@ -43,11 +43,13 @@ def experiment_sections(experiment: Experiment) -> Html:
 
 
 def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
-    bounds = bootstrap_interval(experiment.confirmation(best).get("scores") or best.scores)
+    bounds = bootstrap_interval(experiment.confirmation(best).get("scores") or best.objective_scores)
     spread = f"95% interval {interval(bounds).content}" if bounds else TOO_FEW
     confirmed = as_number(lookup(experiment.search, "best.confirmed_score"))
     if not experiment.search:
         tiles = [tile("Score", number(best.score), spread)]
+    elif math.isnan(best.score):
+        tiles = [tile("Best search score", number(best.score), "no trial has a score")]
     elif math.isnan(confirmed):
         tiles = [tile("Best search score", number(best.score), f"trial {best.number}; not confirmed on new seeds")]
     else:

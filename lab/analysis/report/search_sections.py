@@ -73,30 +73,31 @@ def _dot_kind(trial: Trial, best: Trial) -> str:
 
 
 def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
-    paths, best_scores = experiment.searched_paths, ranked[0].scores
+    paths, best_scores = experiment.searched_paths, ranked[0].objective_scores
     curves = [mean_with_spread(trial.curves()).thinned(SPARK_POINTS) for trial in ranked]
     x = Axis.linear(np.concatenate([[0], *(curve.x for curve in curves)]), margin=0)
     y = Axis.linear(np.concatenate([curve.y for curve in curves]), margin=0)
 
     def row(rank: int) -> list[Any]:
         trial, curve = ranked[rank], curves[rank]
-        scores = trial.scores if trial.status == "done" else []
-        beats_best = probability_of_improvement(scores, best_scores) if rank else math.nan
+        scores = trial.objective_scores if trial.status == "done" else []
+        higher = probability_of_improvement(scores, best_scores) if rank else math.nan
         return [
             trial.number,
             markup.status(trial.status),
             trial.score,
             markup.interval(bootstrap_interval(scores)) if scores else None,
-            markup.chance(beats_best),
+            markup.chance(1 - higher if experiment.minimises else higher),
             Cell(sparkline(curve, x, y), float(curve.y.mean()) if len(curve) else None),
             *_settings(trial, paths),
         ]
 
     headings = ["Trial", "Status", "Score", "95% interval", "Beats the best", "Curve", *paths]
     remark = (
-        f"Score is the search's objective ({experiment.search.get('objective')}). The interval is that of the "
-        "interquartile mean of a trial's final returns, and “beats the best” is the chance that one of its sessions "
-        "ends above one of the first row's. Click a heading to sort."
+        f"Score is the search's objective ({experiment.search.get('objective')}), and "
+        f"{'lower' if experiment.minimises else 'higher'} is better. The interval is that of the interquartile mean "
+        "of a trial's sessions, and “beats the best” is the chance that one of them scores better than one of the "
+        "first row's. Click a heading to sort."
     )
     return section("Trials", remark, table(headings, map(row, range(len(ranked))), searchable=len(ranked) > 15))
 

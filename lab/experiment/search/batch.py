@@ -87,8 +87,8 @@ class Batch:
         return next((rung for rung in self._rungs if rung > max(record.rungs, default=0)), None)
 
     def _arrive(self, record: TrialRecord, trial: RunningTrial) -> None:
-        record.error = trial.error
-        record.score = None if record.error else self._objective.of_trial(trial.scores(self._objective))
+        record.error, record.scores = trial.error, trial.scores(self._objective)
+        record.score = None if record.error else self._objective.of_trial(record.scores)
         if record.error:
             self._end(record, "failed")
         elif trial.rung is None:

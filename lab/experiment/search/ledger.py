@@ -11,7 +11,7 @@ from lab.util.errors import DamagedFileError
 from lab.util.paths import Prepath
 
 FORMAT = 1
-REFRESH_SECONDS = 5.0
+REFRESH_SHARE = 0.01  # of the driver's time, at most, however long the file grows
 
 Status = Literal["running", "interrupted", "done", "pruned", "failed"]
 
@@ -23,6 +23,7 @@ class TrialRecord(BaseModel):
     quantiles: dict[str, float] = {}  # what Optuna drew for the `normal` parameters
     status: Status = "running"
     score: float | None = None  # the final one; for a pruned trial, that at its last rung
+    scores: list[float | None] = []  # its sessions', of which `score` is made
     rungs: dict[int, float | None] = {}  # its score at each rung that has been decided, by frame
     error: str | None = None
     rerun_as: int | None = None  # kept for good, so that an extended search finds its earlier reruns
@@ -51,7 +52,7 @@ class Ledger(BaseModel):
     best: Winner | None = None
     confirmation: list[Rerun] = []
     trials: list[TrialRecord] = []
-    _saved_at: float = PrivateAttr(default_factory=time.monotonic)
+    _refresh_at: float = PrivateAttr(default=0.0)
 
     @classmethod
     def open(cls, prepath: Prepath) -> Self:
@@ -70,10 +71,11 @@ class Ledger(BaseModel):
         return ledger
 
     def save(self, prepath: Prepath) -> None:
+        start = time.monotonic()
         files.write(prepath.file("_search.json", "info"), self.model_dump_json(indent=1).encode())
-        self._saved_at = time.monotonic()
+        self._refresh_at = start + (time.monotonic() - start) / REFRESH_SHARE
 
     def refresh(self, prepath: Prepath) -> None:
         """Save now and then, for the report of a search that is still going."""
-        if time.monotonic() - self._saved_at >= REFRESH_SECONDS:
+        if time.monotonic() >= self._refresh_at:
             self.save(prepath)

@@ -14,12 +14,16 @@ from lab.experiment.search.objective import Objective
 from lab.experiment.search.space import Space, trial_spec
 from lab.util.errors import InputError
 
+WINNER = "best"  # as in best_spec.json
+
 log = logging.getLogger(__name__)
 
 
 def check_search(spec: Spec, strict: bool) -> None:
     """Raise InputError if the spec cannot be searched; unless `strict`, only warn."""
     try:
+        if spec.name.lower() == WINNER:
+            raise InputError(f"a search cannot be named {spec.name!r}: its winner would be saved over its own spec")
         Objective(spec)
         Space(spec).check()
     except InputError as error:
@@ -43,10 +47,12 @@ def run_search(experiment: Experiment) -> dict[str, Any] | None:
         raise
     ledger.best = confirmation.choose_winner(ledger, objective)
     ledger.save(prepath)
+    path = prepath.folder / f"{WINNER}{saved_spec.SUFFIX}"
     if ledger.best is None:
+        path.unlink(missing_ok=True)  # the winner from before the search was extended
         return None
     winner = trial_spec(spec, ledger.best.params).with_meta(seed=None, max_trial=1)
-    saved_spec.write_spec(prepath.folder / "best_spec.json", winner, experiment.provenance | {"mode": "train"})
+    saved_spec.write_spec(path, winner, experiment.provenance | {"mode": "train"})
     return ledger.best.model_dump()
 
 

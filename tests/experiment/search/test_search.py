@@ -140,10 +140,10 @@ def test_a_combination_that_the_schema_refuses_fails_only_its_trial(search, tmp_
     assert "alpha" in result.failed[0].error
 
 
-def test_a_search_in_which_every_trial_fails_has_no_winner(search):
-    result = search(paying({f"{PAY}__choice": ["nan"]}, {"meta.max_trial": 2}))
-    assert (result.best, len(result.failed)) == (None, 2)
-    assert not (result.folder / "best_spec.json").exists()
+def test_a_search_cannot_take_the_name_of_its_winners_file(search, tmp_path):
+    with pytest.raises(InputError, match="cannot be named 'Best'"):
+        search(paying({f"{PAY}__grid_search": [1]}, {"name": "Best"}))
+    assert not list(tmp_path.iterdir())
 
 
 def test_more_trials_extend_a_search_as_if_it_had_always_had_them(search):

@@ -1,0 +1,46 @@
+"""What a real search leaves for its reader: the table, the page, and the trial that `eval` takes."""
+
+import csv
+import json
+
+import lab
+from tests.analysis.folders import words
+from tests.experiment.search.support import PAY, ledger, only, paying
+from tests.experiment.support import cli
+
+
+def rows(folder):
+    with only(folder, "*_experiment_df.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_minimised_objective_is_honoured_everywhere(tmp_path):
+    block = {f"{PAY}__grid_search": [9, "nan", 3, 5], "env.kwargs.other__grid_search": [[8, "a,b"]]}
+    values = {"meta.search_objective": {"metric": "cost", "direction": "minimize"}, "env.info_metrics": ["cost"]}
+    result = lab.search(paying(block, values | {"meta.max_session": 3}), data_dir=tmp_path, workers=1)
+    folder = result.folder
+    assert (result.best["trial"], result.best["score"]) == (2, 1)
+    assert [(row[PAY], row["score"], row["status"]) for row in rows(folder)] == [
+        ("3", "1.0", "done"),
+        ("5", "3.0", "done"),
+        ("9", "7.0", "done"),
+        ("nan", "", "failed"),
+    ]
+    assert json.loads(rows(folder)[0]["env.kwargs.other"]) == [8, "a,b"]
+    page = words(folder / "report.html")
+    for expected in ("lower is better", "2 done 1 1 to 1", "0 done 7 7 to 7 0%", '[8, "a,b"]', "trial 1 (session"):
+        assert expected in page
+
+    only(folder, "info/*_search.json").write_text(json.dumps(ledger(folder) | {"best": None}))  # as if still going
+    assert cli(f"eval@{folder}", "--episodes", 1, "--trust", "--json").json["mean"] == 3
+
+
+def test_a_search_in_which_every_trial_fails_says_so(tmp_path):
+    spec = tmp_path / "spec.json"
+    spec.write_text(json.dumps(paying({f"{PAY}__choice": ["nan"]}, {"meta.max_trial": 2})))
+    ran = cli(spec, "search", "--workers", 1, "--json", "--data-dir", tmp_path)
+    assert (ran.status, ran.json["best"]) == (1, None)
+    folder = only(tmp_path, "paying_*")
+    assert [row["status"] for row in rows(folder)] == ["failed", "failed"]
+    assert "no trial has a score" in words(folder / "report.html")
+    assert not (folder / "best_spec.json").exists()
