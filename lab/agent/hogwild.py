@@ -60,6 +60,7 @@ class HogwildStage(Stage):
             self._started.append(_Remote(rank, agent, env, own_context))
         for other in self._started:
             other.call("join", buffers, mode)
+        self._stopwatch.lap("starting")
         return self._started
 
     @property

@@ -1,6 +1,6 @@
 """On-policy memory: the steps since the last update."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Rollout:
         """Hand over the batch and forget it."""
         steps = self._steps
         shape = (len(steps), len(self._first))
-        columns = Transition(*zip(*steps, strict=True))  # type: ignore[arg-type]
+        columns: Any = Transition(*zip(*steps, strict=True))  # each field, step by step
         reward, terminal, starts = (
             np.concatenate(column).reshape(shape) for column in (columns.reward, columns.terminal, columns.starts)
         )

@@ -275,7 +275,7 @@ class ArcConfig(NetConfig):
 class CustomConfig(NetConfig):
     """Your own `torch.nn.Module`, built as `Class(input_shape, **kwargs)`. The output layer is added."""
 
-    type: Importable
+    type: Importable  # type: ignore[assignment]  # a class, too
     """The module's class, as `module:Class`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Further arguments of its constructor."""

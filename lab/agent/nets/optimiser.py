@@ -132,8 +132,10 @@ class Optimiser:
             self._general.step()
             self.steps += 1
         elif self.settings.name == "RMSprop":
-            buffers: Any = [self.weights], [self.gradients], [self.second_moment], [], [], [self.steps]
-            rmsprop(*buffers, foreach=False, lr=self.lr, momentum=0, centered=False, **self.arguments)
+            buffers = [self.weights], [self.gradients], [self.second_moment]
+            rmsprop(
+                *buffers, [], [], [self.steps], foreach=False, lr=self.lr, momentum=0, centered=False, **self.arguments
+            )
         else:
             self._adam()
         if (
