@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
@@ -115,7 +116,7 @@ class LocalExecutor(Executor):
                 continue
             worker = self._free_worker()
             self._busy[worker] = _Job(task, reservation)
-            parcels.append((worker, (serialised, task.folder, reservation.gpu)))
+            parcels.append((worker, (serialised, task.folder, reservation.gpu, sys.path)))
         for worker, parcel in parcels:  # only now: sending a large one waits for its worker to come up
             worker.send("task", parcel)
         return unsendable

@@ -32,8 +32,9 @@ def serve(connection: Connection, preload: tuple[str, ...]) -> None:
         os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
 
 
-def _run(link: "_WorkerLink", serialised: bytes, folder: Path | None, gpu: int | None) -> bytes:
+def _run(link: "_WorkerLink", serialised: bytes, folder: Path | None, gpu: int | None, path: list[str]) -> bytes:
     link.folder, link.gpu = folder, gpu
+    sys.path += [entry for entry in path if entry not in sys.path]  # the parent's may have grown since we started
     # A scheduler or a shutdown sends SIGTERM to every process of a job, and not only to the parent.
     signal.signal(signal.SIGTERM, link.stop)
     try:

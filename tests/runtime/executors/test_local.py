@@ -1,3 +1,4 @@
+import importlib
 import multiprocessing
 import os
 import signal
@@ -5,11 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+from multiprocessing.connection import wait
 
 import psutil
 import pytest
 
-from lab.runtime.executors import base, capacity, open_executor
+from lab.runtime.executors import base, capacity, local, open_executor
 from lab.runtime.executors.base import Task
 from lab.runtime.executors.capacity import Capacity
 from lab.runtime.executors.local import early_worker
@@ -51,6 +53,21 @@ def test_tasks_talk_to_the_submitter_which_may_add_more(executor):
     assert (heard, results) == (["hello", 20], [41, 25])
 
 
+def test_a_task_submitted_between_outcomes_starts_before_the_next_wait(pool, monkeypatch):
+    def on_message(task, process_id):
+        pool.submit(Task(tasks.square, {"x": 2}))
+
+    pool.submit(Task(tasks.hang, {}))
+    outcomes = pool.run(on_message)
+    assert next(outcomes).result == 4
+    waits_with_work_queued = []
+    monkeypatch.setattr(local, "wait", lambda *given: waits_with_work_queued.append(bool(pool._queue)) or wait(*given))
+    monkeypatch.setattr(base, "GRACE_SECONDS", 0)
+    pool.submit(Task(tasks.square, {"x": 3}))
+    assert next(outcomes).result == 9
+    assert waits_with_work_queued and not any(waits_with_work_queued)
+
+
 def test_an_interruption_stops_running_tasks_and_drops_the_rest(executor, monkeypatch):
     monkeypatch.setattr(base, "GRACE_SECONDS", 600)  # a loaded machine may take seconds to start a worker
     for _ in range(5):
@@ -78,6 +95,13 @@ def test_a_worker_that_was_started_early_is_used_or_else_ended():
     with early_worker("json"):
         (unused,) = set(multiprocessing.active_children()) - set(before)
     assert not unused.is_alive()
+
+
+def test_a_running_worker_finds_modules_that_the_submitter_found_later(pool, tmp_path, monkeypatch):
+    pool.map(tasks.process_id, [{}])
+    (tmp_path / "found_later.py").write_text("def answer(arguments, link): return 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert pool.map(importlib.import_module("found_later").answer, [{}]) == [42]
 
 
 def test_workers_start_when_needed_are_reused_and_end_with_the_pool(pool):
