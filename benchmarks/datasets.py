@@ -1,12 +1,13 @@
 """Speed and memory of datasets, each as a ratio measured in one run, on one core and in CPU time.
 
-    python benchmarks/datasets.py [tfrecord] [recording] [memory]
+    python benchmarks/datasets.py [tfrecord] [recording] [memory] [--scale 0.02]
 
 The exit status is 1 if a target is missed. `tfrecord` installs TF-Agents into an environment of its own on first use.
 """
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -79,7 +80,8 @@ def best_seconds(work: Callable[[], object]) -> float:
 
 
 def tfrecord(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
-    episodes, path, records = make_episodes(200, 999), folder / "steps.tfrecord", 200_000
+    episodes, path = make_episodes(math.ceil(200 * arguments.scale), 999), folder / "steps.tfrecord"
+    records = 1000 * len(episodes)
     writing = records / best_seconds(lambda: save(episodes, path, "tfagents", force=True))
     peer = json.loads(run_peer(peer_python(arguments.venv), "speeds", path, folder).splitlines()[-1])
     for loader, samples in ((loaders.records, records), (loaders.transitions, records - len(episodes))):
@@ -95,12 +97,13 @@ def tfrecord(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
 
 
 def recording(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
-    """Training alone is timed, with everything imported and compiled: start-up would flatter the ratio."""
+    """A whole `lab.train` is timed, but with everything imported and compiled: start-up would flatter the ratio."""
     import lab
 
     seconds: dict[bool, list[float]] = {False: [], True: []}
     for recorded in [True, *[False, True] * arguments.repeats]:
-        settings = ["record.folder=episodes"] if recorded else []
+        settings = [f"env.max_frame={math.ceil(100_000 * arguments.scale)}"]
+        settings += ["record.folder=episodes"] if recorded else []
         spec = lab.load_spec(ROOT / "benchmarks" / "workloads.yaml", "ppo_cartpole", settings=settings)
         start = time.process_time()
         result = lab.train(spec, data_dir=folder, workers=1)
@@ -114,7 +117,8 @@ def recording(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
 def memory(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
     """Every format is written from Minari's and streamed; Minari's is written from TF-Agents'."""
     peaks: dict[str, list[float]] = {}
-    for count in (100, 1000):
+    few = math.ceil(100 * arguments.scale)
+    for count in (few, 10 * few):
         save(make_episodes(count, 200), folder / "source")
         for to in sorted(FORMATS, key="minari".__eq__):
             source = folder / ("tfagents" if to == "minari" else "source")
@@ -122,7 +126,7 @@ def memory(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
             peaks.setdefault(f"streaming {to}", []).append(peak_megabytes(folder / to, "", "stream"))
         shutil.rmtree(folder)
     for name, (small, large) in peaks.items():
-        yield Result(f"{name}, 200,000 / 20,000 steps", large, small, "MB", at_most=1.2)
+        yield Result(f"{name}, {2000 * few:,} / {200 * few:,} steps", large, small, "MB", at_most=1.2)
 
 
 def peak_megabytes(*arguments: object) -> float:
@@ -138,6 +142,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=7, help="pairs of training runs")
+    parser.add_argument("--scale", type=float, default=1.0, help="shrinks the work; the targets are for 1")
     parser.add_argument("--venv", type=Path, help="where TF-Agents is, or is to be, installed")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):

@@ -16,7 +16,7 @@ from lab.experience.episode import Episode
 from lab.experience.places import Location, Place
 from lab.experience.schema import Field, Schema
 from lab.experience.source import AmbiguousError, Fault, IndexedSource, ReadOptions, Source, parsing
-from lab.experience.spaces import infer_action_space, widest_space
+from lab.experience.spaces import infer_action_space, space_fields, widest_space
 from lab.experience.tree import leaves
 from lab.util.errors import DamagedFileError, InputError
 
@@ -211,6 +211,10 @@ class _InMemory(IndexedSource):
         for index, episode in enumerate(episodes):
             self.schema = self.schema or Schema.of(episode)
             self.schema.check_same("episode 0", Schema.of(episode), f"episode {index}")
+        if self.schema:
+            observation = self.schema.observation if observation_space is None else space_fields(observation_space)
+            action = self.schema.action if action_space is None else space_fields(action_space)
+            self.schema.check_same("the episodes", Schema(observation, action, self.schema.has_rewards), "the spaces")
 
     def open(self) -> None:
         """There is no header to read."""

@@ -35,6 +35,11 @@ def find_sources(
             raise InputError(
                 f"{place} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder"
             )
+        if len(formats := {source.format for source in found} - {_Unreadable.format}) > 1:
+            found[-1].note(
+                f"{place} holds several formats ({', '.join(sorted(formats))}), which are read as one dataset; "
+                "if one is a copy of another, give its own path or a --name-filter"
+            )
         sources |= {source.name: source for source in found}
     return list(sources.values())
 

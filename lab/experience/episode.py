@@ -29,11 +29,11 @@ class Episode:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        steps = len(self)
+        steps = count_rows(self.actions)
         if steps == 0:
             raise InputError("an episode needs at least one action")
         _check_rows("actions", self.actions, steps, steps)
-        _check_rows("observations", self.observations, steps, steps + self.has_final_observation)
+        _check_rows("observations", self.observations, steps, steps + (count_rows(self.observations) == steps + 1))
         for name, column in (("rewards", self.rewards), ("timestamps", self.timestamps)):
             if column is not None and (column.shape != (steps,) or column.dtype.kind not in "biuf"):
                 raise InputError(f"{name} must be one number for each of {steps} actions, not {column.shape}")

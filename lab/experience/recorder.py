@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from lab.experience.episode import Episode, Outcome
 from lab.experience.places import Location, Place
 from lab.experience.spaces import space_fields
 from lab.experience.stores import ChunkFolder, MemoryStore
-from lab.experience.tree import Tree, concatenate, count_rows, fill, leaves, map_tree, take
+from lab.experience.tree import Tree, concatenate, fill, leaves, map_tree, take
 from lab.runtime.state import State
 from lab.spec.config import Config, PositiveCount
 from lab.util.errors import InputError
@@ -141,7 +141,7 @@ class Recorder:
         self._cut()
         for copy in np.arange(len(self._open))[np.asarray(copies)] if len(copies) else ():
             if self._open[copy] and self._keep_unfinished:
-                self._finished.append(self._episode(copy, self._latest))
+                self._finished.append(self._unfinished(copy))
             self._open[copy] = []
 
     def flush(self) -> None:
@@ -159,7 +159,7 @@ class Recorder:
             return
         self.flush()
         self._closed = True
-        unfinished = [self._episode(copy, self._latest) for copy, pieces in enumerate(self._open) if pieces]
+        unfinished = [self._unfinished(copy) for copy, pieces in enumerate(self._open) if pieces]
         if unfinished and self._keep_unfinished:
             self._store.add(unfinished, self.episodes_written, unfinished=True)
 
@@ -199,25 +199,36 @@ class Recorder:
             {key: np.array([row[key] for row in self._waiting_infos]) for key in self._info_keys},
         )
         starts = [0] * len(self._open)
-        for stop, step in self._endings:
-            for copy in np.logical_or(step.terminated, step.truncated).nonzero()[0].tolist():
-                self._open[copy].append(take(block, (slice(starts[copy], stop), copy)))
-                self._finished.append(self._episode(copy, step.next_observation, step))
-                self._open[copy], starts[copy] = [], stop
+        for stop, copy, final, ending in self._ends() if self._endings else ():
+            self._open[copy].append(take(block, (slice(starts[copy], stop), copy)))
+            self._finished.append(self._episode(copy, final, *ending))
+            self._open[copy], starts[copy] = [], stop
         for copy, start in enumerate(starts):
-            if start < count_rows(block[2]):
+            if start < len(rewards):
                 self._open[copy].append(map_tree(np.copy, take(block, (slice(start, None), copy))))
         self._waiting, self._waiting_infos, self._endings = [], [], []
 
-    def _episode(self, copy: int, final_observations: Tree, ending: Step | None = None) -> Episode:
+    def _ends(self) -> Iterator[tuple[int, int, Tree, tuple[bool, bool, Outcome | None]]]:
+        """Where each waiting episode stops, its copy, its final observation and its ending: all found in bulk."""
+        stops, steps = zip(*self._endings, strict=True)
+        finals = map_tree(_stack, self._fields[0], *[step.next_observation for step in steps])
+        terminated = np.array([step.terminated for step in steps], bool)
+        truncated = np.array([step.truncated for step in steps], bool)
+        for row, copy in np.argwhere(terminated | truncated).tolist():
+            ending = terminated.item(row, copy), truncated.item(row, copy), _outcome(steps[row].infos[copy])
+            yield stops[row], copy, take(finals, (slice(row, row + 1), copy)), ending
+
+    def _unfinished(self, copy: int) -> Episode:
+        return self._episode(copy, _cast(self._fields[0], take(self._latest, slice(copy, copy + 1))), False, False)
+
+    def _episode(
+        self, copy: int, final: Tree, terminated: bool, truncated: bool, outcome: Outcome | None = None
+    ) -> Episode:
         pieces = self._open[copy]
         observations, actions, rewards, infos = pieces[0] if len(pieces) == 1 else concatenate(pieces)
-        final = _cast(self._fields[0], take(final_observations, slice(copy, copy + 1)))
-        observations = concatenate([observations, final])
-        if ending is None:
-            return Episode(observations, actions, rewards, False, False, infos=infos)
-        terminated, truncated = bool(ending.terminated[copy]), bool(ending.truncated[copy])
-        return Episode(observations, actions, rewards, terminated, truncated, _outcome(ending.infos[copy]), infos=infos)
+        return Episode(
+            concatenate([observations, final]), actions, rewards, terminated, truncated, outcome, None, infos
+        )
 
 
 def _stack(field: Any, *batches: Any) -> np.ndarray:

@@ -4,8 +4,6 @@ import contextlib
 import importlib
 import itertools
 import math
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -16,13 +14,12 @@ import numpy as np
 from gymnasium import Space
 
 from lab.experience.dataset import Dataset
-from lab.experience.discovery import sources_in
+from lab.experience.destinations import check_destination, publish, scratch_beside
 from lab.experience.episode import Episode
 from lab.experience.formats.writing import Job, WriteOptions
-from lab.experience.places import Location, Place, reaching
+from lab.experience.places import Location, Place
 from lab.experience.recorder import Recorder
-from lab.experience.source import ReadOptions
-from lab.util.errors import InputError, LabError
+from lab.util.errors import InputError
 
 Progress = Callable[[Episode], None]
 
@@ -101,7 +98,7 @@ def split(
     if seed is not None and seed < 0:
         raise InputError(f"the seed must not be negative, and is {seed}")
     place = Place.parse(destination)
-    _check_destination(place, force, dataset)
+    check_destination(place, force, dataset.sources)
     chosen = np.arange(len(dataset)) < math.floor(Fraction(str(fraction)) * len(dataset))
     if not (chosen.any() or allow_empty):
         raise InputError(f"{fraction} of {len(dataset)} episodes leaves none for training")
@@ -127,8 +124,8 @@ def recording_to(
     """Give a recorder whose ended episodes are saved as a dataset when the block succeeds."""
     place = Place.parse(destination)
     _format(to, options)
-    _check_destination(place, force)
-    with _scratch_beside(place) as scratch:
+    check_destination(place, force)
+    with scratch_beside(place) as scratch:
         recorder = Recorder(scratch, observation_space, action_space, num_envs, keep_unfinished=False)
         yield recorder
         save(recorder.dataset(), destination, to, force=force, **options)
@@ -153,7 +150,7 @@ def _write(
     on_episode: Progress | None,
     parts: dict[str, tuple[str, Any]],  # each part's path inside the destination, and its episodes
 ) -> Saved:
-    _check_destination(place, force, dataset)
+    check_destination(place, force, dataset.sources)
     if not dataset.sources:
         raise dataset.emptiness()
     writer = importlib.import_module(f"lab.experience.formats.{FORMATS[to].module}").write
@@ -170,7 +167,7 @@ def _write(
                 on_episode(episode)
             yield episode
 
-    with _scratch_beside(place) as scratch:
+    with scratch_beside(place) as scratch:
         for part, (inner, episodes) in parts.items():
             path = scratch / place.name / inner
             path.parent.mkdir(exist_ok=True)
@@ -178,67 +175,6 @@ def _write(
             writer(counted(part, episodes), path, job)
         if not saved.steps:
             raise dataset.emptiness()
-        _publish(scratch, place, force)
+        publish(scratch, place, force)
     saved.losses = dict(job.losses)
     return saved
-
-
-def _check_destination(place: Place, force: bool, dataset: Dataset | None = None) -> None:
-    if any(
-        file.is_within(place)
-        for source in (dataset.sources if dataset is not None else ())
-        for file in source.files[:1]
-    ):
-        raise InputError(f"{place} holds the data that is being read; choose another destination")
-    if not force and (place.files() or (place.parent / f"{place.name}.spec").is_file()):
-        raise InputError(f"{place} exists; choose another destination, or replace it with --force")
-
-
-@contextlib.contextmanager
-def _scratch_beside(place: Place) -> Iterator[Path]:
-    """A hidden folder on the destination's own disk, so that renaming is enough; for a URL, a temporary one."""
-    nearest = None if place.origin else next(folder for folder in Path(place.path, "x").parents[1:] if folder.exists())
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=nearest)
-    except OSError as error:
-        raise InputError(f"{place} cannot be written: {error.strerror}") from None
-    try:
-        with scratch as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise LabError(f"{place} cannot be written: {error.strerror or error}") from error
-
-
-def _publish(scratch: Path, place: Place, force: bool) -> None:
-    """Move the new files in. Forcing removes an old dataset there, and no other file unless its name is needed."""
-    _check_destination(place, force)
-    if place.is_file():
-        old = [place, place.parent / f"{place.name}.spec"]
-    else:
-        old = [file for source in sources_in([place], ReadOptions()) for file in source.files if file.is_file()]
-    new = {place.parent / path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
-    with reaching(place):
-        if place.origin:  # an upload can fail, so the old files stay until it is done
-            for target, path in new.items():
-                place.fs.put_file(str(path), target.path)
-        for file in old:
-            if file not in new:
-                file.remove()
-    if place.origin:
-        return
-    for folder in sorted({Path(file.path).parent for file in old if file.parent.is_within(place)}, reverse=True):
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-    Path(place.path).parent.mkdir(parents=True, exist_ok=True)
-    _move_into(scratch, Path(place.path).parent)
-
-
-def _move_into(source: Path, folder: Path) -> None:
-    for path in source.iterdir():
-        target = folder / path.name
-        if path.is_dir() and target.is_dir():
-            _move_into(path, target)
-            continue
-        if target.is_dir():
-            target.rmdir()
-        shutil.move(path, target)

@@ -22,6 +22,7 @@ from lab.experience.spaces import space_fields
 from lab.runtime.state import State
 from lab.util.errors import LabError
 
+MAX_CHUNK_BYTES = 2**28  # many copies can end long episodes at once, and a chunk is read whole
 _OWN_CHUNKS = ReadOptions(max_episode_bytes=2**62)
 
 
@@ -79,10 +80,15 @@ class ChunkFolder:
         """Write episodes `first`, `first` + 1, ... of the recording."""
         if self._serial is None:
             self._take_over(first)
-        chunk = self._folder / f"recording{self._serial}-{self._label}-{first:09d}.npz"
-        self._write(chunk, episodes)
+        lengths = [len(episode) for episode in episodes]
+        longest = max(lengths) * sum(field.nbytes for field in self._schema.fields.values())
+        count = max(1, MAX_CHUNK_BYTES // max(longest, 1))
+        for start in range(0, len(episodes), count):
+            chunk = self._folder / f"recording{self._serial}-{self._label}-{first + start:09d}.npz"
+            self._write(chunk, episodes[start : start + count])
+            if self._max_size:
+                self._lengths[chunk] = lengths[start : start + count]
         if self._max_size:
-            self._lengths[chunk] = [len(episode) for episode in episodes]
             self._trim(self._max_size, spared=len(episodes) if unfinished else 1)
 
     def dataset(self) -> Dataset:

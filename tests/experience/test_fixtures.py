@@ -6,16 +6,12 @@ import numpy as np
 import pytest
 
 from lab.experience import load, save
+from lab.experience.formats.tfrecord import examples
 from lab.experience.saving import FORMATS
 from lab.experience.tree import leaves
 from tests.experience.helpers import FIXTURES, run_json
 
 CASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json") if "conflicting" not in path.parent.name)
-SHAPES = {
-    "worldmodels_rollouts": {"observation": (16, 16, 3)},
-    "worldmodels_gzip": {"observation": (64, 64, 3)},
-    "worldmodels_latent_stats": {"action": (3,)},
-}
 EXACT = ("episodes", "steps", "episode_lengths", "terminated", "truncated", "observation", "action")
 
 
@@ -39,11 +35,10 @@ def assert_matches(info, expected):
 
 @pytest.mark.parametrize("case", CASES)
 def test_info_matches_the_expected_answers(case, capsys):
-    shapes = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in SHAPES.get(case, {}).items()]
-    status, info = run_json(capsys, "info", FIXTURES / case, *shapes)
-    assert (status, info["warnings"]) == (0, [])
+    status, info = run_json(capsys, "info", FIXTURES / case)
+    assert (status, len(info["warnings"])) == (0, case.startswith("worldmodels"))
     assert_matches(info, expected_of(case))
-    assert run_json(capsys, "validate", FIXTURES / case, *shapes)[1]["valid"]
+    assert run_json(capsys, "validate", FIXTURES / case)[1]["valid"]
 
 
 @pytest.mark.parametrize("case", ["tfagents_conflicting_specs", "ilc_hdf5_vector", "ilc_hdf5_images"])
@@ -59,13 +54,20 @@ def test_conflicting_schemas_name_the_field_and_both_files(capsys):
     assert all(word in output["error"] for word in ("observation", "a.tfrecord", "b.tfrecord"))
 
 
-def test_missing_shapes_are_said_and_not_guessed():
-    rollouts = load(FIXTURES / "worldmodels_rollouts")
-    assert rollouts.schema.observation.shape == (768,)
-    assert "--shape observation=" in rollouts.notes[0]
-    latents = load(FIXTURES / "worldmodels_latent_stats")
-    assert [len(episode) for episode in latents] == [1, 1]
-    assert "whole episode" in latents.notes[1]
+def test_guessed_shapes_are_said_and_give_way_to_the_option(capsys):
+    assert "--shape observation=16,16,3" in load(FIXTURES / "worldmodels_rollouts").notes[0]
+    info = run_json(capsys, "info", FIXTURES / "worldmodels_rollouts", "--shape", "observation=8,32,3")[1]
+    assert (info["observation"]["shape"], info["warnings"]) == ([8, 32, 3], [])
+    latents = load(FIXTURES / "worldmodels_latent_stats", shapes={"action": (6,)})
+    assert ([len(episode) for episode in latents], latents.notes) == ([10, 10], [])
+
+
+def test_latents_with_a_record_for_each_step_are_not_divided(tmp_path):
+    sizes = {"action": 2, "mu": 32, "logvar": 32}
+    columns = {name: np.zeros((5, size), np.float32) for name, size in sizes.items()}
+    (tmp_path / "episode0.tfrecord").write_bytes(examples.encode(columns))
+    assert load(tmp_path)[0].actions.shape == (5, 2)
+    assert "features are flat" in load(tmp_path).notes[0]
 
 
 def test_infos_and_time_stamps_are_read():
@@ -77,7 +79,7 @@ def test_infos_and_time_stamps_are_read():
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_case_converts_to_every_format(case, tmp_path):
-    dataset, expected = load(FIXTURES / case, shapes=SHAPES.get(case, {})), expected_of(case)
+    dataset, expected = load(FIXTURES / case), expected_of(case)
     for to in FORMATS:
         save(dataset, tmp_path / to, to)
         converted = list(load(tmp_path / to))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from lab.experience import RecordEpisodes, Recorder, load
+from lab.experience import RecordEpisodes, Recorder, load, stores
 from lab.experience.recorder import RecordConfig
 from lab.experience.saving import recording_to
 from lab.runtime.checkpoint import read_state, write_state
@@ -68,6 +68,15 @@ def test_max_size_counts_earlier_recordings_and_spares_other_files(tmp_path):
     assert (tmp_path / "notes.npz").read_text() == "mine"
     with pytest.raises(InputError, match="action is int64"):
         Recorder(tmp_path, SPACES[0], spaces.Box(0, 1))
+
+
+def test_episodes_that_end_together_are_spread_over_chunks_that_load(tmp_path, monkeypatch):
+    monkeypatch.setattr(stores, "MAX_CHUNK_BYTES", 500)
+    recorders = [Recorder(folder, *SPACES, 3, max_size=200) for folder in (None, tmp_path)]
+    for recorder in recorders:
+        with recorder:
+            drive(recorder, 0, 100)
+    assert load(tmp_path, max_episode_bytes=3000).fingerprint == recorders[0].dataset().fingerprint
 
 
 def test_max_size_never_drops_the_open_episode():

@@ -20,6 +20,7 @@ CACHE_BYTES = 2**20
 MAX_MEMBERS = 10_000  # of one tree of groups; links can make a small file's tree endless
 MAX_CHUNK_BYTES = 2**30
 FLAG_ROWS = 2**16
+MAX_EPISODES = 2**22  # of one flat file; their ends are held in memory, and flags compress a thousandfold
 
 
 @contextlib.contextmanager
@@ -107,7 +108,9 @@ def read_rows(datasets: Tree, options: ReadOptions, start: int = 0, stop: int | 
         if dataset is None:
             return None
         if h5py.check_string_dtype(dataset.dtype):
-            return dataset.asstr("utf-8", "replace")[start:stop].astype(str)
+            texts = dataset.asstr("utf-8", "replace")[start:stop]
+            options.check_episode_size(4 * texts.size * max(map(len, texts.flat), default=0))  # all get the longest's
+            return texts.astype(str)
         column = dataset[start:stop]
         return column if column.dtype.isnative else column.astype(column.dtype.newbyteorder("="))
 
@@ -129,7 +132,9 @@ def find_ends(flags: list[h5py.Dataset], rows: int, options: ReadOptions) -> lis
     for start in range(0, rows if flags else 0, FLAG_ROWS):
         raised = np.any([dataset[start : start + FLAG_ROWS].reshape(-1) > 0 for dataset in flags], axis=0)
         ends += (start + 1 + np.flatnonzero(raised)).tolist()
-    options.check_episode_size(rows - ends[-1])
+        if len(ends) > MAX_EPISODES:
+            raise DamagedFileError(f"its flags mark more than {MAX_EPISODES} episodes")
+        options.check_episode_size(min(start + FLAG_ROWS, rows) - ends[-1])
     return ends[1:] if ends[-1] == rows else [*ends[1:], rows]
 
 

@@ -1,7 +1,8 @@
 """TFRecords of float features with no sidecar: one file for each episode, and no shapes."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from lab.experience.source import AmbiguousError, Fault, IndexedSource
 from lab.experience.tree import Tree, concatenate, count_bytes, leaves, nest, take
 from lab.util.errors import DamagedFileError
 
+Shapes = Mapping[str, Sequence[int]]
 _DTYPES = {examples.FLOATS: "float32", examples.INTEGERS: "int64"}
 
 
@@ -22,6 +24,7 @@ class PlainSource(IndexedSource):
     """A record is one step, or several if the given shapes say so: a whole episode can be one record."""
 
     format = "tfrecord"
+    _guessed = False
 
     def open(self) -> None:
         record = framing.first_record(self.place, self.options.max_record_bytes)
@@ -37,7 +40,8 @@ class PlainSource(IndexedSource):
                 f"one of them named action, and this has {', '.join(list(features)[:20]) or 'no features'}"
             )
         self._stored = {name: Field((size,), _DTYPES[kind]) for name, (kind, size) in features.items()}
-        self._fields = {name: replace(self._stored[name], shape=shape) for name, shape in self._step_shapes().items()}
+        shapes = self._step_shapes(self.options.shapes or self._guess_shapes(len(record)))
+        self._fields = {name: replace(self._stored[name], shape=shape) for name, shape in shapes.items()}
         observation, action, reward, _ = _sort_out(self._fields)
         if reward is not None and reward.shape:
             raise AmbiguousError(f"a record has {reward.size} rewards; if it holds several steps, give --shape reward=")
@@ -58,7 +62,7 @@ class PlainSource(IndexedSource):
                 blocks.append(item)
                 self.options.check_episode_size(size := size + count_bytes(item))
         self.records = reader.position
-        if self.records == 1 and not self.options.shapes:
+        if self.records == 1 and not self.options.shapes and not self._guessed:
             self.note("a file of one record is read as one step; if it is a whole episode, give --shape action=SIZE")
         if not damaged:
             columns = concatenate(blocks)
@@ -66,8 +70,27 @@ class PlainSource(IndexedSource):
             observations, actions, rewards, infos = _sort_out(shaped)
             yield Episode(observations, actions, rewards, infos=infos)
 
-    def _step_shapes(self) -> dict[str, tuple[int, ...]]:
-        given = {name: tuple(shape) for name, shape in self.options.shapes.items()}
+    def _guess_shapes(self, record_bytes: int) -> Shapes:
+        """World Models' two layouts are known by their features: square RGB frames, and a whole episode's latents."""
+        sizes = {name: field.size for name, field in self._stored.items()}
+        side, steps = math.isqrt(sizes.get("observation", 0) // 3), math.gcd(*sizes.values())
+        guess: Shapes = {}
+        if sizes.keys() == {"observation", "action"} and side >= 16 and 3 * side**2 == sizes["observation"]:
+            guess = {"observation": (side, side, 3)}
+        elif sizes.keys() == {"mu", "logvar", "action"} and steps > 1 and self._is_one_record(record_bytes):
+            guess = {name: (size // steps,) for name, size in sizes.items()}
+        self._guessed = bool(guess)
+        words = " ".join(f"--shape {name}={','.join(map(str, shape))}" for name, shape in guess.items())
+        advice = f"it is read as World Models' data, with {words}; --shape overrides that"
+        self.note(f"the file stores no shapes, so {advice if guess else 'features are flat; give --shape NAME=H,W,C'}")
+        return guess
+
+    def _is_one_record(self, record_bytes: int) -> bool:
+        whole = framing.HEADER_BYTES + record_bytes + framing.FOOTER_BYTES
+        return all(size <= whole for size in itertools.accumulate(map(len, framing.read_pieces(self.place))))
+
+    def _step_shapes(self, stated: Shapes) -> dict[str, tuple[int, ...]]:
+        given = {name: tuple(shape) for name, shape in stated.items()}
         sizes = {name: field.size for name, field in self._stored.items()}
         if unknown := given.keys() - sizes.keys():
             raise AmbiguousError(f"it has no feature {min(unknown)!r}, only {', '.join(sizes)}")
@@ -79,8 +102,6 @@ class PlainSource(IndexedSource):
             if not steps or steps * math.prod(shape) != sizes[name]:
                 found = ", ".join(f"{size} for {feature}" for feature, size in sizes.items())
                 raise AmbiguousError(f"the shapes {given} do not fit the values in a record: {found}")
-        if not given:
-            self.note("the file stores no shapes, so features are flat; give them as --shape observation=64,64,3")
         return shapes
 
 

@@ -160,6 +160,8 @@ def _write_run(episode: Episode, folder: Path, job: Job) -> None:
     if (pictures := run_steps.as_pictures(observations)) is None:
         columns["observation"] = job.as_vector("observation", observations)
     else:
+        if pictures.shape != observations.shape:
+            job.lose("observation: channels moved last")
         _write_pictures(pictures, stamps, folder / "observation", job)
     for name, column in itertools.chain(columns.items(), _info_columns(episode, job)):
         (folder / f"{name}.data").write_text(data_text.render(stamps, column), encoding="utf-8", newline="\n")

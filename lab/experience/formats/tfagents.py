@@ -79,12 +79,26 @@ class TFAgentsSource(Source):
         for item in self._cut():
             if isinstance(item, Fault):
                 yield item
-            elif self._convention == "converter":
+                continue
+            self._note_oddities(item)
+            if self._convention == "converter":
                 yield _converter_episode(item)
             elif item.step_type[0] != LAST:  # a shard can start with the boundary of the shard before it
                 yield _driver_episode(item)
             else:
                 _check_boundary(item)
+
+    def _note_oddities(self, steps: Steps) -> None:
+        """What an episode has no place for."""
+        if steps.step_type[0] == MID:
+            self.note("some episodes have no FIRST record, so their earlier steps are missing or in another file")
+        if (steps.next_step_type[:-1] != steps.step_type[1:]).any():
+            self.note(
+                "some records do not follow from the one before, as when environments are interleaved, so the episodes "
+                "may be wrong; loaders.records reads the records as they are"
+            )
+        if ((steps.discount != 0) & (steps.discount != 1)).any() or not steps.discount[:-2].all():
+            self.note("discounts are dropped, but for the 0 that marks termination; loaders.records keeps them")
 
     def _cut(self) -> Iterator[Steps | Fault]:
         """Each episode's records. Damage costs the episode that it lies in, up to the next sure start."""

@@ -51,7 +51,7 @@ def _entries(name: str, column: np.ndarray | list[bytes]) -> list[bytes]:
     if kind == INTEGERS:
         contents = [b"".join(map(_varint, row)) for row in rows.tolist()]
         return [_entry_start(name, kind, len(content)) + content for content in contents]
-    content, size = rows.tobytes(), rows[0].nbytes
+    content, size = rows.astype(rows.dtype.newbyteorder("<"), copy=False).tobytes(), rows[0].nbytes
     start = _entry_start(name, kind, size)
     return [start + content[row * size : (row + 1) * size] for row in range(len(rows))]
 
