@@ -143,8 +143,8 @@ def road_overlaps(folder, frames):
     real = vision.from_pixels(frames)
 
     def road(pictures):
-        """The road is grey and the grass is green."""
-        return (pictures[:, 1] - pictures[:, 0]).abs() < 0.2
+        """The road is grey, the grass is green, and beyond the field it is black."""
+        return ((pictures[:, 1] - pictures[:, 0]).abs() < 0.2) & (pictures[:, 0] > 0.2)
 
     guesses = vision.decode(vision.encode(real)[0]), vision.mean_frame[None]
     return [float((road(real) & road(guess)).sum() / (road(real) | road(guess)).sum()) for guess in guesses]
