@@ -33,7 +33,7 @@ class Sheet:
 
     def __init__(self, width: float, height: float) -> None:
         self.pixels = np.round(np.array([width, height]) * DPI)
-        self._renderer = RendererAgg(*self.pixels.astype(int).tolist(), DPI)
+        self._renderer = RendererAgg(*self.pixels.astype(int).tolist(), DPI)  # type: ignore[call-arg]
         self._to_pixels = Affine2D().scale(*self.pixels)
         self._level: list[_Label] = []
         self._upright: list[_Label] = []
