@@ -110,10 +110,7 @@ def essentials(spec: Spec) -> dict[str, Any]:
 
 
 def measure(run: Run, spec: Spec, peer: Peer, work: Path) -> dict[str, Any]:
-    if run.library == "d3rlpy":
-        result = peer.ask(run.job, spec.to_dict())
-    else:
-        result = measure_ours(run.job, spec)
+    result = peer.ask(run.job, spec.to_dict()) if run.library == "d3rlpy" else measure_ours(run.job, spec)
     return result | references(spec.env.name, work)
 
 

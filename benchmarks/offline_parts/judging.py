@@ -37,4 +37,4 @@ def step_times(take_steps: Callable[[int], None]) -> dict[str, float]:
         take_steps(TIMED_STEPS)
         rounds.append(np.array([time.perf_counter(), time.process_time()]) - started)
     wall, cpu = np.median(rounds, axis=0) / TIMED_STEPS
-    return {"wall": wall, "cpu": cpu}
+    return {"wall": float(wall), "cpu": float(cpu)}

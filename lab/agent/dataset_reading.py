@@ -102,8 +102,8 @@ def _check_action_space(dataset: Dataset, space: Space) -> None:
         return
     stored = dataset.action_space
     if isinstance(stored, spaces.Box) and isinstance(space, spaces.Box):
-        bounds = [np.ravel([each.low, each.high]) for each in (stored, space)]
-        agree = not stored.is_bounded() or np.allclose(*bounds)
+        there, here = (np.ravel([each.low, each.high]) for each in (stored, space))
+        agree = not stored.is_bounded() or np.allclose(there, here)
     else:
         agree = choice_counts(stored) == choice_counts(space)
     if not agree:

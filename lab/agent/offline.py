@@ -39,7 +39,7 @@ class OfflineStage(LearningStage):
         self.budget, self._seed = config.max_step or 0, context.seed
         dataset = config.open()
         self._fingerprint = config.fingerprint
-        *spaces, masked = (dataset.observation_space, dataset.action_space, False) if env is None else _meet(env)
+        spaces, masked = ((dataset.observation_space, dataset.action_space), False) if env is None else _meet(env)
         algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
         replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps)
@@ -104,10 +104,11 @@ def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps
     return select(steps, ~held_out), select(steps, held_out)
 
 
-def _meet(config: EnvConfig) -> tuple[Space, Space, bool]:
+def _meet(config: EnvConfig) -> tuple[tuple[Space, Space], bool]:
     """Return the environment's spaces, and whether it gives action masks."""
     with make_env(config) as env:
-        return env.observation_space, env.action_space, env.reset(seed=0)[1].get(MASK_KEY) is not None
+        masked = env.reset(seed=0)[1].get(MASK_KEY) is not None
+    return (env.observation_space, env.action_space), masked
 
 
 def _padded(agent: AgentConfig, config: DatasetConfig) -> AgentConfig:

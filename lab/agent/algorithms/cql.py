@@ -4,7 +4,7 @@ This is CQL(H) with a fixed weight: on soft actor-critic for Box actions, and on
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import spaces
@@ -21,7 +21,7 @@ from lab.agent.records import Features
 from lab.spec.config import NonNegative, PositiveCount
 
 
-class CQLConfig(OfflineConfig, SoftActorCriticConfig):  # type: ignore[misc]
+class CQLConfig(OfflineConfig, SoftActorCriticConfig):
     """With discrete actions, only `gamma` and `conservative_weight` apply."""
 
     conservative_weight: NonNegative = 1.0
@@ -35,7 +35,7 @@ class CQL(Offline):
 
     Config = CQLConfig
     defaults = VALUE_LEARNING
-    action_spaces = (spaces.Discrete, spaces.Box)
+    action_spaces: ClassVar[Any] = (spaces.Discrete, spaces.Box)
     squashed = True
 
     def __new__(cls, setup: Setup) -> Any:
@@ -43,7 +43,7 @@ class CQL(Offline):
         return super().__new__(suited if cls is CQL else cls)
 
 
-class DiscreteCQL(CQL, DoubleDQN):
+class DiscreteCQL(CQL, DoubleDQN):  # type: ignore[misc]
     action_spaces = (spaces.Discrete,)
 
     def loss(self, batch: Batch, values: Tensor, value: Tensor, target: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ class DiscreteCQL(CQL, DoubleDQN):
 
 class ContinuousCQL(CQL, SoftActorCritic):
     action_spaces = (spaces.Box,)
-    logged = (*SoftActorCritic.logged, "conservative_loss")
+    logged: ClassVar[Any] = (*SoftActorCritic.logged, "conservative_loss")
     distribution: Gaussian
 
     def critic_noise(self, batch: Batch) -> Any:
@@ -80,7 +80,7 @@ class ContinuousCQL(CQL, SoftActorCritic):
         uniform_density = torch.full_like(current_density, -self.setup.actions.size * math.log(2))
         log_density = torch.cat([current_density, following_density, uniform_density])
         actions = torch.cat([batch.action[None], current, following, uniform])
-        values = torch.stack([critic.for_each(batch.observation, actions)[:, :, 0] for critic in self.critics])
+        values = self.critics.for_each(batch.observation, actions)[..., 0]
         value, others = values[:, 0], values[:, 1:]
         # The log of the integral of exp(Q) over all actions, by importance sampling (the paper's appendix F).
         penalty = ((others - log_density).logsumexp(1) - value).mean()

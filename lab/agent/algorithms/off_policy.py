@@ -1,7 +1,7 @@
 """What the algorithms that learn from replay have in common."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
 from lab.agent.memory.config import MemoryConfig, ReplayConfig
 from lab.agent.memory.replay import Batch, Replay
 from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.records import Features, Transition
@@ -32,6 +33,10 @@ class Critics(nn.ModuleList):
 
     def forward(self, observation: Features, action: Tensor | None) -> Tensor:
         return torch.stack([critic(observation, action) for critic in self])
+
+    def for_each(self, observation: Features, actions: Tensor) -> Tensor:
+        """Return (critics, n, B, outputs) for n actions at each observation."""
+        return torch.stack([cast(Network, critic).for_each(observation, actions) for critic in self])
 
 
 def fit_critics(
