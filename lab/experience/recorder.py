@@ -112,7 +112,9 @@ class Recorder:
         folder = Place.parse(
             config.folder if remote or config.folder.startswith("~") else prepath.folder / config.folder
         )
-        label = "training" if folder.is_within(Place.parse(prepath.folder)) else prepath.folder.name
+        # Experiments that share a folder are told apart by their own folders' names, which their subfolders lack.
+        named = (part for part in reversed(prepath.folder.parts) if part.startswith(f"{prepath.name}_"))
+        label = "training" if folder.is_within(Place.parse(prepath.folder)) else next(named, prepath.folder.name)
         options: dict[str, Any] = {"max_size": config.max_size, "infos": config.infos, "label": label}
         return cls(str(folder / prepath.stem), observation_space, action_space, num_envs, **options)
 

@@ -54,6 +54,13 @@ def test_the_old_dataset_outlives_a_failure_to_move_the_new_one_in(tmp_path, mon
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("force", [False, True])
+def test_a_spec_file_beside_a_folder_is_no_sidecar(force, tmp_path):
+    (tmp_path / "out.spec").write_text("mine")
+    save(NEW, tmp_path / "out", force=force)
+    assert (tmp_path / "out.spec").read_text() == "mine"
+
+
 def test_a_file_gives_way_to_a_folder_but_no_part_of_the_source_does(tmp_path):
     save(OLD, tmp_path / "out.tfrecord", "tfagents")
     with pytest.raises(InputError, match="being read"):

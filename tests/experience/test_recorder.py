@@ -110,6 +110,15 @@ def test_a_session_that_starts_again_replaces_its_recording(tmp_path):
     assert sum(map(len, load(tmp_path / "episodes" / "run_t0_s0"))) == 24
 
 
+def test_experiments_that_share_a_folder_keep_each_other_s_recordings(tmp_path):
+    config = RecordConfig(folder=str(tmp_path / "shared"))
+    for experiment in ("run_1", "run_2"):
+        prepath = Prepath(tmp_path / experiment / "confirmation", "run", 5, 0)
+        with Recorder.for_session(config, prepath, *SPACES, 3) as recorder:
+            drive(recorder, 0, 8)
+    assert sum(map(len, load(tmp_path / "shared"))) == 48
+
+
 def test_killed_recordings_load_and_resume(tmp_path):
     code = "import pathlib, sys, tests.experience.recording as run\n"
     code += "run.record_with_checkpoints(pathlib.Path(sys.argv[1]), 10**9)"
