@@ -52,7 +52,7 @@ class DiscreteCQL(CQL, DoubleDQN):  # type: ignore[misc]
 
 
 class ContinuousCQL(CQL, SoftActorCritic):
-    action_spaces = (spaces.Box,)
+    action_spaces: ClassVar[Any] = (spaces.Box,)
     logged: ClassVar[Any] = (*SoftActorCritic.logged, "conservative_loss")
     distribution: Gaussian
 
