@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from lab.runtime.executors.ray_cluster import QUIET_HEAD, QUIET_NODE, loopback_environment
@@ -30,8 +31,17 @@ class LoopbackCluster:
         self.nodes.append(self._cluster.add_node(num_cpus=2, **QUIET_NODE, **ON_LOOPBACK))
 
     def replace_node(self):
-        """Kill the node that runs the tasks, and start another."""
-        self._cluster.remove_node(self.nodes.pop(), allow_graceful=False)
+        """Kill the node that runs the tasks, and start another.
+
+        Its workers go with it, as on a lost machine. Left alone they would work on until they missed their node.
+        """
+        node = self.nodes.pop()
+        workers = psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True)
+        assert workers
+        self._cluster.remove_node(node, allow_graceful=False)
+        for worker in workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
         self.add_node()
 
     def shutdown(self):

@@ -35,6 +35,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
     return {
         **NO_USAGE_REPORTS,
         "HOME": str(home),
+        "RAY_worker_niceness": "0",  # at Ray's own 15, sessions all but stop on a busy machine
         "PYTHONUSERBASE": site.getuserbase(),  # packages installed with --user are otherwise found through HOME
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray from using the outward address
     }

@@ -71,7 +71,8 @@ class RayExecutor(Executor):
 
     def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
         while self._attempts or (self._queue and not self.interrupted):
-            ended = self._receive(on_message) if self._attempts else []
+            ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
+            ended += self._receive(on_message) if self._attempts else []
             ended += self._wind_down() if self.interrupted else self._start_tasks()
             yield from ended
 

@@ -15,6 +15,10 @@ def process_id(arguments, link):
     return os.getpid()
 
 
+def niceness(arguments, link):
+    return os.nice(0)
+
+
 def fail(arguments, link):
     raise ValueError("no such thing")
 
