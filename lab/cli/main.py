@@ -71,7 +71,8 @@ def _dispatch(arguments: Namespace, program: str) -> Outcome:
             if trains and arguments.workers != 1 and not arguments.ray_address and "torch" not in sys.modules:
                 from lab.runtime.executors.local import early_worker
 
-                stack.enter_context(early_worker("lab.experiment.session_task"))  # both then load torch at once
+                for _ in range(2 if any(job.mode.name == "search" for job in jobs) else 1):
+                    stack.enter_context(early_worker("lab.experiment.session_task"))  # all then load torch at once
             from lab.cli.commands import run_jobs
 
             return run_jobs(jobs, arguments, program)
