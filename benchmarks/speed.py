@@ -10,6 +10,7 @@ The exit status is 1 if a run failed or a target was missed. Pinning to cores ne
 
 import argparse
 import json
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from benchmarks.speed_parts.report import MISSED, TARGETS, report
 from benchmarks.speed_parts.workloads import Spec, read_workloads, scaled, with_meta
 from lab.util.errors import LabError
 
-CONTENDERS = ("lab", "lab-torch", "sb3", "sbx", "rltools")
+CONTENDERS = ("lab", "lab-torch", "sb3", "sb3-subproc", "sbx", "rltools")
 START_UP_FRAMES = 1000
 
 
@@ -39,7 +40,7 @@ def main() -> int:
     if options.report:
         records, failed = [json.loads(line) for line in options.report.read_text().splitlines()], False
     else:
-        records, failed = carry_out(plan(options), options.out)
+        records, failed = carry_out(plan(options), options.out, options.fraction)
     print(tables := report(records))
     return int(failed or MISSED in tables)
 
@@ -49,7 +50,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", help="names in the workloads file; default: all")
     add("--file", type=Path, default=Path(__file__).with_name("workloads.yaml"), help="the workloads file")
-    add("--contenders", nargs="+", choices=CONTENDERS, default=["lab", "sb3"])
+    add("--contenders", nargs="+", choices=CONTENDERS, default=["lab", "sb3", "sb3-subproc"])
     add("--checks", nargs="+", choices=["speed", "start-up", "flatness"], default=["speed"])
     add("--repeats", type=int, default=3, help="runs of each contender, with seeds 0, 1, 2, ...")
     add("--first-seed", type=int, default=0, help="start from this seed, to add repeats to an earlier --out")
@@ -90,14 +91,18 @@ def enters(contender: str, workload: str, spec: Spec) -> bool:
         return spec["agent"]["algorithm"]["name"] == "SoftActorCritic"
     if contender == "lab-torch" and workload in TARGETS["lab"]:
         return workload in TARGETS["lab-torch"]
-    return contender != "sbx" or spec["agent"]["net"]["type"] != "ConvNet"
+    images = spec["agent"]["net"]["type"] == "ConvNet"
+    return {"sbx": not images, "sb3-subproc": images}.get(contender, True)
 
 
 def brief(spec: Spec) -> Spec:
-    return with_meta(spec, final_eval_episodes=0) | {"env": spec["env"] | {"max_frame": START_UP_FRAMES}}
+    """SB3 always finishes a rollout, so the budget is rounded up to whole ones for both."""
+    rollout = spec["agent"]["algorithm"].get("time_horizon", 1) * spec["env"]["num_envs"]
+    frames = math.ceil(START_UP_FRAMES / rollout) * rollout
+    return with_meta(spec, final_eval_episodes=0) | {"env": spec["env"] | {"max_frame": frames}}
 
 
-def carry_out(runs: Iterator[Run], out: Path) -> tuple[list[dict], bool]:
+def carry_out(runs: Iterator[Run], out: Path, fraction: float) -> tuple[list[dict], bool]:
     """Make each run, appending its record to `out` at once. Return the records, and whether any run failed."""
     records, failed = [], False
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -112,7 +117,7 @@ def carry_out(runs: Iterator[Run], out: Path) -> tuple[list[dict], bool]:
         except KeyboardInterrupt:
             return records, True
         record = {"check": check, "workload": workload, "contender": contender, "seed": spec["meta"]["seed"]}
-        records.append(record | {"frames": spec["env"]["max_frame"]} | result)
+        records.append(record | {"frames": spec["env"]["max_frame"], "fraction": fraction} | result)
         with out.open("a") as file:
             print(json.dumps(records[-1]), file=file)
         print(f"{check} {workload} {contender}: {result['seconds']:.2f} s", file=sys.stderr)

@@ -16,7 +16,7 @@ def shipped():
             yield pytest.param(path, name, id=f"{path.stem}-{name}")
 
 
-@pytest.mark.parametrize(("path", "name"), shipped())
+@pytest.mark.parametrize(("path", "name"), list(shipped()))
 def test_a_shipped_spec_is_valid(path, name):
     spec = lab.load_spec(path, name, settings=PLACEHOLDERS.get(path.parent.name, {}))
     assert lab.load_spec(spec.to_dict()).to_dict() == spec.to_dict()

@@ -13,13 +13,17 @@ CLASS_NAMES = {"PPO": "PPO", "DQN": "DQN", "SoftActorCritic": "SAC"}
 EVALUATION_SEED = 1_000_000
 
 
-def run_sb3(spec: Spec) -> dict[str, Any]:
+def run_sb3(spec: Spec, subprocesses: bool = False) -> dict[str, Any]:
     import stable_baselines3
     import torch
 
     torch.set_num_threads(spec["meta"].get("threads", 1))
     activations = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
-    return _train(_build(stable_baselines3, spec, _arguments(spec, activations)), spec)
+    return _train(_build(stable_baselines3, spec, _arguments(spec, activations), subprocesses), spec)
+
+
+def run_sb3_in_subprocesses(spec: Spec) -> dict[str, Any]:
+    return run_sb3(spec, subprocesses=True)
 
 
 def run_sbx(spec: Spec) -> dict[str, Any]:
@@ -45,7 +49,11 @@ def run_rltools(spec: Spec) -> dict[str, Any]:
     import rltools
 
     agent, bound = spec["agent"], np.float32(1)
-    width, batch = agent["net"]["hid_layers"][0], agent["memory"]["batch_size"]
+    (width, *others), batch = agent["net"]["hid_layers"], agent["memory"]["batch_size"]
+    rhythm = agent["algorithm"]["training_frequency"], agent["algorithm"]["training_iter"], spec["env"]["num_envs"]
+    if others != [width] or agent["net"]["hid_layers_activation"] != "relu" or rhythm != (1, 1, 1):
+        raise ValueError("RLtools is set up here for two equal ReLU layers, one copy, and a step for each frame")
+    warm_up = agent["algorithm"]["training_start_step"]
 
     def make_env() -> gym.Env:
         env = gym.wrappers.RescaleAction(gym.make(spec["env"]["name"]), -bound, bound)
@@ -55,9 +63,12 @@ def run_rltools(spec: Spec) -> dict[str, Any]:
     module = rltools.SAC(
         make_env,
         enable_evaluation=False,
-        interface_name=f"width_{width}_frames_{spec['env']['max_frame']}",  # each is compiled once, and kept
+        interface_name=f"sac_{width}_{batch}_{warm_up}_{spec['env']['max_frame']}",  # each is compiled once, and kept
         GAMMA=agent["algorithm"]["gamma"],
         STEP_LIMIT=spec["env"]["max_frame"],
+        N_WARMUP_STEPS=warm_up,
+        N_WARMUP_STEPS_ACTOR=warm_up,
+        N_WARMUP_STEPS_CRITIC=warm_up,
         ACTOR_BATCH_SIZE=batch,
         CRITIC_BATCH_SIZE=batch,
         ACTOR_HIDDEN_DIM=width,
@@ -111,13 +122,14 @@ def _arguments(spec: Spec, activations: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _build(library: Any, spec: Spec, arguments: dict[str, Any]) -> Any:
+def _build(library: Any, spec: Spec, arguments: dict[str, Any], subprocesses: bool = False) -> Any:
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-    from stable_baselines3.common.vec_env import VecFrameStack
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
     name, copies, seed = spec["env"]["name"], spec["env"]["num_envs"], spec["meta"]["seed"]
     if spec["agent"]["net"]["type"] == "ConvNet":
-        policy, env = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{name}", copies, seed), 4)
+        placing = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if subprocesses else {}
+        policy, env = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{name}", copies, seed, **placing), 4)
     else:
         policy, env = "MlpPolicy", make_vec_env(lambda: gym.make(name), copies, seed)
     algorithm = getattr(library, CLASS_NAMES[spec["agent"]["algorithm"]["name"]])

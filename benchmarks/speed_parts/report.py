@@ -23,6 +23,7 @@ TARGETS = {
 }
 START_UP_LIMIT = 2  # times SB3's whole process
 DRIFT_LIMIT = 1.1  # the end of a long run against its start, in time per frame and in memory
+RUNS_TO_JUDGE_SPEED = 3
 SEEDS_TO_JUDGE_LEARNING = 5
 MISSED = "MISSED"
 
@@ -30,7 +31,9 @@ MISSED = "MISSED"
 def report(records: list[Record]) -> str:
     checks: dict[str, dict[str, Runs]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for record in records:
-        checks[record["check"]][record["workload"]][record["contender"]].append(record)
+        # A shortened workload gets a name of its own, and so has no target.
+        name = record["workload"] + (f" × {record['fraction']}" if record["fraction"] != 1 else "")
+        checks[record["check"]][name][record["contender"]].append(record)
     tables = [
         ("speed", _speed, "Workload|Frames|Contender|Runs|Loop, s|Floor, s|Times SB3's speed|Target"),
         ("speed", _learning, "Workload|Contender|Median score|Scores by seed|Target"),
@@ -48,14 +51,16 @@ def report(records: list[Record]) -> str:
 def _speed(workload: str, runs: Runs) -> Iterator[tuple[Any, ...]]:
     seconds = {contender: _median(each, "seconds") for contender, each in runs.items()}
     floor = f"{seconds.pop('floor'):.2f}" if "floor" in seconds else ""
+    sb3 = min((taken for contender, taken in seconds.items() if contender.startswith("sb3")), default=None)
     for contender, taken in seconds.items():
-        ratio = seconds["sb3"] / taken if "sb3" in seconds else None
+        ratio = sb3 and sb3 / taken
         target, verdict = TARGETS.get(contender, {}).get(workload), ""
         if ratio and target:
             verdict = _verdict(str(target), ratio >= target)
         elif contender in ("sbx", "rltools") and "lab" in seconds:
             verdict = _verdict("lab faster", seconds["lab"] < taken)
         frames, count = runs[contender][0]["frames"], len(runs[contender])
+        verdict = verdict if count >= RUNS_TO_JUDGE_SPEED else ""
         yield f"{frames:,}", contender, count, f"{taken:.2f}", floor, f"{ratio:.2f}" if ratio else "", verdict
 
 

@@ -13,6 +13,7 @@ JOBS = {
     "lab-torch": ("ours", "run_lab_on_torch"),
     "flatness": ("ours", "watch_lab"),
     "sb3": ("peers", "run_sb3"),
+    "sb3-subproc": ("peers", "run_sb3_in_subprocesses"),
     "sbx": ("peers", "run_sbx"),
     "rltools": ("peers", "run_rltools"),
     "floor": ("floor", "measure_floor"),

@@ -65,7 +65,9 @@ class PolicyGradientEngine(Engine):
             policy=mirror_policy(algorithm.distribution),
             value_fit=mirror_loss(self.setup.critic_net.loss_spec, options.get("symlog", False)),
             has_value=not isinstance(algorithm, Reinforce),
-            standardise=options.get("normalize_advantages") in (True, "standardize"),
+            # Reinforce's samples come standardised.
+            standardise=options["normalize_advantages"] in (True, "standardize")
+            and not isinstance(algorithm, Reinforce),
             clip_ratio=isinstance(algorithm, PPO),
             clip_value=options.get("clip_vloss", False),
             value_limit=SCALED_VALUE_LIMIT if options.get("normalize_v_targets") else math.inf,

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.fused.core.compiling import cache_for, version_of
 from lab.agent.fused.coverage import chain_of, networks_of
 from lab.agent.fused.engine import Engine
+from lab.agent.nets.config import NetConfig
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.records import VECTOR, Choice, Transition
@@ -49,7 +51,9 @@ def disagreement(algorithm: Algorithm, family: Family) -> str | None:
     if receipt.exists():
         return None
     setup = algorithm.setup
-    brief = dataclasses.replace(setup, config=_brief(setup.config), memory=_brief(setup.memory), copies=_COPIES)
+    blocks: dict[str, Any] = {"config": _brief(setup.config), "memory": _brief(setup.memory)}
+    blocks |= {"net": _soon_following(setup.net), "critic_net": _soon_following(setup.critic_net)}
+    brief = dataclasses.replace(setup, **blocks, copies=_COPIES)
     verdicts = (next(differences(type(algorithm), brief, family, seed), None) for seed in range(3))
     # Best of three: by bad luck, rounding can put a sample on the other side of a kink, or no sample meet an edit.
     first, second = next(verdicts), next(verdicts)
@@ -173,11 +177,21 @@ def _brief(config: Config) -> Config:
     return config.model_copy(update=capped | {key: _FIXED[key] for key, _ in config if key in _FIXED})
 
 
+def _soon_following(net: NetConfig) -> NetConfig:
+    """Make a target that follows only now and then do so within the rehearsal."""
+    periodic = net.update_type == "replace" or net.update_frequency is not None
+    return net.model_copy(update={"update_frequency": _COPIES}) if periodic else net
+
+
 def _occasion(algorithm: Algorithm) -> str:
     """Return a name for this version of the code, and for the paths through it that this spec takes."""
-    setup, package = algorithm.setup, Path(__file__).parents[2]
+    setup, package, process = algorithm.setup, Path(__file__).parents[2], psutil.Process()
+    sources = [*(package / "agent").rglob("*.py"), *(package / "maths").glob("*.py")]
+    # After an edit this process may be running the old code, so its verdict must not stand for anyone else's.
+    edited_since_start = any(path.stat().st_mtime > process.create_time() for path in sources)
     facts = [
-        version_of(*(package / "agent").rglob("*.py"), *(package / "maths").glob("*.py")),
+        version_of(*sources),
+        edited_since_start and (process.pid, process.create_time()),
         torch.__version__,
         [_functions_in(kind) + _functions_in(sys.modules[kind.__module__]) for kind in type(algorithm).__mro__[:-2]],
         [_switches(config.model_dump()) for config in (setup.config, setup.memory, setup.net, setup.critic_net)],
@@ -187,10 +201,18 @@ def _occasion(algorithm: Algorithm) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def _functions_in(namespace: Any) -> list[tuple[str, str, bytes]]:
+def _functions_in(namespace: Any) -> list[tuple[Any, ...]]:
     """A function that was replaced while running, as in a notebook, changes no file."""
     functions = [each for each in vars(namespace).values() if inspect.isfunction(each)]
-    return [(each.__module__, each.__qualname__, each.__code__.co_code) for each in functions]
+    return [
+        (
+            each.__module__,
+            each.__qualname__,
+            each.__code__.co_code,
+            [value for value in each.__code__.co_consts if isinstance(value, int | float)],
+        )
+        for each in functions
+    ]
 
 
 def _switches(value: Any) -> Any:

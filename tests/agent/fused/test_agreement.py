@@ -73,7 +73,7 @@ def nets(types=("MLPNet",), **more):
 
 TARGETS = {
     "update_type": one_of("polyak", "replace"),
-    "update_frequency": one_of(1, 45),
+    "update_frequency": one_of(None, 1, 45),
     "polyak_coef": one_of(0.1, 0.7),
 }
 ROUNDS = {
@@ -152,7 +152,8 @@ WHOLE_BATCH = POLICY | {"training_frequency": one_of(1, 6), "policy_loss_coef": 
 @seeded
 @given(
     block(name=st.just("ActorCritic"), lam=one_of(None, 0.9), normalize_advantages=FLAG, **WHOLE_BATCH, **CRITIC)
-    | block(name=st.just("Reinforce"), center_return=FLAG, **WHOLE_BATCH),
+    | block(name=st.just("ActorCritic"), num_step_returns=one_of(1, 4), **WHOLE_BATCH, **CRITIC)
+    | block(name=st.just("Reinforce"), center_return=FLAG, normalize_advantages=FLAG, **WHOLE_BATCH),
     POLICY_NETS,
     ROLLOUT,
     ANY_ACTIONS,
