@@ -75,8 +75,11 @@ def parse_options() -> argparse.Namespace:
 def scaling(scratch: Path, options: argparse.Namespace) -> Iterator[Figure]:
     """Whole commands, start-up and report included."""
     spec = spec_file(scratch, trials=16, frames=options.frames)
-    (one, _), (two, _) = search(spec, workers=1), search(spec, workers=2)
+    (one, alone), (two, paired) = search(spec, workers=1), search(spec, workers=2)
+    own = [sum(session["wall_t"] for session in result["sessions"]) for result in (alone, paired)]
     yield Figure(f"16 trials of {options.frames:,} frames, 1 and 2 workers", f"{one:.1f} s, {two:.1f} s")
+    # The same sessions do the same work, so if they take longer side by side, the machine has slowed them.
+    yield Figure("Time inside their sessions", f"{own[0]:.1f} s, {own[1]:.1f} s")
     yield Figure("Speed-up with 2 workers", f"{one / two:.2f}", f"at least {SPEED_UP}", one / two >= SPEED_UP)
 
 

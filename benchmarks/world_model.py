@@ -43,7 +43,7 @@ def trained(spec_file, data_dir, settings, workers):
     """Return the folder of the run in `data_dir`, starting or finishing it if need be."""
     earlier = sorted(data_dir.glob("*/*_t0_spec.json"))
     if earlier:
-        result = lab.train(resume=earlier[-1].parent, workers=workers)
+        result = lab.train(spec_file, resume=earlier[-1].parent, workers=workers)  # refused if the spec has changed
     else:
         result = lab.train(spec_file, settings=settings, data_dir=data_dir, workers=workers)
     if (outcome := session_result(result.folder))["status"] != "done":

@@ -13,7 +13,7 @@ from lab.agent.dataset_config import DatasetConfig
 from lab.agent.memory.recorded import EncodedEpisode, Recorded
 from lab.env.collector import Step
 from lab.env.normalisers import LearnerView
-from lab.env.spaces import choice_counts
+from lab.env.spaces import batch_leaves, choice_counts, space_leaves
 from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode
 from lab.experience.schema import Field
@@ -61,6 +61,7 @@ def _encoded(dataset: Dataset, config: DatasetConfig, setup: Setup) -> Iterator[
 
 
 def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpisode:
+    _check_choices(episode, setup.observations.space)
     features = setup.observations.encode(episode.observations)
     reward = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
     columns = [*(("an observation", part) for part in features.values()), ("an action", episode.actions)]
@@ -70,6 +71,16 @@ def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpi
     action = episode.actions if config.action_clipping is None else episode.actions.clip(*config.action_clipping)
     shifted = (reward + config.reward_shift).astype(np.float32)
     return EncodedEpisode(features, _own_units(action, setup.actions), shifted, bool(episode.terminated))
+
+
+def _check_choices(episode: Episode, space: Space) -> None:
+    """A discrete observation outside its space would be encoded as nothing at all."""
+    columns = batch_leaves(space, episode.observations)
+    for path, leaf in space_leaves(space).items():
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            choices = columns[path].reshape(len(columns[path]), -1) - np.ravel(leaf.start)
+            for step, _ in np.argwhere((choices < 0) | (choices >= choice_counts(leaf))):
+                raise ValueError(f"has the observation {columns[path][step]} at step {step}, which is outside {leaf}")
 
 
 def _own_units(recorded: np.ndarray, actions: Actions) -> np.ndarray:

@@ -36,6 +36,7 @@ def policy_state(algorithm: Algorithm) -> State:
         "squashed": algorithm.squashed,
         "masked": algorithm.setup.masked,
         "weights": {name: weights_of(module) for name, module in trained_modules(algorithm).items()},
+        "critic_activation": algorithm.setup.critic_net.hid_layers_activation,
         "net": None,
     }
     if actor := getattr(algorithm, "actor", None):

@@ -45,7 +45,8 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     taken = []
     for name, module in trained_modules(algorithm).items():
         weights = actor if name == "actor" else saved["weights"].get(name)
-        if weights is not None and not _misfit(weights, weights_of(module)):
+        alike = name in ("actor", "distribution") or saved["critic_activation"] == own["critic_activation"]
+        if weights is not None and alike and not _misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
     _narrow_new_spreads(algorithm, saved["policy_outputs"])

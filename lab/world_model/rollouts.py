@@ -22,6 +22,7 @@ from lab.world_model.stage import Piecework
 from lab.world_model.workshop import Workshop
 
 FILE_BYTES = 16 * 2**20  # before compression; a file holds whole episodes
+_BOUND_TOLERANCE = 1e-3  # of an action's range; some formats round what they store
 
 
 class RolloutStage(Piecework):
@@ -146,7 +147,9 @@ class ImportStage(RolloutStage):
         if isinstance(taken, np.ndarray) and taken[0].size == self.workshop.actions.size:
             cast = taken.reshape(-1, *space.shape or ()).astype(space.dtype)
             if isinstance(space, spaces.Box):
-                return cast
-            if (cast.ravel() == taken.ravel()).all() and all(map(space.contains, np.unique(cast, axis=0))):
+                slack = _BOUND_TOLERANCE * (space.high - space.low)
+                if ((space.low - slack <= cast) & (cast <= space.high + slack)).all():
+                    return cast
+            elif (cast.ravel() == taken.ravel()).all() and all(map(space.contains, np.unique(cast, axis=0))):
                 return cast
         raise InputError(f"dataset.path: its actions, {self._dataset.schema.action}, do not lie in {space}")

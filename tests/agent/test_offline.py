@@ -198,6 +198,12 @@ def test_data_that_cannot_be_learnt_from_is_refused(change, env, message, tmp_pa
         offline_stage(small_agent("IQL"), path, env)
 
 
+def test_discrete_observations_from_a_larger_space_are_refused(tmp_path):
+    path = saved([counting(3, first=14, shape=(), dtype=np.int64)], tmp_path, "d4rl")
+    with pytest.raises(InputError, match=r"observation 16(\.0)? at step 2, which is outside Discrete\(16\)"):
+        offline_stage(small_agent("BC"), path, {"name": "FrozenLake-v1"})
+
+
 def test_only_cloning_can_do_without_rewards(tmp_path):
     path = saved([replace(counting(2), rewards=None)], tmp_path, "runs")
     assert offline_stage(small_agent("BC"), path, steps=1).position == 1

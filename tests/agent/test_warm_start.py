@@ -33,3 +33,12 @@ def test_a_spread_is_not_taken_for_a_value_and_another_activation_is_remarked_on
     size, theirs, ours = warm.algorithm.setup.actions.size, source.algorithm.actor.head, warm.algorithm.actor.head
     assert ours.weight[:size].equal(theirs.weight[:size]) and not ours.weight[size].equal(theirs.weight[size])
     assert "hid_layers_activation is ReLU" in caplog.text
+
+
+def test_critics_with_another_activation_are_left_behind(tmp_path):
+    env, path = toy("BoxBandit"), tmp_path / "policy"
+    source = make_stage(quick_agent("TD3", critic_net={"hid_layers_activation": "Tanh"}), env)
+    write_state(path, source.policy_state())
+    warm = make_stage(quick_agent("TD3", warm_start=str(path)), env, seed=5).algorithm
+    assert warm.optimiser.weights.equal(source.algorithm.optimiser.weights)
+    assert not warm.critic_optimiser.weights.equal(source.algorithm.critic_optimiser.weights)
