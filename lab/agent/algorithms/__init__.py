@@ -35,6 +35,7 @@ _ALIASES = {
 }
 NAMES = tuple(_MODULES)  # of those that learn online
 OFFLINE_NAMES = tuple(_OFFLINE_MODULES)
+ACCEPTED_NAMES = (*NAMES, *OFFLINE_NAMES, *_ALIASES)
 
 
 def is_built_in(name: Any) -> bool:
@@ -45,7 +46,7 @@ def canonical_name(name: Any) -> Any:
     """Return a built-in algorithm's name as it is spelled here, and a user's own as it is."""
     if not is_built_in(name):
         return name
-    name = match_name(name, [*_MODULES, *_OFFLINE_MODULES, *_ALIASES], "algorithm")
+    name = match_name(name, ACCEPTED_NAMES, "algorithm")
     return _ALIASES.get(name, name)
 
 
