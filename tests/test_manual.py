@@ -1,0 +1,116 @@
+"""Every page's examples, run in order in an empty folder. Only training budgets are cut down.
+
+A `text` block is not run. A YAML block that starts with a comment is saved under the name that the comment gives.
+"""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import lab
+from lab.spec.jobs import read_jobs
+from tests.experiment.support import cli, spec_file, tiny
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text("utf-8")]
+RECORDINGS = ROOT / "tests/experience/fixtures"
+SETTING_UP = ("make", "pip", ".")  # scripts/check_install.py covers installing
+
+SHORT = ["env.max_frame=1100"]
+EXTENSION = ("env.max_frame=2e5", "env.max_frame=1200")
+BUDGETS = {
+    "bc_pendulum": ["dataset.max_step=100"],
+    "tune.yaml": ["env.max_frame=20", "meta.max_trial=2", "meta.max_session=1", "meta.search_confirmation.trials=0"],
+    "specs/world_model/cartpole_pixels.yaml": [
+        *("agent.rollouts.episodes=6", "agent.vision.steps=5", "agent.memory.steps=5", "agent.memory.seq_len=4"),
+        *("agent.controller.population=4", "env.max_frame=100", "meta.final_eval_episodes=1"),
+    ],
+}
+
+
+def three_runs():
+    for name in "ABC":
+        folder = lab.train(tiny({"env.max_frame": 100}), workers=1).folder
+        shutil.copytree(folder, name)
+
+
+def datasets():
+    lab.record("random", spec=tiny(), episodes=5, out="episodes")
+    shutil.copytree(RECORDINGS / "tfagents_cartpole", "shards")
+    shutil.copy(RECORDINGS / "d4rl_flat/dataset.hdf5", "hopper.hdf5")
+
+
+# What a page takes for granted that its reader has.
+GIVEN = {
+    "analysis.md": three_runs,
+    "datasets.md": datasets,
+    "own-algorithm.md": lambda: shutil.copy(ROOT / "docs/examples/munchausen.py", "."),
+}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DISPLAY", raising=False)
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    GIVEN.get(page.name, lambda: None)()
+    names = {"__name__": "__main__"}
+    runners = {"sh": run_commands, "python": lambda code: exec(code, names), "yaml": load_spec, "json": load_jobs}
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
+        assert language in (*runners, "text"), f"a block needs a language:\n{block}"
+        if language == "python":
+            block = filled_in(block)
+        if language != "text":
+            runners[language](block)
+
+
+def filled_in(text):
+    if "NEW_PLACE" in text:
+        shutil.copytree("data/datasets/pendulum", "NEW_PLACE")
+    if "FOLDER" not in text:
+        return text
+    runs = [*Path().glob("data/*/best_spec.json")] or Path().glob("data/*/*_t0_spec.json")
+    return text.replace("FOLDER", str(max(runs, key=lambda path: path.stat().st_mtime_ns).parent))
+
+
+def run_commands(block):
+    for line in block.splitlines():
+        program, *words = shlex.split(filled_in(line).replace(*EXTENSION), comments=True)
+        if program in SETTING_UP:
+            continue
+        script, *words = words
+        if script != "run_lab.py":  # benchmarks take minutes, so only their options are looked up
+            source = (ROOT / script).read_text()
+            assert [word for word in words if word.startswith("--") and f'"{word}"' not in source] == []
+            continue
+        if {"train", "search"} & set(words):
+            cuts = next((cuts for word, cuts in BUDGETS.items() if word in words), SHORT)
+            words += [f"--set={cut}" for cut in cuts]
+        if any(re.match("(train|search)(@|$)", word) for word in words):
+            words.append("--workers=1")
+        ran = cli(*words)
+        assert ran.status == 0, f"{line}\n{ran.err}"
+
+
+def load_spec(block):
+    """Validate a whole spec, or a part of one in its place."""
+    if named := re.match(r"# (\S+\.yaml)\n", block):
+        Path(named[1]).write_text(block)
+    data = yaml.safe_load(block)
+    if "agent" in data:
+        Path("example.yaml").write_text(block)
+        lab.load_spec("example.yaml", settings={"env": "CartPole-v1"} if "${env}" in block else {})
+    else:
+        places = {"explore_var_spec": "agent.algorithm.explore_var_spec", "wrappers": "env.wrappers"}
+        settings = {places.get(key, key): value for key, value in data.items()}
+        lab.load_spec(spec_file(Path(), algorithm={"name": "DQN"}), settings=settings)
+
+
+def load_jobs(block):
+    Path("jobs.json").write_text(block)
+    for job in read_jobs("jobs.json"):
+        lab.load_spec(job.file, job.name)
