@@ -18,5 +18,5 @@ def shipped():
 
 @pytest.mark.parametrize(("path", "name"), list(shipped()))
 def test_a_shipped_spec_is_valid(path, name):
-    spec = lab.load_spec(path, name, settings=PLACEHOLDERS.get(path.parent.name, {}))
+    spec = lab.load_spec(path, name, settings=PLACEHOLDERS.get(path.stem, {}))
     assert lab.load_spec(spec.to_dict()).to_dict() == spec.to_dict()

@@ -13,9 +13,13 @@ from lab.experience import load, save
 from lab.util import files
 from lab.util.errors import LabError
 
-EXPERTS: dict[str, tuple[str, str, dict[str, Any]]] = {
+EXPERTS: dict[str, tuple[Any, str | None, dict[str, Any]]] = {
     "CartPole-v1": ("specs/classic/cartpole.yaml", "ppo_cartpole", {}),
-    "Pendulum-v1": ("specs/classic/pendulum.yaml", "sac_pendulum", {}),
+    "Pendulum-v1": (
+        {"agent": {"algorithm": {"name": "SAC"}}, "env": {"name": "Pendulum-v1", "max_frame": 20_000}},
+        None,
+        {},
+    ),
     "Hopper-v5": (
         "specs/mujoco/mujoco.yaml",
         "ppo_mujoco",
@@ -40,8 +44,8 @@ def references(env: str, work: Path) -> dict[str, float]:
     """Record the environment's `expert` and `mixed` data, and return what the expert and a random policy score."""
     folder = work / env
     if not (receipt := folder / "references.json").is_file():
-        path, name, settings = EXPERTS[env]
-        spec = lab.load_spec(path, name, settings=settings | {"meta.seed": 0})
+        source, name, settings = EXPERTS[env]
+        spec = lab.load_spec(source, name, settings=settings | {"meta.seed": 0})
         run = train(spec, work)
         lab.record(run, episodes=EXPERT_EPISODES, out=folder / "expert", checkpoint="latest", force=True)
         lab.record("random", spec=spec, episodes=RANDOM_EPISODES, out=folder / "random", force=True)

@@ -1,9 +1,13 @@
-# Needs the box2d extra.
+# Needs the box2d extra: python run_lab.py specs/box2d/lunar_lander.yaml ppo_lunar train
 ppo_lunar:
   agent:
-    algorithm: {name: PPO, gamma: 0.999, lam: 0.98, time_horizon: 512, training_epoch: 8, entropy_coef_spec: 0.01}
-    net: {lr_scheduler_spec: {name: LinearToZero, frame: 1e6}}
-  env: {name: LunarLander-v3, num_envs: 8, max_frame: 1e6, normalize_obs: true, normalize_reward: true}
+    algorithm: {name: PPO, gamma: 0.999, lam: 0.98, time_horizon: 256, training_epoch: 8, entropy_coef_spec: 0.005}
+    net:
+      optim_spec: {lr: 1e-3}
+      lr_scheduler_spec: {name: LinearToZero, frame: 1e6}
+  env: {name: LunarLander-v3, num_envs: 16, max_frame: 1e6, normalize_obs: true, normalize_reward: true}
+  search:
+    agent.algorithm.gamma__grid_search: [0.995, 0.999]
 
 ddqn_per_lunar:
   agent:
@@ -11,13 +15,21 @@ ddqn_per_lunar:
       name: DoubleDQN
       gamma: 0.995
       num_step_returns: 3
-      explore_var_spec: {end_val: 0.02, end_step: 5e4}
+      training_iter: 16
+      explore_var_spec: {start_val: 1, end_val: 0.02, end_step: 5e4}
     memory: {name: PrioritizedReplay, batch_size: 128, max_size: 3e5}
     net: {lr_scheduler_spec: {name: LinearToZero, frame: 3e5}}
-  env: {name: LunarLander-v3, max_frame: 3e5}
+  env: {name: LunarLander-v3, num_envs: 4, max_frame: 3e5}
+  meta: {rigorous_eval: 20, eval_frequency: 3e4}
+  search:
+    agent.algorithm.num_step_returns__grid_search: [3, 6]
 
 sac_lunar_continuous:
   agent:
-    algorithm: {name: SoftActorCritic, training_start_step: 5000}
-    net: {lr_scheduler_spec: {name: LinearToZero, frame: 3e5}}
-  env: {name: LunarLanderContinuous-v3, max_frame: 3e5}
+    algorithm: {name: SoftActorCritic, gamma: 0.995, num_step_returns: 3, training_start_step: 5000, training_frequency: 4}
+    net:
+      polyak_coef: 0.02
+      lr_scheduler_spec: {name: LinearToZero, frame: 3e5}
+  env: {name: LunarLanderContinuous-v3, num_envs: 4, max_frame: 3e5}
+  search:
+    agent.algorithm.gamma__grid_search: [0.99, 0.995]

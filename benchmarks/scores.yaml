@@ -1,0 +1,40 @@
+# What benchmarks/scores.py trains, by environment: the spec's file under specs/, and each spec's least score.
+CartPole-v1:
+  file: classic/cartpole.yaml
+  targets:
+    ppo_cartpole: 490
+    dqn_cartpole: 490
+    ddqn_per_cartpole: 490
+    sac_cartpole: 490
+    a2c_cartpole: 490
+    reinforce_cartpole: 490
+    sil_cartpole: 490
+    pposil_cartpole: 490
+    sarsa_cartpole: 450
+Acrobot-v1:
+  file: classic/acrobot.yaml
+  targets: {dqn_acrobot: -82, ppo_acrobot: -82}
+MountainCar-v0:
+  file: classic/mountain_car.yaml
+  targets: {dqn_mountain_car: -110}
+Pendulum-v1:
+  file: classic/pendulum.yaml
+  targets: {sac_pendulum: -165, td3_pendulum: -165, crossq_pendulum: -165, ppo_pendulum: -165}
+LunarLander-v3:
+  file: box2d/lunar_lander.yaml
+  targets: {ddqn_per_lunar: 265, ppo_lunar: 265}
+LunarLanderContinuous-v3:
+  file: box2d/lunar_lander.yaml
+  targets: {sac_lunar_continuous: 260}
+Hopper-v5:
+  file: mujoco/hopper.yaml
+  targets: {ppo_hopper: 2500}
+HalfCheetah-v5:
+  file: mujoco/half_cheetah.yaml
+  seeds: 3
+  targets: {ppo_half_cheetah: 4000, sac_half_cheetah: 4000}
+Breakout:
+  file: atari/breakout.yaml
+  seeds: 1
+  episodes: 30
+  targets: {ppo_breakout: 8}
