@@ -1,6 +1,7 @@
 """Playing whole episodes with a fixed policy."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -104,7 +105,8 @@ def run_episodes(
             if between_steps:
                 collector.observers.append(lambda _: between_steps())
             rows = _play(collector, actor, episodes)
-    if is_endless and any(row["length"] == config.eval_max_t and not row["terminated"] for row in rows):
+    longest = math.ceil(config.eval_max_t / config.action_repeat)  # the limit counts steps, and a length frames
+    if is_endless and any(row["length"] == longest and not row["terminated"] for row in rows):
         logger.warning(
             "%s has no time limit, so evaluation cut episodes off after %d steps. Set env.max_t or env.eval_max_t.",
             *(config.label, config.eval_max_t),

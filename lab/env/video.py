@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lab.env.config import EnvConfig
-from lab.env.display import has_display, open_camera
+from lab.env.display import open_camera
 from lab.env.evaluation import Actor, run_episodes
+from lab.env.frames import has_display
 from lab.util.errors import LabError
 from lab.util.files import atomic_path
 
@@ -32,7 +33,7 @@ def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path
         rate = env.metadata.get("render_fps") or _USUAL_RATE
     if config.atari is not None:
         rate = _ATARI_RATE / config.atari.frameskip
-    with atomic_path(path) as temporary, closing(_VideoFile(temporary, rate)) as video:
+    with atomic_path(path) as temporary, closing(_VideoFile(temporary, rate / config.action_repeat)) as video:
         rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
         video.finish()
     return rows

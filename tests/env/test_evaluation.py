@@ -66,6 +66,11 @@ def test_an_endless_episode_is_cut_off(caplog):
     assert returns(EnvConfig(name=toys.Counter, kwargs={"limit": None}, eval_max_t=50, max_t=60), 1) == [60]
 
 
+def test_the_cut_is_reported_with_repeated_actions_too(caplog):
+    assert returns(EnvConfig(name=toys.Counter, kwargs={"limit": None}, eval_max_t=50, action_repeat=4), 1) == [50]
+    assert "no time limit" in caplog.text
+
+
 def test_observers_see_exactly_the_episodes_asked_for():
     steps = []
     run_episodes(EnvConfig(name=toys.Counter, num_envs=4), coin(), 2, 0, observers=[steps.append])
@@ -79,6 +84,11 @@ def test_a_video_holds_every_state(tmp_path, no_display):
     assert not reader.read()[0]
     assert shades == pytest.approx([40, 80, 120, 160] * 3, abs=6)
     assert len(rows) == 3
+
+
+def test_a_video_keeps_real_time_with_repeated_actions(tmp_path, no_display):
+    _, path = enjoy(EnvConfig(name="CartPole-v1", max_t=8, action_repeat=8), coin(), 1, 0, tmp_path / "run.mp4")
+    assert cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FPS) == pytest.approx(50 / 8, rel=0.01)
 
 
 def test_an_environment_that_cannot_draw_says_so(tmp_path, no_display):
