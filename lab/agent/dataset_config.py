@@ -88,7 +88,11 @@ class DatasetConfig(Config):
 
     def offline_keys(self) -> list[str]:
         """Return the keys that are set, and that only an offline algorithm has a use for."""
-        return [key for key in _OFFLINE_KEYS if getattr(self, key) != DatasetConfig.model_fields[key].default]
+        return self.changed(_OFFLINE_KEYS)
+
+    def changed(self, keys: tuple[str, ...]) -> list[str]:
+        """Return those of `keys` whose value is not the default."""
+        return [key for key in keys if getattr(self, key) != DatasetConfig.model_fields[key].default]
 
     def is_there(self) -> bool:
         from lab.experience.places import Place

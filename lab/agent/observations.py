@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from lab.agent.records import VECTOR, Features
 from lab.env.normalisers import ObservationNormaliser
-from lab.env.spaces import batch_leaves, space_leaves
+from lab.env.spaces import batch_leaves, choice_counts, space_leaves
 from lab.util.errors import InputError
 
 _SMALLEST_PICTURE = 8
@@ -162,7 +162,7 @@ def _vector_leaf(path: str, space: Space) -> VectorLeaf:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return VectorLeaf(int(np.prod(space.shape)))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        choices = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        choices = np.array(choice_counts(space))
         values = [start + np.arange(count) for start, count in zip(np.ravel(space.start), choices, strict=True)]
         return VectorLeaf(int(choices.sum()), np.repeat(np.arange(len(choices)), choices), np.concatenate(values))
     raise InputError(

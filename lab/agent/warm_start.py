@@ -8,7 +8,7 @@ import torch
 
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.distributions import Gaussian
-from lab.agent.nets.network import load_weights, weights_of
+from lab.agent.nets.network import describe_misfit, load_weights, weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.policy import policy_state, trained_modules
@@ -40,13 +40,13 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
     actor = _with_own_extra_outputs(saved, own)
-    if misfit := _misfit(actor, own["weights"]["actor"]):
+    if misfit := describe_misfit(actor, own["weights"]["actor"]):
         raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
     taken = []
     for name, module in trained_modules(algorithm).items():
         weights = actor if name == "actor" else saved["weights"].get(name)
         alike = name in ("actor", "distribution") or saved["critic_activation"] == own["critic_activation"]
-        if weights is not None and alike and not _misfit(weights, weights_of(module)):
+        if weights is not None and alike and not describe_misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
     _narrow_new_spreads(algorithm, saved["policy_outputs"])
@@ -85,11 +85,3 @@ def _narrow_new_spreads(algorithm: Algorithm, saved_outputs: int) -> None:
         spreads = slice(distribution.size, distribution.outputs)
         algorithm.actor.head.weight[spreads] = 0
         algorithm.actor.head.bias[spreads] = _NARROW_LOG_STD
-
-
-def _misfit(saved: Weights, own: Weights) -> str | None:
-    for key in {**own, **saved}:
-        there, here = (weights[key].shape if key in weights else "absent" for weights in (saved, own))
-        if there != here:
-            return f"{key} is {there} there and {here} here"
-    return None

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lab.agent.distributions import HALF_LOG_TWO_PI
 from lab.world_model.config import MemoryConfig
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _LEAST_LOG_STD = -7.0  # a latent that never moves would otherwise send the likelihood to infinity
 
 Recurrent = tuple[Tensor, Tensor]
@@ -25,7 +25,7 @@ class Mixture(NamedTuple):
     def log_likelihood(self, latents: Tensor) -> Tensor:
         """Return the log-density of each dimension of `latents`."""
         deviation = (latents[..., None] - self.means) * (-self.log_stds).exp()
-        components = -deviation.square() / 2 - self.log_stds - _LOG_ROOT_TWO_PI
+        components = -deviation.square() / 2 - self.log_stds - HALF_LOG_TWO_PI
         return (self.logits.log_softmax(-1) + components).logsumexp(-1)
 
     def sample(self, temperature: float, rng: np.random.Generator) -> Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lab.agent.nets.network import weights_of
+from lab.agent.nets.network import describe_misfit, weights_of
 from lab.env.config import EnvConfig
 from lab.runtime.checkpoint import read_state, write_state
 from lab.runtime.stage import Stage, StageContext
@@ -67,30 +67,20 @@ def _reuse(workshop: Workshop, file: str, needed: list[str]) -> None:
     for part in wanted:
         if part not in saved:
             raise InputError(f"agent.warm_start: {file} has no {part}; set agent.reuse to the last part that it has")
-        there, here = _shapes(part, saved[part]), _shapes(part, _untrained(workshop, part))
-        for key in there | here:
-            if there.get(key) != here.get(key):
-                raise InputError(
-                    f"agent.warm_start: the {part} in {file} is not like this spec's: "
-                    f"{key} is {there.get(key, 'absent')} there and {here.get(key, 'absent')} here"
-                )
+        weights = {part: saved[part]} if part == "controller" else saved[part]
+        if misfit := describe_misfit(weights, _untrained(workshop, part)):
+            raise InputError(f"agent.warm_start: the {part} in {file} is not like this spec's: {misfit}")
     workshop.model |= {part: saved[part] for part in wanted}
     if own_copy and path != own_copy:
         write_state(own_copy, workshop.model)
 
 
-def _untrained(workshop: Workshop, part: str) -> dict[str, np.ndarray] | np.ndarray:
+def _untrained(workshop: Workshop, part: str) -> dict[str, np.ndarray]:
     if part == "controller":
-        return np.empty(workshop.controller_shape)
+        return {part: np.empty(workshop.controller_shape)}
     return weights_of(workshop.vision() if part == "vision" else workshop.memory())
 
 
-def _shapes(part: str, weights: dict[str, np.ndarray] | np.ndarray) -> dict[str, tuple[int, ...]]:
-    return {key: array.shape for key, array in (weights if isinstance(weights, dict) else {part: weights}).items()}
-
-
 def _refuse_offline_keys(dataset: DatasetConfig) -> None:
-    fields = type(dataset).model_fields
-    changed = [key for key in _TRANSFORM_KEYS if getattr(dataset, key) != fields[key].default]
-    if unused := [*dataset.offline_keys(), *changed]:
+    if unused := [*dataset.offline_keys(), *dataset.changed(_TRANSFORM_KEYS)]:
         raise InputError(f"dataset.{unused[0]} cannot apply: a world model takes whole episodes as they are")

@@ -67,6 +67,15 @@ def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
     module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
+def describe_misfit(saved: dict[str, np.ndarray], own: dict[str, np.ndarray]) -> str | None:
+    """Name the first array that keeps `saved` weights from taking the place of `own`, if any does."""
+    for key in own | saved:
+        there, here = (weights[key].shape if key in weights else "absent" for weights in (saved, own))
+        if there != here:
+            return f"{key} is {there} there and {here} here"
+    return None
+
+
 def mode_switch(modules: list[nn.Module]) -> Callable[[bool], None]:
     """Return a function that turns training mode on or off, skipping the many layers that behave alike in both."""
     indifferent = (Network, Dueling, nn.Sequential, nn.ModuleList, nn.Linear, nn.LayerNorm, nn.ReLU, nn.Tanh)
