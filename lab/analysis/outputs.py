@@ -1,7 +1,6 @@
 """The metrics, tables and graphs that a session, a trial and an experiment leave behind, under SLM Lab's names."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from lab.analysis.folder import MODES, Experiment, Session, Trial, descending
 from lab.analysis.graphs import draw_curves, draw_scatter_grid
 from lab.analysis.metrics import TRIAL_SCALARS
 from lab.analysis.tables import AXES, RETURN, Table, write_table
-from lab.util.files import atomic_path
+from lab.util.files import atomic_path, to_strict_json
 from lab.util.paths import Prepath
 
 DIAGNOSTICS = ("loss", "explore_var", "entropy")
@@ -48,7 +47,7 @@ def analyse_trial(prepath: Prepath, brief: bool = False) -> dict[str, float | No
     for subfolder in ("", "info"):
         _write_json(prepath.file("_trial_metrics_scalar.json", subfolder), metrics.scalar)
     _draw_returns(prepath, "trial_graph", {"mean": tables}, brief)
-    return _json_ready(metrics.scalar)
+    return to_strict_json(metrics.scalar)
 
 
 def analyse_experiment(prepath: Prepath) -> Path:
@@ -107,13 +106,4 @@ def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
 
 def _write_json(path: Path, data: Any) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(_json_ready(data), allow_nan=False) + "\n", encoding="utf-8")
-
-
-def _json_ready(value: Any) -> Any:
-    """Turn arrays into lists and NaN into None. SLM Lab writes a bare NaN, which is not JSON."""
-    if isinstance(value, dict):
-        return {key: _json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | np.ndarray):
-        return [_json_ready(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        temporary.write_text(json.dumps(to_strict_json(data), allow_nan=False) + "\n", encoding="utf-8")

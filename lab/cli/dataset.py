@@ -12,7 +12,7 @@ from typing import Any
 
 from lab import experience
 from lab.cli.dataset_arguments import build_parser
-from lab.cli.output import FAILED, Outcome, as_json, logging_to_terminal, printable, report_error
+from lab.cli.output import FAILED, Outcome, counted, logging_to_terminal, print_outcome, printable, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 
@@ -28,10 +28,7 @@ def main(argv: Sequence[str]) -> int:
             outcome = command(arguments)
     except (LabError, OSError, KeyboardInterrupt) as error:
         outcome = report_error(error)
-    if "--json" in argv:
-        print(as_json(outcome.data))
-    elif outcome.text:
-        print(printable(outcome.text))
+    print_outcome(outcome, "--json" in argv, sys.stdout)
     return outcome.status
 
 
@@ -107,8 +104,8 @@ def _validate(arguments: Namespace) -> Outcome:
         print(printable(f"warning: {note}"), file=sys.stderr)
     counts = {"files": result.files, "episodes": result.episodes, "steps": result.steps}
     data = {"valid": not result.faults, **counts, **describe_faults(result.faults), "warnings": result.notes}
-    verdict = f"{_count(len(result.faults), 'fault')} in {_count(result.files, 'file')}"
-    sound = f"sound: {_count(result.episodes, 'episode')}, {_count(result.steps, 'step')}"
+    verdict = f"{counted(len(result.faults), 'fault')} in {counted(result.files, 'file')}"
+    sound = f"sound: {counted(result.episodes, 'episode')}, {counted(result.steps, 'step')}"
     return Outcome(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
 
 
@@ -128,13 +125,9 @@ def _write(arguments: Namespace) -> Outcome:
         saved = write(dataset, arguments.destination, arguments.to, on_episode=on_episode, **options)
     data: dict[str, Any] = asdict(saved) | {"warnings": dataset.notes} | describe_faults(dataset.faults)
     parts = "".join(f", {count} for {part}" for part, count in saved.parts.items())
-    lines = [f"Wrote {_count(saved.episodes, 'episode')} ({_count(saved.steps, 'step')}{parts}) to {saved.path}"]
+    lines = [f"Wrote {counted(saved.episodes, 'episode')} ({counted(saved.steps, 'step')}{parts}) to {saved.path}"]
     if dataset.faults:
-        lines.append(f"Skipped {_count(data['lost_episodes'], 'damaged episode')}")
+        lines.append(f"Skipped {counted(data['lost_episodes'], 'damaged episode')}")
     for loss, count in saved.losses.items():
-        print(printable(f"warning: in {_count(count, 'episode')}, {loss}"), file=sys.stderr)
+        print(printable(f"warning: in {counted(count, 'episode')}, {loss}"), file=sys.stderr)
     return Outcome(data, "\n".join(lines))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

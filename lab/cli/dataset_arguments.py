@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lab.util.errors import InputError
 
@@ -12,6 +12,9 @@ _SOURCE = "a file, folder, glob or URL; the format is detected"
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # --json is looked for by its whole name
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}\n{self.format_usage().rstrip()}")
 

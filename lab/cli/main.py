@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from lab.cli.arguments import build_parser
-from lab.cli.output import Outcome, as_json, logging_to_terminal, printable, report_error
+from lab.cli.output import Outcome, logging_to_terminal, print_outcome, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 from lab.util.machine import collect_garbage_less_often, limit_threads
@@ -51,10 +51,7 @@ def run(argv: Sequence[str], out: TextIO | None = None) -> int:
             outcome = _dispatch(arguments, program)
     except (LabError, OSError, KeyboardInterrupt) as error:
         outcome = report_error(error)
-    if "--json" in argv:
-        print(as_json(outcome.data), file=out)
-    elif outcome.text:
-        print(printable(outcome.text), file=out)
+    print_outcome(outcome, "--json" in argv, out)
     return outcome.status
 
 

@@ -2,13 +2,13 @@
 
 import json
 import logging
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from lab.util.errors import InputError
+from lab.util.files import to_strict_json
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _REMEMBERED_MESSAGES = 1_000
@@ -32,20 +32,19 @@ def report_error(error: BaseException) -> Outcome:
     return Outcome({"error": message}, "", status)
 
 
+def print_outcome(outcome: Outcome, as_json: bool, out: TextIO) -> None:
+    if as_json:
+        print(json.dumps(to_strict_json(outcome.data), default=str, allow_nan=False), file=out)
+    elif outcome.text:
+        print(printable(outcome.text), file=out)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     return text.translate(_VISIBLE)
-
-
-def as_json(data: dict[str, Any]) -> str:
-    return json.dumps(_without_nan(data), default=str, allow_nan=False)
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class _Terminal(logging.Handler):

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from lab.cli.output import counted
 from lab.experiment.playback import Evaluation
 from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import read_saved_spec
@@ -68,17 +69,17 @@ def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> l
     folder = _shortened(result.folder)
     saved = read_saved_spec(Prepath.parse(result.folder)).data
 
-    def command(action: str, needs: Any) -> str:
-        trust = " --trust" if any(import_paths(needs)) else ""
+    def command(action: str) -> str:
+        trust = " --trust" if any(import_paths(saved)) else ""
         return f"{program} {shlex.quote(f'{action}@{folder}')}{trust}"
 
     steps: dict[str, str | Path] = {"Folder": folder}
     if not interrupted and (folder / "report.html").exists():
         steps["Report"] = folder / "report.html"
     if interrupted or (result.failed and mode != "search"):
-        steps["Resume"] = command("search" if mode == "search" else "train", saved)
+        steps["Resume"] = command("search" if mode == "search" else "train")
     if not interrupted and len(result.failed) < len(result.sessions):
-        steps |= {"Enjoy": command("enjoy", saved), "Evaluate": command("eval", saved)}
+        steps |= {"Enjoy": command("enjoy"), "Evaluate": command("eval")}
     return [f"{label + ':':<10}{step}" for label, step in steps.items()]
 
 
@@ -87,7 +88,7 @@ def _shortened(path: Path) -> Path:
 
 
 def of_episodes(returns: list[float]) -> str:
-    count = f"{len(returns)} episode{'' if len(returns) == 1 else 's'}"
+    count = counted(len(returns), "episode")
     return f"{count} (mean return {fmean(returns):.1f}, standard deviation {pstdev(returns):.1f})"
 
 

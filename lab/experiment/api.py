@@ -14,7 +14,7 @@ from lab.experiment.plan import Progress
 from lab.experiment.playback import Evaluation
 from lab.experiment.recording import Recording
 from lab.experiment.request import DEFAULT_EPISODES, Callback, Options, Request
-from lab.experiment.runs import LATEST
+from lab.experiment.runs import LATEST, as_policy_file
 from lab.experiment.schema import Spec
 from lab.experiment.training import Result, run_experiment
 from lab.spec.overrides import Settings
@@ -140,8 +140,7 @@ def load_policy(
     run: Run = LATEST, checkpoint: str | None = None, *, data_dir: str | Path = "data", trust: bool = False
 ) -> Policy:
     """Return the policy of the run's best session, or the one in a policy's file. No environment is built."""
-    path = Path(_path(run))
-    if path.suffix == ".safetensors" and path.is_file() and checkpoint is None:
+    if checkpoint is None and (path := as_policy_file(_path(run))):
         return playback.read_policy(path, Request(trust_all=trust).trust)
     return _sessions(run, checkpoint, (), data_dir, trust)[0].policy
 

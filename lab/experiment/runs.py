@@ -72,12 +72,14 @@ def policy_path(session: Prepath, checkpoint: str) -> Path:
     return session.file(f"_{checkpoint}.safetensors", "model")
 
 
+def as_policy_file(run: str | Path) -> Path | None:
+    path = Path(run).expanduser()
+    return path.absolute() if path.suffix == ".safetensors" and path.is_file() else None
+
+
 def find_policy_file(run: str | Path, request: Request, data_dir: str | Path) -> Path:
     """Return RUN if it is a policy's file, and otherwise the best policy of its best session."""
-    path = Path(run).expanduser()
-    if path.suffix == ".safetensors" and path.is_file():
-        return path.absolute()
-    return policy_path(best_first(find_run(run, request, data_dir), "best")[0][0], "best")
+    return as_policy_file(run) or policy_path(best_first(find_run(run, request, data_dir), "best")[0][0], "best")
 
 
 def _best_trial(experiment: Prepath, results: list[SessionResult]) -> int | None:

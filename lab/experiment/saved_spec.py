@@ -29,8 +29,8 @@ class SavedSpec(NamedTuple):
     provenance: dict[str, Any]
 
 
-def write_spec(path: Path, spec: Spec, provenance: dict[str, Any] | None = None) -> None:
-    files.write(path, spec.to_dict() | {"provenance": {**(provenance or {}), "format": FORMAT}})
+def write_spec(path: Path, spec: Spec, provenance: dict[str, Any]) -> None:
+    files.write(path, spec.to_dict() | {"provenance": {**provenance, "format": FORMAT}})
 
 
 def read_saved_spec(prepath: Prepath) -> SavedSpec:

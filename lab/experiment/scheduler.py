@@ -31,8 +31,7 @@ class Scheduler:
     def __init__(self, experiment: Experiment, sessions: int) -> None:
         self._experiment, self._options = experiment, experiment.options
         spec, asked = experiment.spec, experiment.options.workers
-        cores_each = max(spec.meta.threads * spec.processes_per_session, spec.meta.search_resources.cpu)
-        self._workers = asked or max(min(int(usable_cores() / cores_each), sessions), 1)
+        self._workers = asked or max(min(int(usable_cores() / _reserved_cores(spec)), sessions), 1)
         self._kind, self._stage_kind = self._options.executor(spec), "local"
         self._apart = asked != 1  # even a lone session, whose death must not be the command's
         if spec.is_world_model and self._kind == "ray":
@@ -83,23 +82,18 @@ class Scheduler:
             experiment.write_spec(plan.prepath, plan.spec)
         return plans
 
-    def submit(self, plan: SessionPlan, pause_at: int | None = None, *, retry_failed: bool = True) -> None:
+    def submit(self, plan: SessionPlan, pause_at: int | None = None) -> None:
         """Run the session to its budget or to `pause_at`. If it has been there, `results` yields what it stored."""
         stored = SessionResult.read(plan.prepath)
         if stored and (
-            (stored.status == "done" and stored.budget >= plan.spec.budget)
-            or (stored.status == "failed" and not retry_failed)
-            or str(pause_at) in stored.pauses
+            (stored.status == "done" and stored.budget >= plan.spec.budget) or str(pause_at) in stored.pauses
         ):
             self._stored.append(stored)
             return
-        meta = plan.spec.meta
         in_worker = not isinstance(self._executor, InlineExecutor)
         arguments = {"plan": replace(plan, pause_at=pause_at), "in_worker": in_worker}
-        cpus = max(meta.search_resources.cpu, meta.threads * plan.spec.processes_per_session)
-        self._executor.submit(
-            Task(run_session, arguments, plan.prepath.folder, plan.prepath.stem, cpus, meta.search_resources.gpu)
-        )
+        cpus, gpus = _reserved_cores(plan.spec), plan.spec.meta.search_resources.gpu
+        self._executor.submit(Task(run_session, arguments, plan.prepath.folder, plan.prepath.stem, cpus, gpus))
 
     def results(self) -> Iterator[SessionResult]:
         """Yield results as sessions end or pause; more may be submitted meanwhile.
@@ -184,3 +178,7 @@ class Scheduler:
             log.debug("a callback raised", exc_info=True)
             return f"a callback raised {type(error).__name__}: {error}"
         return any(answers)
+
+
+def _reserved_cores(spec: Spec) -> float:
+    return max(spec.meta.search_resources.cpu, spec.meta.threads * spec.processes_per_session)

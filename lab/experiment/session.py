@@ -42,7 +42,7 @@ class Session:
         result: SessionResult,
         link: Link,
         stopwatch: Stopwatch,
-        on_row: Callable[[Row], None] | None = None,
+        on_row: Callable[[Row, str], None] | None = None,
     ) -> None:
         self._plan, self._meta = plan, plan.spec.meta
         self._stages, self._result, self._link, self._stopwatch = stages, result, link, stopwatch
@@ -155,7 +155,7 @@ class Session:
         if not self._meta.rigorous_eval:
             self._policies.consider(self.stage, self._journal.recent_return)
         if self._on_row:
-            self._on_row(row)
+            self._on_row(row, self.stage.name)
         if self._plan.sends_rows:
             self._call_back(row)
         self._stopwatch.lap("logging")

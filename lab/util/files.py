@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import math
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -104,6 +105,17 @@ def to_plain(data: Any) -> Any:
     if isinstance(data, PurePath):
         return str(data)
     return data.tolist() if hasattr(data, "tolist") else data
+
+
+def to_strict_json(data: Any) -> Any:
+    """A copy with lists for arrays, and None for the NaN and infinities that JSON lacks."""
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if isinstance(data, dict):
+        return {key: to_strict_json(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [to_strict_json(item) for item in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
 def remove_partial_files(folder: Path) -> None:

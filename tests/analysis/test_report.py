@@ -107,3 +107,9 @@ def test_a_search_is_compared_by_its_confirmation_runs(tmp_path):
     add_session(replace(search, folder=search.folder / "confirmation"), 4, 0, [77])
     new_trial(tmp_path, [90], name="other")
     assert "demo PPO CartPole-v1 done 77" in words(write_report([tmp_path]))
+
+
+def test_a_lone_folder_needs_no_list_and_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder = new_experiment(tmp_path).folder
+    assert write_report(folder) == write_report(f"~/{folder.relative_to(tmp_path)}") == folder / "report.html"

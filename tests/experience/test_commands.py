@@ -84,3 +84,8 @@ def test_neither_commands_nor_loaders_import_torch(tmp_path):
         "assert len(list(lab.experience.loaders.steps(sys.argv[2]))) == 178 and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, BOX, tmp_path / "out"], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_an_abbreviated_option_is_refused(capsys):
+    assert main(["info", "anything", "--js"]) == 2
+    assert "unrecognized arguments: --js" in capsys.readouterr().err

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import gymnasium as gym
@@ -216,3 +217,10 @@ def test_importing_the_lab_its_datasets_and_its_help_needs_no_torch(tmp_path):
     )
     ran = finished(cwd=tmp_path, script=script)
     assert ran.status == 0 and "train@RUN" in ran.out
+
+
+def test_a_policy_file_on_its_own_may_be_named_from_home(tmp_path, monkeypatch):
+    stored = min((Path(__file__).parents[1] / "stored/results_v1/model").glob("*_best.safetensors"))
+    (tmp_path / "policy.safetensors").write_bytes(stored.read_bytes())
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert callable(lab.load_policy("~/policy.safetensors").act)

@@ -127,3 +127,12 @@ def test_every_callback_sees_each_row_and_one_may_end_the_session(run):
 def test_a_callback_that_raises_fails_its_session(run):
     result = run(lambda: [Scripted([1.0] * 100)], callbacks=[lambda row: row["nonsense"]])
     assert result.sessions[0].error == "a callback raised KeyError: 'nonsense' (at frame 20)"
+
+
+def test_each_stage_has_its_own_tensorboard_tags(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    folder = run(lambda: [Scripted([0.0] * 3, "vision"), Scripted([1.0] * 40)], {"meta.tensorboard": True}).folder
+    events = EventAccumulator(str(folder / "log/tiny_t0_s0")).Reload()
+    assert [event.step for event in events.Scalars("vision/opt_step")] == [1, 2, 3]
+    assert [event.step for event in events.Scalars("train/opt_step")] == [20, 40]

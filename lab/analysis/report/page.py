@@ -15,13 +15,14 @@ from lab.util.errors import InputError
 from lab.util.files import atomic_path
 
 
-def write_report(folders: Sequence[str | Path], out: str | Path | None = None) -> Path:
+def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Path:
     """Write the report of one experiment, or a comparison of several, and return its path.
 
     A folder that holds experiments stands for all of them. Unless `out` is given, a report is report.html in its
     experiment's folder, and a comparison is comparison.html beside the first.
     """
-    experiments = [Experiment.read(folder) for folder in _experiment_folders(folders)]
+    given = [folders] if isinstance(folders, str | Path) else folders
+    experiments = [Experiment.read(folder) for folder in _experiment_folders(given)]
     first = experiments[0].prepath
     if len(experiments) == 1:
         path = first.folder / "report.html"
@@ -40,7 +41,7 @@ def _experiment_folders(given: Sequence[str | Path]) -> list[Path]:
     if not given:
         raise InputError("a report needs at least one experiment's folder")
     unique: dict[Path, Path] = {}
-    for root in map(Path, given):
+    for root in (Path(each).expanduser() for each in given):
         if not (found := find_experiments(root)):
             raise InputError(f"{root} holds no experiment; give a folder such as data/NAME_YYYY_MM_DD_HHMMSS")
         unique |= {folder.resolve(): folder for folder in found}

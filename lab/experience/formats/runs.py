@@ -64,16 +64,16 @@ class RunSource(IndexedSource):
         for index in indices:
             try:
                 with parsing():
-                    episode = self._episode(stamps, columns, episode_rows[index], index == self.count - 1)
+                    episode = self._episode(stamps, columns, episode_rows[index])
             except DamagedFileError as error:
                 yield Fault(self.name, index, str(error))
             else:
                 yield episode
 
-    def _episode(self, stamps: np.ndarray, columns: dict[str, np.ndarray], rows: np.ndarray, last: bool) -> Episode:
+    def _episode(self, stamps: np.ndarray, columns: dict[str, np.ndarray], rows: np.ndarray) -> Episode:
         values = take(columns, rows) | {name: self._read_pictures(name, rows) for name in self._pictures}
         code = values.pop("done")[-1, 0] if "done" in values else run_steps.UNKNOWN
-        if last and code <= run_steps.DONE and self._marker != run_steps.UNKNOWN and self.count == 1:
+        if code <= run_steps.DONE and self._marker != run_steps.UNKNOWN and self.count == 1:
             code = self._marker
         observations, actions, rewards = values.pop("observation"), values.pop("action"), values.pop("reward", None)
         infos = {name.removeprefix("info_"): _without_unit_axis(column) for name, column in values.items()}

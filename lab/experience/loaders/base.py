@@ -39,6 +39,11 @@ class LoaderOptions:
         if self.resize and min(self.resize) < 1:
             raise InputError(f"resize is a positive (height, width), not {self.resize}")
 
+    @property
+    def endless(self) -> bool:
+        """Whether passes over the data follow one another for as long as items are asked for."""
+        return self.repeat is None or self.batches_per_epoch is not None
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -69,8 +74,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         options, (worker, workers) = self.options, _worker()
-        endless = options.repeat is None or options.batches_per_epoch is not None
-        numbers = itertools.count() if endless else range(options.repeat or 0)
+        numbers = itertools.count() if options.endless else range(options.repeat or 0)
         items = self._read(Pass(worker, workers, derive_seed(options.seed, self.epoch, number)) for number in numbers)
         if options.batches_per_epoch is not None:
             items = itertools.islice(items, len(range(worker, options.batches_per_epoch, workers)))

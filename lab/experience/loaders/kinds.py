@@ -139,9 +139,8 @@ def _repeat(
     parts: Iterator[Pass],
 ) -> Iterator[Any]:
     """Chain the passes. In an endless loader, a worker whose share is empty reads all the data instead of spinning."""
-    endless = options.repeat is None or options.batches_per_epoch is not None
     for part in parts:
-        if endless and next(probe(part), None) is None:
+        if options.endless and next(probe(part), None) is None:
             part = Pass(0, 1, part.seed + part.worker)
             if next(probe(part), None) is None:
                 raise InputError("the dataset gives this loader nothing to yield, so it cannot be repeated")

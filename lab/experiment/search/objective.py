@@ -12,6 +12,7 @@ from lab.analysis.folder import Session
 from lab.analysis.metrics import SESSION_SCALARS
 from lab.analysis.statistics import interquartile_mean
 from lab.analysis.tables import read_table
+from lab.experiment.journal import RECENT_EPISODES
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.spec.names import find_name, suggest
@@ -23,7 +24,6 @@ Item = TypeVar("Item")
 KNOWN_AT_A_PAUSE = ("eval_mean", "recent_return", "total_reward_ma")
 IN_THE_RESULT = (*KNOWN_AT_A_PAUSE, "best_score")
 VALIDATION_LOSS = "val_loss"
-RECENT_EPISODES = 20
 AGGREGATES: dict[str, tuple[str, Callable[[Sequence[float]], float]]] = {
     "iqm": ("interquartile mean", interquartile_mean),
     "mean": ("mean", statistics.fmean),
