@@ -44,5 +44,7 @@ class Munchausen(OffPolicy):
         value = self.actor(batch.observation).gather(1, batch.action)[:, 0]
         loss = batch.mean(smooth_l1_loss(value, target, reduction="none"))
         self.optimiser.descend(loss)
+        if self.setup.net.update_type == "polyak":
+            self.target.follow()
         self.opt_step += 1
         return {"loss": loss}, target - value

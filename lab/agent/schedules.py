@@ -39,6 +39,8 @@ class Schedule(Config):
         changes = self.name != "no_decay" and self.end_val is not None
         if changes and (self.end_step is None or self.end_step < self.start_step):
             raise ValueError(f"{self.name} needs an end_step of at least start_step ({self.start_step})")
+        if self.name == "rate_decay" and self.end_val is not None and self.end_val > self.start_val:
+            raise ValueError("rate_decay only shrinks, so end_val cannot be above start_val; use linear_decay")
         return self
 
     def at(self, frame: int) -> float:
@@ -87,6 +89,8 @@ class LearningRateSchedule(Config):
         key = _SCHEDULER_NEEDS[self.name]
         if key not in self.model_fields_set or getattr(self, key) is None:
             raise ValueError(f"{self.name} needs `{key}`")
+        if self.name == "ExponentialLR" and self.gamma > 1:
+            raise ValueError("ExponentialLR multiplies by gamma at every frame, so it cannot be above 1")
         return self
 
     def factor(self, frame: int) -> float:

@@ -65,3 +65,12 @@ def test_unknown_names_are_reported_together():
 def test_an_optimisers_numbers_are_checked(settings):
     with pytest.raises(InputError, match=f"{next(iter(settings))} is "):
         agent("PPO", net={"optim_spec": settings})
+
+
+def test_a_schedule_that_cannot_rise_is_not_asked_to():
+    with pytest.raises(InputError, match=r"(?s)rate_decay only shrinks.*ExponentialLR multiplies"):
+        agent(
+            "DQN",
+            algorithm={"explore_var_spec": {"name": "rate_decay", "start_val": 0.1, "end_val": 1}},
+            net={"lr_scheduler_spec": {"name": "ExponentialLR", "gamma": 1.1}},
+        )
