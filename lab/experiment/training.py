@@ -43,6 +43,8 @@ class RunInterrupted(KeyboardInterrupt):
 
 def run_experiment(mode: str, request: Request, options: Options, resume: str | Path | None = None) -> Result:
     if mode == "dev":
+        if resume is not None:
+            raise InputError("dev starts a new run; to go on with a saved one in this process, train with workers=1")
         options = replace(options, workers=1, ray_address=None)
     opened = _begin(mode, request, options) if resume is None else _reopen(resume, mode, request, options)
     with opened as experiment:

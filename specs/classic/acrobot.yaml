@@ -3,7 +3,7 @@ ppo_acrobot:
   agent:
     algorithm: {name: PPO, lam: 0.9, time_horizon: 128, minibatch_size: 128}
     net:
-      optim_spec: {lr: 1e-3}
+      optim_spec: {lr: 3e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 3e5}
   env: {name: Acrobot-v1, num_envs: 8, max_frame: 3e5, normalize_obs: true, normalize_reward: true}
   search:

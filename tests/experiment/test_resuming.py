@@ -66,6 +66,11 @@ def test_a_moved_and_renamed_folder_resumes_without_its_spec_file(train, tmp_pat
     assert outcome(train(resume=moved, settings=["env.max_frame=300"]).folder) == outcome(train(tiny()).folder)
 
 
+def test_dev_does_not_resume():
+    with pytest.raises(lab.InputError, match="dev starts a new run"):
+        lab.train(resume="latest", dev=True)
+
+
 def test_a_training_run_is_not_resumed_as_a_search(train):
     with pytest.raises(lab.InputError, match="resume it with train@"):
         lab.search(resume=train(tiny({"env.max_frame": 10})))

@@ -5,7 +5,7 @@ import time
 import traceback
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -121,19 +121,6 @@ class Executor(ABC):
     @property
     def interrupted(self) -> bool:
         return self._kill_at is not None
-
-    def map(self, function: Callable[[dict[str, Any], Link], Any], arguments: Iterable[dict[str, Any]]) -> list[Any]:
-        """Return the result for each of `arguments`, in order, on an executor that has nothing else to do."""
-        tasks = [Task(function, each) for each in arguments]
-        for task in tasks:
-            self.submit(task)
-        outcomes = {outcome.task: outcome for outcome in self.run()}
-        if self.interrupted:
-            raise KeyboardInterrupt
-        for number, task in enumerate(tasks):
-            if outcomes[task].error is not None:
-                raise LabError(f"task {number} of {len(tasks)} failed: {outcomes[task].error}")
-        return [outcomes[task].result for task in tasks]
 
     def close(self) -> None:  # noqa: B027
         """Stop what is still running, and release the workers."""

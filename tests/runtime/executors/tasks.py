@@ -4,7 +4,21 @@ import os
 import time
 
 from lab.runtime.executors import open_executor
+from lab.runtime.executors.base import Task
+from lab.util.errors import LabError
 from lab.util.imports import import_object
+
+
+def run_all(executor, function, arguments):
+    """Return the result for each of `arguments`, in order, or raise the first error."""
+    submitted = [Task(function, each) for each in arguments]
+    for task in submitted:
+        executor.submit(task)
+    outcomes = {outcome.task: outcome for outcome in executor.run()}
+    for number, task in enumerate(submitted):
+        if outcomes[task].error is not None:
+            raise LabError(f"task {number} of {len(submitted)} failed: {outcomes[task].error}")
+    return [outcomes[task].result for task in submitted]
 
 
 def square(arguments, link):
@@ -54,7 +68,7 @@ def thread_counts(arguments, link):
 
 def nested(arguments, link):
     with open_executor("local", 2) as executor:
-        return executor.map(square, [{"x": 2}, {"x": 3}])
+        return run_all(executor, square, [{"x": 2}, {"x": 3}])
 
 
 def edit_files(arguments, link):

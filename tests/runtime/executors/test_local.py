@@ -32,10 +32,10 @@ def pool():
 
 
 def test_map_keeps_order_and_a_failure_names_its_cause(executor):
-    assert executor.map(tasks.square, [{"x": x} for x in range(6)]) == [0, 1, 4, 9, 16, 25]
+    assert tasks.run_all(executor, tasks.square, [{"x": x} for x in range(6)]) == [0, 1, 4, 9, 16, 25]
     with pytest.raises(LabError, match="ValueError: no such thing"):
-        executor.map(tasks.fail, [{}])
-    assert executor.map(tasks.square, [{"x": 3}]) == [9]
+        tasks.run_all(executor, tasks.fail, [{}])
+    assert tasks.run_all(executor, tasks.square, [{"x": 3}]) == [9]
 
 
 def test_tasks_talk_to_the_submitter_which_may_add_more(executor):
@@ -90,7 +90,7 @@ def test_an_interruption_does_not_wait_for_a_worker_that_is_still_starting(pool,
 def test_a_worker_that_was_started_early_is_used_or_else_ended():
     with early_worker("json"), open_executor("local", 1, apart=True) as lone:
         waiting = {child.pid for child in multiprocessing.active_children()}
-        assert lone.map(tasks.process_id, [{}])[0] in waiting
+        assert tasks.run_all(lone, tasks.process_id, [{}])[0] in waiting
     before = multiprocessing.active_children()
     with early_worker("json"):
         (unused,) = set(multiprocessing.active_children()) - set(before)
@@ -98,15 +98,15 @@ def test_a_worker_that_was_started_early_is_used_or_else_ended():
 
 
 def test_a_running_worker_finds_modules_that_the_submitter_found_later(pool, tmp_path, monkeypatch):
-    pool.map(tasks.process_id, [{}])
+    tasks.run_all(pool, tasks.process_id, [{}])
     (tmp_path / "found_later.py").write_text("def answer(arguments, link): return 42")
     monkeypatch.syspath_prepend(tmp_path)
-    assert pool.map(importlib.import_module("found_later").answer, [{}]) == [42]
+    assert tasks.run_all(pool, importlib.import_module("found_later").answer, [{}]) == [42]
 
 
 def test_workers_start_when_needed_are_reused_and_end_with_the_pool(pool):
-    assert len(set(pool.map(tasks.process_id, [{}]))) == 1
-    workers = set(pool.map(tasks.process_id, [{}] * 10))
+    assert len(set(tasks.run_all(pool, tasks.process_id, [{}]))) == 1
+    workers = set(tasks.run_all(pool, tasks.process_id, [{}] * 10))
     assert len(workers) == 2
     assert os.getpid() not in workers
     pool.close()
@@ -114,8 +114,8 @@ def test_workers_start_when_needed_are_reused_and_end_with_the_pool(pool):
 
 
 def test_a_worker_has_one_compute_thread_and_may_have_a_pool_of_its_own(pool):
-    assert pool.map(tasks.thread_counts, [{}]) == [{1}]
-    assert pool.map(tasks.nested, [{}]) == [[4, 9]]
+    assert tasks.run_all(pool, tasks.thread_counts, [{}]) == [{1}]
+    assert tasks.run_all(pool, tasks.nested, [{}]) == [[4, 9]]
 
 
 @pytest.mark.parametrize(("number", "words"), [(signal.SIGKILL, "out of memory"), (signal.SIGUSR1, "SIGUSR1")])

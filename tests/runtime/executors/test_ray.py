@@ -31,15 +31,15 @@ def executor(cluster):
 
 
 def test_tasks_run_talk_and_fail_alone(executor, monkeypatch):
-    assert executor.map(tasks.square, [{"x": x} for x in range(4)]) == [0, 1, 4, 9]
-    assert executor.map(tasks.niceness, [{}]) == [tasks.niceness({}, None)]
-    assert executor.map(tasks.nested, [{}]) == [[4, 9]]
-    assert len(set(executor.map(tasks.process_id, [{}] * 12))) <= 6  # reused, though Ray may rotate a few
+    assert tasks.run_all(executor, tasks.square, [{"x": x} for x in range(4)]) == [0, 1, 4, 9]
+    assert tasks.run_all(executor, tasks.niceness, [{}]) == [tasks.niceness({}, None)]
+    assert tasks.run_all(executor, tasks.nested, [{}]) == [[4, 9]]
+    assert len(set(tasks.run_all(executor, tasks.process_id, [{}] * 12))) <= 6  # reused, though Ray may rotate a few
     with pytest.raises(LabError, match="ValueError: no such thing"):
-        executor.map(tasks.fail, [{}])
+        tasks.run_all(executor, tasks.fail, [{}])
     monkeypatch.setattr(ray_driver, "MAX_ATTEMPTS", 2)
     with pytest.raises(LabError, match=r"worker process died \(attempt 2 of 2\)"):
-        executor.map(tasks.die, [{"signal": signal.SIGKILL}])
+        tasks.run_all(executor, tasks.die, [{"signal": signal.SIGKILL}])
 
     heard = []
     executor.submit(Task(tasks.converse, {}, cpus=64, gpus=0.125))  # more than any node has
@@ -103,7 +103,7 @@ def test_modules_in_the_current_folder_reach_the_nodes(cluster, tmp_path, monkey
     with open_executor("ray", 1, cluster.address) as executor:
         (tmp_path / "my_module.py").unlink()  # another machine would not see them either
         shutil.rmtree(tmp_path / "my_parts")
-        assert executor.map(tasks.call_users_function, [{"path": "my_module:answer"}]) == [42]
+        assert tasks.run_all(executor, tasks.call_users_function, [{"path": "my_module:answer"}]) == [42]
 
 
 def test_a_wrong_address_is_refused_quickly(cluster):
