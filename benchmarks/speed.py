@@ -87,8 +87,9 @@ def plan(options: argparse.Namespace) -> Iterator[Run]:
 
 def enters(contender: str, workload: str, spec: Spec) -> bool:
     """Say whether a contender has anything to show on a workload."""
-    if contender == "rltools":
-        return spec["agent"]["algorithm"]["name"] == "SoftActorCritic"
+    if contender == "rltools":  # it cannot begin to learn with less than a batch
+        algorithm, memory = spec["agent"]["algorithm"], spec["agent"].get("memory")
+        return algorithm["name"] == "SoftActorCritic" and algorithm["training_start_step"] >= memory["batch_size"]
     if contender == "lab-torch" and workload in TARGETS["lab"]:
         return workload in TARGETS["lab-torch"]
     images = spec["agent"]["net"]["type"] == "ConvNet"

@@ -81,9 +81,10 @@ class Gaussian:
         """Return tanh of the sample for unit normal `noise`, and its log-probability in [-1, 1] units."""
         mean, log_std = self.split(outputs)
         sample = torch.addcmul(mean, log_std.exp(), noise)
-        # log(1 - tanh²) in a form that stays finite where tanh has rounded to ±1.
-        log_slope = 2 * (math.log(2) - sample - functional.softplus(-2 * sample))
-        return sample.tanh(), -(0.5 * noise.square() + HALF_LOG_TWO_PI + log_std + log_slope).sum(1)
+        # log(1 - tanh² x) = log 4 + 2x - 2 log(1 + exp 2x), which stays finite where tanh has rounded to ±1.
+        surprise = torch.addcmul(log_std, noise, noise, value=0.5)
+        surprise = surprise.add(sample, alpha=2).sub(functional.softplus(sample, beta=2), alpha=4)
+        return sample.tanh(), -surprise.sum(1) - self.size * (HALF_LOG_TWO_PI + math.log(4))
 
 
 Distribution = Categorical | Gaussian

@@ -51,6 +51,8 @@ def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
 
 def select(record: Any, index: Any) -> Any:
     """Return the same rows of each of a record's arrays."""
+    if isinstance(index, torch.Tensor):  # several times quicker than indexing
+        return map_arrays(lambda tensor: tensor.index_select(0, index), record)
     return map_arrays(lambda array: array[index], record)
 
 

@@ -39,6 +39,11 @@ class PolicyGradientConfig(AlgorithmConfig):
     def entropy_coef(self, frame: int) -> float:
         return 0.0 if self.entropy_coef_spec is None else self.entropy_coef_spec.at(frame)
 
+    @property
+    def rewards_entropy(self) -> bool:
+        schedule = self.entropy_coef_spec
+        return schedule is not None and bool(schedule.start_val or schedule.end_val)
+
 
 class CriticConfig(PolicyGradientConfig):
     val_loss_coef: NonNegative = 0.5
@@ -69,7 +74,10 @@ class Judgement(NamedTuple):
 
 def standardise(advantage: Tensor) -> Tensor:
     """A lone sample has no spread, and is left as it is."""
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8) if len(advantage) > 1 else advantage
+    if len(advantage) == 1:
+        return advantage
+    spread, mean = torch.std_mean(advantage)
+    return (advantage - mean) / (spread + 1e-8)
 
 
 class PolicyGradient(Algorithm):

@@ -74,12 +74,12 @@ class PPO(PolicyGradientWithCritic):
         fits = fits_on(self.setup.device, sum(part.nbytes for part in estimates.observation.values()))
         samples = self.tensors(estimates._replace(observation={}))
         observation = to_tensors(estimates.observation, self.setup.device if fits else torch.device("cpu"))
-        old_log_prob = self.old_log_prob(samples)
+        old_log_prob, samples = self.old_log_prob(samples), samples._replace(outputs=None)
         settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
         totals, count = old_log_prob.new_zeros(len(self.logged) - 1), 0
         for _ in range(config.training_epoch):
             for rows in self.tensors(self.rng.permutation(len(old_log_prob))).split(config.minibatch_size):
-                minibatch = select(samples._replace(outputs=None), rows)
+                minibatch = select(samples, rows)
                 seen = select(observation, rows) if fits else self.tensors(select(observation, rows.cpu()))
                 minibatch = minibatch._replace(observation=self.augment(seen))
                 totals += self.step(minibatch, old_log_prob[rows], *settings)
@@ -98,7 +98,9 @@ class PPO(PolicyGradientWithCritic):
         policy_loss = -clipped_objective(ratio, advantage, clip)
         value_loss = self._value_loss(now.value, samples, clip, value_scale)
         entropy = now.entropy.mean()
-        loss = policy_loss + self.config.val_loss_coef * value_loss - entropy_coef * entropy
+        loss = policy_loss.add(value_loss, alpha=self.config.val_loss_coef)
+        if self.config.rewards_entropy:  # otherwise its gradient need not be worked out
+            loss = loss - entropy_coef * entropy
         self.descend(loss)
         with torch.no_grad():
             change = ratio - 1

@@ -126,7 +126,8 @@ class SoftActorCritic(OffPolicy):
 
     def soft_value(self, values: Tensor, proposal: Proposal) -> Tensor:
         """Return (B,) state values with the entropy bonus, from the lower of the critics' `values`."""
-        return proposal.expectation(values.amin(0) - self.log_alpha.detach().exp() * proposal.log_prob)
+        alpha = self.log_alpha.detach().exp()
+        return proposal.expectation(torch.addcmul(values.min(0).values, alpha, proposal.log_prob, value=-1))
 
     def both_values(self, batch: Batch, action: Tensor | None, next_action: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the critics' values now, and those to bootstrap from."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
 from lab.agent.nets import names
@@ -45,7 +44,8 @@ class Optimiser:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = gather(self.parameters)
         self.gradients = torch.zeros_like(self.weights)
-        for parameter, view in zip(self.parameters, views(self.gradients, self.parameters), strict=True):
+        self.gradient_views = views(self.gradients, self.parameters)
+        for parameter, view in zip(self.parameters, self.gradient_views, strict=True):
             parameter.grad = view
         self.first_moment = torch.zeros_like(self.weights)
         self.second_moment = torch.zeros_like(self.weights)
@@ -125,8 +125,7 @@ class Optimiser:
 
     def _step(self) -> None:
         if self.config.clip_grad_val is not None:
-            norm = torch.linalg.vector_norm(self.gradients)
-            self.gradients.mul_((self.config.clip_grad_val / (norm + 1e-6)).clamp_(max=1.0))
+            self._clip(self.config.clip_grad_val)
         if self._general is not None:
             self._general.param_groups[0]["lr"] = self.lr
             self._general.step()
@@ -145,24 +144,30 @@ class Optimiser:
         ):
             self.weights.copy_(self.slow_weights.lerp_(self.weights, lookahead.alpha))
 
+    def _clip(self, limit: float) -> None:
+        norm = torch.linalg.vector_norm(self.gradients)
+        if self.gradients.is_cuda:  # reading the norm would wait for the device
+            self.gradients.mul_((limit / (norm + 1e-6)).clamp_(max=1.0))
+        elif not (factor := limit / (norm.item() + 1e-6)) >= 1:  # a NaN spreads, and so is noticed
+            self.gradients.mul_(factor)
+
     def _adam(self) -> None:
+        """Call the kernel behind `torch.optim.Adam(fused=True)`, whose Python wrapper outlasts a small step."""
         beta1, beta2 = self.arguments["betas"]
-        adam(
+        kernel = torch._fused_adamw_ if self.settings.name == "AdamW" else torch._fused_adam_
+        kernel(
             [self.weights],
             [self.gradients],
             [self.first_moment],
             [self.second_moment],
             [],
-            [self.steps],
-            fused=True,
-            capturable=self.weights.is_cuda,
-            decoupled_weight_decay=self.settings.name == "AdamW",
-            amsgrad=False,
+            [self.steps.add_(1)],
+            lr=self.lr if self._device_lr is None else self._device_lr,
             beta1=float(beta1),
             beta2=float(beta2),
-            lr=self.lr if self._device_lr is None else self._device_lr,
             weight_decay=self.arguments["weight_decay"],
             eps=self.arguments["eps"],
+            amsgrad=False,
             maximize=False,
         )
 
@@ -181,9 +186,9 @@ class Optimiser:
 
 def descend_together(loss: Tensor, optimisers: list[Optimiser]) -> None:
     """Take one step of each optimiser down `loss`, with one backward pass."""
-    for optimiser in optimisers:
-        optimiser.gradients.zero_()
-    loss.backward(inputs=[parameter for optimiser in optimisers for parameter in optimiser.parameters])
+    parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
+    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    torch._foreach_copy_([view for optimiser in optimisers for view in optimiser.gradient_views], gradients)
     for optimiser in optimisers:
         optimiser.step()
 
