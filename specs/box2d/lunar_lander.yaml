@@ -1,7 +1,7 @@
 # Needs the box2d extra: python run_lab.py specs/box2d/lunar_lander.yaml ppo_lunar train
 ppo_lunar:
   agent:
-    algorithm: {name: PPO, gamma: 0.999, lam: 0.98, time_horizon: 256, training_epoch: 8, entropy_coef_spec: 0.005}
+    algorithm: {name: PPO, gamma: 0.995, lam: 0.98, time_horizon: 256, training_epoch: 8, entropy_coef_spec: 0.005}
     net:
       optim_spec: {lr: 1e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 1e6}
@@ -14,15 +14,14 @@ ddqn_per_lunar:
     algorithm:
       name: DoubleDQN
       gamma: 0.995
-      num_step_returns: 3
-      training_iter: 16
+      num_step_returns: 6
       explore_var_spec: {start_val: 1, end_val: 0.02, end_step: 5e4}
     memory: {name: PrioritizedReplay, batch_size: 128, max_size: 3e5}
     net: {lr_scheduler_spec: {name: LinearToZero, frame: 3e5}}
-  env: {name: LunarLander-v3, num_envs: 4, max_frame: 3e5}
+  env: {name: LunarLander-v3, num_envs: 4, max_frame: 3e5, normalize_obs: true}
   meta: {rigorous_eval: 20, eval_frequency: 3e4}
   search:
-    agent.algorithm.num_step_returns__grid_search: [3, 6]
+    agent.net.loss_spec.name__grid_search: [SmoothL1Loss, MSELoss]
 
 sac_lunar_continuous:
   agent:

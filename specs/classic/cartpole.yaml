@@ -101,7 +101,7 @@ ddqn_per_cartpole:
 
 sac_cartpole:
   agent:
-    algorithm: {name: SoftActorCritic, gamma: 0.98, num_step_returns: 5, training_frequency: 32, target_entropy: 0.5}
+    algorithm: {name: SoftActorCritic, gamma: 0.98, num_step_returns: 5, training_frequency: 32, target_entropy: 0.58}
     net:
       hid_layers: [64, 64]
       polyak_coef: 0.05

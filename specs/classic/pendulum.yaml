@@ -31,11 +31,11 @@ crossq_pendulum:
 
 ppo_pendulum:
   agent:
-    algorithm: {name: PPO, gamma: 0.95, time_horizon: 256, training_epoch: 20}
+    algorithm: {name: PPO, gamma: 0.95, time_horizon: 400, entropy_coef_spec: 0.04}
     net:
-      optim_spec: {lr: 2e-3}
+      optim_spec: {lr: 1e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 1e5}
   env: {<<: *env, num_envs: 4, max_frame: 1e5, normalize_obs: true, normalize_reward: true}
   search:
-    agent.algorithm.gamma__grid_search: [0.95, 0.975]
-    agent.net.hid_layers_activation__grid_search: [Tanh, ReLU]
+    agent.algorithm.gamma__grid_search: [0.95, 0.97]
+    agent.algorithm.entropy_coef_spec__grid_search: [0.01, 0.04]

@@ -1,4 +1,4 @@
-# CarRacing with a small world model, sized for less than an hour on two cores. It has not been run to the end.
+# CarRacing with a small world model, sized for less than an hour on two cores.
 agent:
   algorithm:
     name: WorldModel

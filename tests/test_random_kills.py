@@ -1,0 +1,6 @@
+from scripts.kill_and_resume import kill_and_resume
+
+
+def test_a_recording_run_killed_at_a_random_moment_ends_as_an_undisturbed_one(tmp_path):
+    """Training and search are killed in tests/cli and tests/experiment/search."""
+    assert kill_and_resume(["recording"], kills=1, seed=0, scratch=tmp_path) == []
