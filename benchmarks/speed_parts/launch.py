@@ -15,7 +15,11 @@ from lab.util.errors import LabError
 from lab.util.paths import cache_folder
 
 ROOT = Path(__file__).resolve().parents[2]
-OUTSIDERS = {"sbx": ["sbx-rl"], "rltools": ["rltools", "mkl", "mkl-include"]}  # kept out of the lab's environment
+# Kept out of the lab's environment.
+OUTSIDERS = {
+    "sbx": ["sbx-rl", "gymnasium[mujoco]"],
+    "rltools": ["rltools", "mkl", "mkl-include"],
+}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 

@@ -56,6 +56,12 @@ def select(record: Any, index: Any) -> Any:
     return map_arrays(lambda array: array[index], record)
 
 
+def split(record: Any, count: int) -> list[Any]:
+    """Return `count` records that share the rows of a record's tensors equally, in order."""
+    pieces = map_arrays(lambda tensor: iter(tensor.chunk(count)), record)
+    return [map_arrays(next, pieces) for _ in range(count)]
+
+
 def join(records: Sequence[Any]) -> Any:
     """Return one record with the rows of all of them."""
     return map_arrays(lambda *arrays: np.concatenate(arrays), *records)

@@ -16,15 +16,14 @@ from lab.cli.arguments import build_parser
 from lab.cli.output import Outcome, logging_to_terminal, print_outcome, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
-from lab.util.machine import collect_garbage_less_often, limit_threads
+from lab.util.machine import tune_own_process
 
 
 def main() -> int:
     """Run the command line in a process of its own."""
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
-    limit_threads(1)  # before NumPy and torch start theirs
-    collect_garbage_less_often()
+    tune_own_process()
     # Whatever an environment prints, from compiled code and from workers too, must stay out of the outcome.
     with os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

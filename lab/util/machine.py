@@ -1,7 +1,9 @@
 """What this process may use of the machine, which in a container is less than the machine has."""
 
+import ctypes
 import gc
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,6 +11,7 @@ from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_MALLOC_THRESHOLDS = {-3: 32 * 2**20, -1: 256 * 2**20}  # M_MMAP_THRESHOLD, at its highest, and M_TRIM_THRESHOLD
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 
@@ -66,9 +69,20 @@ def preserved_threads() -> Iterator[None]:
         yield
 
 
-def collect_garbage_less_often() -> None:
-    """For the lab's own processes: at Python's default, collecting takes a tenth of the time to import torch."""
-    gc.set_threshold(50_000, 20, 20)
+def tune_own_process() -> None:
+    """For the lab's own processes, before they load NumPy and torch."""
+    limit_threads(1)
+    gc.set_threshold(50_000, 20, 20)  # at the default, collecting takes a tenth of the time to import torch
+    # By default torch's idle threads spin for milliseconds, on the cores that environments' workers then need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # By default glibc gives large tensors back to the system, and each update faults their pages in again.
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+def is_amd() -> bool:
+    return "AuthenticAMD" in _text(Path("/proc/cpuinfo"))
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

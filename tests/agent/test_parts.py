@@ -17,6 +17,7 @@ from lab.agent.nets.augmentation import shift_images
 from lab.agent.nets.network import Dueling
 from lab.agent.nets.normalisation import BatchRenorm
 from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.wide import WideLinear
 from lab.agent.observations import Observations
 from lab.agent.schedules import LearningRateSchedule, Schedule
 from tests.agent.helpers import make_stage, quick_agent, toy
@@ -180,3 +181,18 @@ def test_random_shifts_move_a_stack_together_and_repeat_the_edge(rng):
     shifted = shift_images({"image0": images}, 1, rng)["image0"]
     assert shifted[:, 0].equal(shifted[:, 1])
     assert {image.numpy().tobytes() for image in shifted[:, 0]} == crops
+
+
+@pytest.mark.parametrize("rows", [1, 96])
+def test_a_wide_layer_has_a_plain_ones_outputs_and_gradients_of_both_orders(rows):
+    torch.manual_seed(0)
+    wide, plain = WideLinear(300, 256), torch.nn.Linear(300, 256)
+    plain.load_state_dict(wide.state_dict())
+    inputs = torch.randn(rows, 300, requires_grad=True)
+
+    def derivatives(layer):
+        outputs = layer(inputs).tanh()
+        first = torch.autograd.grad(outputs.sum(), [inputs, *layer.parameters()], create_graph=True)
+        return outputs, *first, *torch.autograd.grad(first[0].square().sum(), list(layer.parameters()))
+
+    torch.testing.assert_close(derivatives(wide), derivatives(plain), rtol=1e-3, atol=1e-3)

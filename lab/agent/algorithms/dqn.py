@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with or without a target network, and double (van Hasselt et al., 2016)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -13,8 +15,10 @@ from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
-from lab.agent.records import Choice, Features
+from lab.agent.records import Choice, Features, split
 from lab.spec.config import PositiveCount
+
+_READ_TOGETHER = 32  # batches
 
 
 class DQNConfig(ExplorationConfig, OffPolicyConfig):
@@ -45,6 +49,17 @@ class VanillaDQN(OffPolicy):
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         return Choice(explore(self.actor.predict(observation), mask, self.actions, self.config, self.frame, self.rng))
+
+    def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Where no step bears on the next batch, the same batches are quicker to read several at a time."""
+        if self.offline or self.replay.priorities is not None or self.replay.frames:
+            yield from super().draw_round()
+            return
+        size, count = self.setup.memory.batch_size, self.config.training_iter
+        for first in range(0, count, _READ_TOGETHER):
+            places = [self.replay.choose(self.rng.random(size)) for _ in range(min(_READ_TOGETHER, count - first))]
+            joined = self.tensors(self.replay.read(np.concatenate(places)))
+            yield from zip(split(joined, len(places)), places, strict=True)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         for _ in range(self.config.training_batch_iter):

@@ -1,8 +1,10 @@
 """What the algorithms that learn from replay have in common."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -93,9 +95,7 @@ class OffPolicy(Algorithm):
 
     def update(self) -> dict[str, Any]:
         diagnostics: dict[str, Tensor] = {}
-        for _ in range(self.config.training_iter):
-            batch, places = self.replay.sample(self.rng, self.frame)
-            batch = self.tensors(batch)
+        for batch, places in self.draw_round():
             if self.setup.net.img_pad:
                 batch = batch._replace(
                     observation=self.augment(batch.observation), next_observation=self.augment(batch.next_observation)
@@ -107,6 +107,12 @@ class OffPolicy(Algorithm):
             if target.due(self.frame):
                 target.follow()
         return diagnostics
+
+    def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Yield each of a round's batches as tensors, with its places in the replay."""
+        for _ in range(self.config.training_iter):
+            batch, places = self.replay.sample(self.rng, self.frame)
+            yield self.tensors(batch), places
 
     def periodic_targets(self) -> list[Target]:
         """Return the targets that follow every `update_frequency` frames, rather than within `learn`."""

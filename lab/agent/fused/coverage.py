@@ -16,6 +16,7 @@ from lab.agent.algorithms.td3 import DDPG, TD3
 from lab.agent.nets.config import LossConfig
 from lab.agent.nets.network import Dueling, Network
 from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.wide import WideLinear
 from lab.spec.config import Config
 
 Options = dict[str, tuple[Any, ...] | None]  # each key's covered values; None for all
@@ -72,7 +73,8 @@ _NET = _any_value("""
 """) | {"type": ("MLPNet", "DuelingMLPNet", "TorchArcNet"), "batch_norm": (False,), "batch_renorm": (False,)}
 _OPTIMISER = _any_value("lr betas alpha eps weight_decay lookahead") | {"name": ("Adam", "AdamW", "RMSprop")}
 _LOSS = _any_value("beta delta reduction") | {"name": ("MSELoss", "SmoothL1Loss", "HuberLoss")}
-_LAYERS = (nn.Linear, nn.LayerNorm, Dueling, nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.SiLU)
+_ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.SiLU)
+_LAYERS = (nn.Linear, WideLinear, nn.LayerNorm, Dueling, *_ACTIVATIONS)
 
 
 def obstacles(algorithm: Algorithm) -> Iterator[str]:

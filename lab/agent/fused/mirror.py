@@ -17,9 +17,11 @@ from lab.agent.fused.core.structs import Floats, Matrix
 from lab.agent.nets.config import LossConfig
 from lab.agent.nets.network import Dueling
 from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.wide import WideLinear
 
 KINDS: dict[type[nn.Module], int] = {
     nn.Linear: LINEAR,
+    WideLinear: LINEAR,
     nn.LayerNorm: LAYER_NORM,
     Dueling: DUELING,
     nn.ReLU: activations.RELU,

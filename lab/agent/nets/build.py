@@ -20,6 +20,7 @@ from lab.agent.nets.config import (
 )
 from lab.agent.nets.network import Dueling, Network
 from lab.agent.nets.normalisation import BatchNorm, BatchRenorm
+from lab.agent.nets.wide import dense_layer
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR, Features
 from lab.util.errors import InputError
@@ -136,7 +137,7 @@ def _dense(config: NetConfig, inputs: int, widths: list[int]) -> list[nn.Module]
     options = config if isinstance(config, DenseConfig) else DenseConfig(type="MLPNet")
     layers: list[nn.Module] = [BatchRenorm(inputs)] if options.batch_renorm else []
     for width in widths:
-        layers.append(nn.Linear(inputs, width))
+        layers.append(dense_layer(inputs, width))
         if isinstance(config, MLPConfig) and config.batch_norm:
             layers.append(BatchNorm(width))
         if options.layer_norm:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lab.agent.nets.config import NetConfig
+from lab.agent.nets.wide import WideLinear
 from lab.agent.records import VECTOR, Features, to_tensors
 
 
@@ -78,7 +79,8 @@ def describe_misfit(saved: dict[str, np.ndarray], own: dict[str, np.ndarray]) ->
 
 def mode_switch(modules: list[nn.Module]) -> Callable[[bool], None]:
     """Return a function that turns training mode on or off, skipping the many layers that behave alike in both."""
-    indifferent = (Network, Dueling, nn.Sequential, nn.ModuleList, nn.Linear, nn.LayerNorm, nn.ReLU, nn.Tanh)
+    containers = (Network, nn.Sequential, nn.ModuleList)
+    indifferent = (*containers, Dueling, nn.Linear, WideLinear, nn.LayerNorm, nn.ReLU, nn.Tanh)
     affected = [layer for module in modules for layer in module.modules() if type(layer) not in indifferent]
 
     def switch(training: bool) -> None:

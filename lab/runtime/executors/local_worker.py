@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from lab.runtime.executors.base import Link, attempt, perform
-from lab.util.machine import collect_garbage_less_often, limit_threads
+from lab.util.machine import tune_own_process
 
 
 def serve(connection: Connection, preload: tuple[str, ...]) -> None:
     """Import the modules in `preload`, and run the tasks that arrive on `connection` until it is closed."""
-    limit_threads(1)
-    collect_garbage_less_often()
+    tune_own_process()
     for module in preload:
         importlib.import_module(module)
     try:
