@@ -28,7 +28,7 @@ from lab.analysis.statistics import bootstrap_interval, interquartile_mean  # no
 from lab.experiment.schema import Spec  # noqa: E402
 from lab.util import files  # noqa: E402
 
-SEED = 1000  # the specs were tuned with seeds below 100
+SEED = 2000  # no spec was tuned on this one
 JUDGED_AT_THEIR_BEST = ("DQN", "DoubleDQN", "SARSA")  # these collapse and recover
 MISSED = "MISSED"
 

@@ -4,7 +4,7 @@ _long: &long {name: CartPole-v1, max_frame: 2e5}
 _fading_short: &fading_short {name: LinearToZero, frame: 1e5}
 _fading_long: &fading_long {name: LinearToZero, frame: 2e5}
 # Value learners collapse and recover, so their best policy is chosen by evaluations along the way.
-_keep_best: &keep_best {rigorous_eval: 10, eval_frequency: 1e4}
+_keep_best: &keep_best {rigorous_eval: 20, eval_frequency: 5000}
 
 ppo_cartpole:
   agent:
@@ -76,7 +76,7 @@ sarsa_cartpole:
 
 dqn_cartpole:
   agent:
-    algorithm: {name: DQN, num_step_returns: 3, training_iter: 16}
+    algorithm: {name: DQN, num_step_returns: 3}
     net:
       hid_layers: [64, 64]
       optim_spec: {lr: 1e-3}
@@ -88,7 +88,7 @@ dqn_cartpole:
 
 ddqn_per_cartpole:
   agent:
-    algorithm: {name: DoubleDQN, num_step_returns: 3, training_iter: 16}
+    algorithm: {name: DoubleDQN, num_step_returns: 3}
     memory: {name: PrioritizedReplay}
     net:
       hid_layers: [64, 64]
