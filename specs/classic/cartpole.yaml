@@ -101,7 +101,7 @@ ddqn_per_cartpole:
 
 sac_cartpole:
   agent:
-    algorithm: {name: SoftActorCritic, gamma: 0.98, num_step_returns: 5, training_frequency: 32, target_entropy: 0.58}
+    algorithm: {name: SoftActorCritic, gamma: 0.99, num_step_returns: 5, training_frequency: 16, target_entropy: 0.58}
     net:
       hid_layers: [64, 64]
       polyak_coef: 0.05
@@ -109,4 +109,4 @@ sac_cartpole:
       lr_scheduler_spec: *fading_short
   env: {<<: *short, num_envs: 8, normalize_obs: true}
   search:
-    agent.algorithm.target_entropy__grid_search: [0.45, 0.58]
+    agent.algorithm.num_step_returns__grid_search: [5, 12]
