@@ -101,7 +101,7 @@ ddqn_per_cartpole:
 
 sac_cartpole:
   agent:
-    algorithm: {name: SoftActorCritic, gamma: 0.99, num_step_returns: 5, training_frequency: 16, target_entropy: 0.58}
+    algorithm: {name: SoftActorCritic, num_step_returns: 12, training_frequency: 16, target_entropy: 0.58}
     net:
       hid_layers: [64, 64]
       polyak_coef: 0.05
