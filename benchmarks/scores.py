@@ -136,7 +136,7 @@ def draw(scored: list[tuple[Row, Any]], out: Path, path: Path) -> None:
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.3)
-        panel.legend(fontsize=7, frameon=False, loc="lower right")
+        panel.legend(fontsize=7, edgecolor="none", loc="lower right")
     figure.savefig(path, dpi=90)
 
 
