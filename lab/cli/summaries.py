@@ -20,13 +20,14 @@ ACTIVITIES = ("environment", "acting", "updating", "logging", "saving")
 
 
 def of_training(result: Result, mode: str, program: str, interrupted: bool, profile: bool) -> str:
-    listed = result.sessions
+    listed, saved = result.sessions, read_saved_spec(Prepath.parse(result.folder)).data
+    unit = "steps" if (saved.get("dataset") or {}).get("max_step") else "frames"
     lines = []
     if mode == "search" or len(listed) > LISTED_SESSIONS:
         counts = Counter(session.status for session in listed)
         lines.append(f"Sessions: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'none'}")
         listed = result.failed[:LISTED_SESSIONS]
-    lines += map(_of_session, listed)
+    lines += [_of_session(session, unit) for session in listed]
     scores = [session.eval_mean for session in result.sessions if session.eval_mean is not None]
     if result.best:
         lines += _of_best(result.best)
@@ -34,15 +35,15 @@ def of_training(result: Result, mode: str, program: str, interrupted: bool, prof
         lines.append(f"Evaluation mean over {len(scores)} sessions: {fmean(scores):.1f}")
     if profile:
         lines += ["", *_of_profile(result.sessions)]
-    return "\n".join([*lines, "", *_next_steps(result, mode, program, interrupted)])
+    return "\n".join([*lines, "", *_next_steps(result, saved, mode, program, interrupted)])
 
 
-def _of_session(session: SessionResult) -> str:
+def _of_session(session: SessionResult, unit: str) -> str:
     line = f"trial {session.trial} session {session.session}: {session.status}"
     if session.error:
         return f"{line}: {session.error}"
     if session.frames:
-        line += f", {session.frames:,} frames in {session.wall_t:.1f} s ({session.engine} engine)"
+        line += f", {session.frames:,} {unit} in {session.wall_t:.1f} s ({session.engine} engine)"
     if session.eval_mean is not None:
         line += f", evaluation mean {session.eval_mean:.1f}"
     return line if session.exact_resume else f"{line}; its environment could not be resumed exactly"
@@ -65,9 +66,8 @@ def _of_profile(sessions: list[SessionResult]) -> list[str]:
     return ["Where the sessions' time went:", *rows]
 
 
-def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> list[str]:
+def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, interrupted: bool) -> list[str]:
     folder = _shortened(result.folder)
-    saved = read_saved_spec(Prepath.parse(result.folder)).data
 
     def command(action: str) -> str:
         trust = " --trust" if any(import_paths(saved)) else ""
@@ -79,7 +79,8 @@ def _next_steps(result: Result, mode: str, program: str, interrupted: bool) -> l
     if interrupted or (result.failed and mode != "search"):
         steps["Resume"] = command("search" if mode == "search" else "train")
     if not interrupted and len(result.failed) < len(result.sessions):
-        steps |= {"Enjoy": command("enjoy"), "Evaluate": command("eval")}
+        playable = {"Enjoy": command("enjoy"), "Evaluate": command("eval")}
+        steps |= playable if saved.get("env") else {"Export": command("export")}
     return [f"{label + ':':<10}{step}" for label, step in steps.items()]
 
 

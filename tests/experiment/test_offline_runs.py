@@ -46,6 +46,12 @@ def quick(monkeypatch):
     skip_analysis(monkeypatch)
 
 
+def test_the_summary_counts_steps_and_offers_only_what_needs_no_environment(tmp_path, quick):
+    (tmp_path / "offline.json").write_text(json.dumps(offline()))
+    summary = cli("offline.json", "train").out
+    assert "20 steps in" in summary and "export@" in summary and "eval@" not in summary
+
+
 def test_every_mode_works_on_a_run_with_no_environment(tmp_path):
     (tmp_path / "offline.json").write_text(json.dumps(offline()))
     trained = cli("offline.json", "train", "--json", "--workers", 1)
