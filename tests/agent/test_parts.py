@@ -196,3 +196,4 @@ def test_a_wide_layer_has_a_plain_ones_outputs_and_gradients_of_both_orders(rows
         return outputs, *first, *torch.autograd.grad(first[0].square().sum(), list(layer.parameters()))
 
     torch.testing.assert_close(derivatives(wide), derivatives(plain), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(torch.func.grad(lambda rows: wide(rows).sum())(inputs)[0], plain.weight.sum(0))

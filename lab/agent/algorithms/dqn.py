@@ -11,7 +11,7 @@ from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
 from lab.agent.algorithms.off_policy import OffPolicy, OffPolicyConfig
 from lab.agent.distributions import masked
-from lab.agent.memory.replay import Batch
+from lab.agent.memory.replay import Batch, Replay
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
@@ -52,7 +52,7 @@ class VanillaDQN(OffPolicy):
 
     def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
         """Where no step bears on the next batch, the same batches are quicker to read several at a time."""
-        if self.offline or self.replay.priorities is not None or self.replay.frames:
+        if type(self.replay) is not Replay or self.replay.priorities is not None or self.replay.frames:
             yield from super().draw_round()
             return
         size, count = self.setup.memory.batch_size, self.config.training_iter

@@ -30,7 +30,8 @@ def _one_dnn_is_faster() -> bool:
 class WideLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        suits = not torch.compiler.is_compiling() and input.is_cpu and input.dim() == 2 and input.dtype == torch.float32
+        traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+        suits = not traced and input.is_cpu and input.dim() == 2 and input.dtype == torch.float32
         if suits and input.shape[0] * weight.numel() >= _LEAST_PRODUCTS:
             return _linear(input, weight, self.bias)
         return functional.linear(input, weight, self.bias)
