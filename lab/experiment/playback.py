@@ -115,7 +115,8 @@ def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, r
     path: Path | None
     with lab_mode("enjoy"):
         if out:
-            rows, path = video.record_video(*play, Path(out)), Path(out)
+            path = Path(out).expanduser()
+            rows = video.record_video(*play, path)
         elif render:
             rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
         else:
@@ -126,7 +127,7 @@ def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, r
 def export(session: SavedSession, out: str | Path | None = None) -> Path:
     from lab.agent.export import export_onnx
 
-    path = Path(out) if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
+    path = Path(out).expanduser() if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")
     with lab_mode("export"):

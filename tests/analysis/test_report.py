@@ -113,3 +113,4 @@ def test_a_lone_folder_needs_no_list_and_may_start_at_home(tmp_path, monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))
     folder = new_experiment(tmp_path).folder
     assert write_report(folder) == write_report(f"~/{folder.relative_to(tmp_path)}") == folder / "report.html"
+    assert write_report(folder, "~") == tmp_path / "report.html"

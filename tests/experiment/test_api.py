@@ -224,3 +224,10 @@ def test_a_policy_file_on_its_own_may_be_named_from_home(tmp_path, monkeypatch):
     (tmp_path / "policy.safetensors").write_bytes(stored.read_bytes())
     monkeypatch.setenv("HOME", str(tmp_path))
     assert callable(lab.load_policy("~/policy.safetensors").act)
+
+
+@pytest.mark.parametrize(("write", "name"), [(lab.export, "policy.onnx"), (lab.enjoy, "play.mp4")])
+def test_an_output_may_be_named_from_home(write, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(Path(__file__).parents[1] / "stored/results_v1", out=f"~/{name}")
+    assert (tmp_path / name).stat().st_size

@@ -31,7 +31,8 @@ def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | N
         path = first.folder.resolve().parent / "comparison.html"
         page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(experiments))
     if out is not None:
-        path = Path(out) / path.name if Path(out).is_dir() else Path(out)
+        out = Path(out).expanduser()
+        path = out / path.name if out.is_dir() else out
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     return path
