@@ -121,7 +121,7 @@ def outcome(data_dir: Path) -> dict[str, Any]:
     readers = {
         "**/*_best.safetensors": Path.read_bytes,
         "**/*_latest.safetensors": Path.read_bytes,
-        "**/*.csv": table,
+        "**/*.csv": rows_without_clocks,
         "**/*_result.json": scores,
         "best_spec.json": lambda path: json.loads(path.read_text())["agent"],
         "episodes/*/": episodes,
@@ -132,7 +132,7 @@ def outcome(data_dir: Path) -> dict[str, Any]:
     }
 
 
-def table(path: Path) -> list[dict[str, str]]:
+def rows_without_clocks(path: Path) -> list[dict[str, str]]:
     with path.open(newline="") as file:
         return [{key: cell for key, cell in row.items() if key not in CLOCKS} for row in csv.DictReader(file)]
 

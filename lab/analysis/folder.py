@@ -22,13 +22,11 @@ from lab.analysis.metrics import Metrics, session_metrics, trial_metrics
 from lab.analysis.statistics import interquartile_mean
 from lab.analysis.tables import RETURN, Table, read_table
 from lab.util.errors import InputError
-from lab.util.files import decode_text
-from lab.util.paths import Prepath, experiment_name
+from lab.util.files import decode_text, require_known_format
+from lab.util.paths import FOLDER_FORMAT, RESULT_SUFFIX, SEARCH_SUFFIX, SPEC_SUFFIX, Prepath, experiment_name
 
 logger = logging.getLogger(__name__)
 
-NEWEST_FORMAT = 1  # of S_result.json and E_search.json
-SPEC_SUFFIX = "_spec.json"
 MODES = ("train", "eval")
 MIN_EVALUATIONS = 3  # fewer rows than this are final scores, not a curve
 LAST_ROWS = 10
@@ -42,7 +40,7 @@ class Session:
 
     @classmethod
     def read(cls, prepath: Prepath, stages: tuple[str, ...] = MODES) -> "Session":
-        result = read_json(prepath.file("_result.json", "info"))
+        result = read_json(prepath.file(RESULT_SUFFIX, "info"))
         result.pop("eval_returns", None)  # the only part that can be large
         return cls(prepath, result, stages)
 
@@ -171,7 +169,7 @@ class Experiment:
     @classmethod
     def read(cls, folder: Path) -> "Experiment":
         prepath = Prepath.parse(folder)
-        search = read_json(prepath.file("_search.json", "info"))
+        search = read_json(prepath.file(SEARCH_SUFFIX, "info"))
         records = {record["trial"]: record for record in search.pop("trials", [])}
         sessions = _find_sessions(prepath)
         numbers = sorted(records.keys() | sessions.keys())
@@ -233,8 +231,8 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         logger.warning("%s is damaged, and is left out of the analysis", path)
         return {}
-    if as_number(data.get("format")) > NEWEST_FORMAT:
-        raise InputError(f"{path} has format {data['format']}, and this version reads up to {NEWEST_FORMAT}: upgrade")
+    if "format" in data:
+        require_known_format(data["format"], FOLDER_FORMAT, path)
     return data
 
 
@@ -259,7 +257,7 @@ def descending(value: float) -> float:
 
 
 def _has_begun(session: Prepath) -> bool:
-    return any(session.file(suffix, "info").exists() for suffix in ("_result.json", "_session_df_train.csv"))
+    return any(session.file(suffix, "info").exists() for suffix in (RESULT_SUFFIX, "_session_df_train.csv"))
 
 
 def _find_sessions(prepath: Prepath) -> dict[int, list[Session]]:

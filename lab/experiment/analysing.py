@@ -4,9 +4,8 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from lab.experiment import result
 from lab.runtime.executors.base import Link
-from lab.util.paths import Prepath
+from lab.util.paths import RESULT_SUFFIX, Prepath
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +36,6 @@ def is_analysed(prepath: Prepath, sessions: list[Prepath]) -> bool:
     suffix = "_trial_metrics_scalar.json" if prepath.session is None else "_session_metrics_scalar_train.json"
     try:
         analysed = prepath.file(suffix, "info").stat().st_mtime_ns
-        return all(session.file(result.SUFFIX, "info").stat().st_mtime_ns < analysed for session in sessions)
+        return all(session.file(RESULT_SUFFIX, "info").stat().st_mtime_ns < analysed for session in sessions)
     except FileNotFoundError:
         return False

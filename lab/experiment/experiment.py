@@ -19,7 +19,7 @@ from lab.util import files
 from lab.util.errors import InputError
 from lab.util.git import git_commit, git_diff
 from lab.util.imports import import_path
-from lab.util.paths import Prepath, create_experiment_folder
+from lab.util.paths import SPEC_SUFFIX, Prepath, create_experiment_folder
 from lab.util.seeding import draw_seed
 
 
@@ -37,7 +37,7 @@ class Experiment:
     def write_spec(self, prepath: Prepath, spec: Spec) -> None:
         """Save the spec of the experiment, of a trial or of a session."""
         seeds = {} if prepath.session is None else {"session_seed": session_seed(spec.meta)}
-        saved_spec.write_spec(prepath.file(saved_spec.SUFFIX), spec, self.provenance | seeds)
+        saved_spec.write_spec(prepath.file(SPEC_SUFFIX), spec, self.provenance | seeds)
 
     def results(self) -> list[SessionResult]:
         results = (*SessionResult.read_all(self.prepath.folder), *self.failures)

@@ -2,16 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
 from lab.util import files
-from lab.util.errors import DamagedFileError, InputError
-from lab.util.paths import Prepath
-
-FORMAT = 1
-SUFFIX = "_result.json"
+from lab.util.errors import DamagedFileError
+from lab.util.paths import FOLDER_FORMAT, RESULT_SUFFIX, Prepath
 
 Status = Literal["running", "interrupted", "paused", "done", "pruned", "failed"]
 
@@ -19,7 +16,7 @@ Status = Literal["running", "interrupted", "paused", "done", "pruned", "failed"]
 class SessionResult(BaseModel):
     """A session's status and scores. A score that is not known is None."""
 
-    format: int = FORMAT
+    format: int = FOLDER_FORMAT
     trial: int
     session: int
     seed: int
@@ -42,20 +39,20 @@ class SessionResult(BaseModel):
     @classmethod
     def read(cls, prepath: Prepath) -> Self | None:
         """Return the session's stored result, or None if it has not started."""
-        path = prepath.file(SUFFIX, "info")
+        path = prepath.file(RESULT_SUFFIX, "info")
         return cls._from_file(path) if path.exists() else None
 
     @classmethod
     def read_all(cls, folder: Path) -> list[Self]:
         """Return the results of an experiment's sessions, in order."""
-        results = map(cls._from_file, (folder / "info").glob(f"*_t*_s*{SUFFIX}"))
+        results = map(cls._from_file, (folder / "info").glob(f"*_t*_s*{RESULT_SUFFIX}"))
         return sorted(results, key=lambda result: (result.trial, result.session))
 
     @classmethod
     def _from_file(cls, path: Path) -> Self:
         try:
             data = files.read(path)
-            require_known_format(data["format"], FORMAT, path)
+            files.require_known_format(data["format"], FOLDER_FORMAT, path)
             return cls.model_validate(data)
         except (KeyError, TypeError, ValidationError):
             raise DamagedFileError(
@@ -63,15 +60,10 @@ class SessionResult(BaseModel):
             ) from None
 
     def write(self, prepath: Prepath) -> None:
-        files.write(prepath.file(SUFFIX, "info"), self.model_dump())
+        files.write(prepath.file(RESULT_SUFFIX, "info"), self.model_dump())
 
     @property
     def score(self) -> float:
         """What sessions are ranked by: the final evaluation where there is one."""
         scores = (self.eval_mean, self.best_score, self.recent_return)
         return next((score for score in scores if score is not None), -math.inf)
-
-
-def require_known_format(found: Any, newest: int, path: Path) -> None:
-    if not isinstance(found, int) or found > newest:
-        raise InputError(f"{path} has format {found!r}, and this version reads up to {newest}: upgrade the lab")

@@ -8,7 +8,7 @@ from lab.experiment import saved_spec
 from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
 from lab.util.errors import InputError
-from lab.util.paths import EXPERIMENT_FOLDER, Prepath
+from lab.util.paths import EXPERIMENT_FOLDER, SPEC_SUFFIX, Prepath
 
 LATEST = "latest"
 RANDOM = "random"  # for `record`: no run, but a policy that acts at random
@@ -35,7 +35,7 @@ def find_run(run: str | Path, request: Request, data_dir: str | Path) -> Prepath
 
 
 def _is_saved(prepath: Prepath) -> bool:
-    return prepath.file(saved_spec.SUFFIX).is_file()
+    return prepath.file(SPEC_SUFFIX).is_file()
 
 
 def _newest(data_dir: Path, name: str | None) -> Prepath:
@@ -45,7 +45,7 @@ def _newest(data_dir: Path, name: str | None) -> Prepath:
     if not runs:
         which = f"no run of {name!r}" if name else "no run"
         raise InputError(f"there is {which} in {data_dir}; train one first, or give its --data-dir or MODE@FOLDER")
-    return max(runs, key=lambda run: (run[0], run[1].file(saved_spec.SUFFIX).stat().st_mtime_ns))[1]
+    return max(runs, key=lambda run: (run[0], run[1].file(SPEC_SUFFIX).stat().st_mtime_ns))[1]
 
 
 def sessions_of(run: Prepath) -> list[tuple[Prepath, SessionResult]]:

@@ -8,16 +8,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lab.experiment.result import require_known_format
 from lab.util import files
 from lab.util.errors import DamagedFileError, InputError
-from lab.util.paths import Prepath
+from lab.util.paths import FOLDER_FORMAT, SPEC_SUFFIX, Prepath
 
 if TYPE_CHECKING:
     from lab.experiment.schema import Spec
 
-FORMAT = 1
-SUFFIX = "_spec.json"
 PACKAGES = ("rl-spec-lab", "torch", "numpy", "numba", "scipy", "gymnasium", "ale-py", "mujoco", "box2d", "optuna")
 
 
@@ -30,11 +27,11 @@ class SavedSpec(NamedTuple):
 
 
 def write_spec(path: Path, spec: Spec, provenance: dict[str, Any]) -> None:
-    files.write(path, spec.to_dict() | {"provenance": {**provenance, "format": FORMAT}})
+    files.write(path, spec.to_dict() | {"provenance": {**provenance, "format": FOLDER_FORMAT}})
 
 
 def read_saved_spec(prepath: Prepath) -> SavedSpec:
-    path = prepath.file(SUFFIX)
+    path = prepath.file(SPEC_SUFFIX)
     if not path.is_file():
         raise InputError(f"{prepath} is not a saved run: there is no {path}")
     data = files.read(path)
@@ -43,7 +40,7 @@ def read_saved_spec(prepath: Prepath) -> SavedSpec:
     provenance = data.pop("provenance", None)
     if not isinstance(provenance, dict):
         raise InputError(f"{path} was not saved by this lab, so there is no run to open; it can be given as a SPEC")
-    require_known_format(provenance.get("format"), FORMAT, path)
+    files.require_known_format(provenance.get("format"), FOLDER_FORMAT, path)
     return SavedSpec(path, data, provenance)
 
 

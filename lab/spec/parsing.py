@@ -9,6 +9,7 @@ from typing import Any
 import regex
 import yaml
 
+from lab.spec.placeholders import PLACEHOLDER
 from lab.spec.scalars import parse_scalar
 from lab.spec.validation import fault_list
 from lab.util.errors import InputError
@@ -19,7 +20,6 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000  # Counted with aliases expanded.
 
 # The braces of ${KEY} would be taken for a mapping, so a private-use character stands in for them during parsing.
-_PLACEHOLDER = regex.compile(r"\$\{([\w.-]+)\}")
 _HIDDEN_PLACEHOLDER = regex.compile("\ue000([\\w.-]+)\ue000")
 _UNQUOTED = "\ue001"
 _COMMENT = r"(?://|\#)[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
@@ -67,7 +67,7 @@ def parse_yaml(text: str, source: str) -> Any:
 def _parse(text: str, source: str, compose: Callable[[str], yaml.Node | None]) -> Any:
     builder = _Builder()
     try:
-        root = compose(_PLACEHOLDER.sub("\ue000\\1\ue000", text))
+        root = compose(PLACEHOLDER.sub("\ue000\\1\ue000", text))
         data = None if root is None else builder.build(root, ())
     except RecursionError:
         raise InputError(f"{source}: {_too_deep()}") from None

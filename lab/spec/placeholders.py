@@ -1,18 +1,19 @@
 """`${KEY}` in a spec's values. They are filled after parsing, so a value can never change the file's structure."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
+import regex
+
 from lab.spec.scalars import SpelledFloat, SpelledInt, as_text, map_scalars
 
-_PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}")
+PLACEHOLDER = regex.compile(r"\$\{([\w.-]+)\}")
 
 
 def find_placeholders(data: Any) -> list[str]:
     """The keys of all placeholders, in order of appearance."""
     keys: list[str] = []
-    map_scalars(lambda value: keys.extend(_PLACEHOLDER.findall(value) if isinstance(value, str) else ()), data)
+    map_scalars(lambda value: keys.extend(PLACEHOLDER.findall(value) if isinstance(value, str) else ()), data)
     return list(dict.fromkeys(keys))
 
 
@@ -22,9 +23,9 @@ def fill_placeholders(data: Any, values: Mapping[str, Any]) -> Any:
     def fill(text: Any) -> Any:
         if not isinstance(text, str) or "${" not in text:
             return text
-        if alone := _PLACEHOLDER.fullmatch(text):
+        if alone := PLACEHOLDER.fullmatch(text):
             return _whole_as_integer(values[alone[1]])
-        return _PLACEHOLDER.sub(lambda match: str(as_text(values[match[1]])), text)
+        return PLACEHOLDER.sub(lambda match: str(as_text(values[match[1]])), text)
 
     return map_scalars(fill, data)
 

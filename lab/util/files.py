@@ -72,6 +72,11 @@ def _parse(text: str, extension: str) -> Any:
     return text
 
 
+def require_known_format(found: Any, newest: int, path: Path) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise InputError(f"{path} has format {found!r}, and this version reads up to {newest}: upgrade the lab")
+
+
 def write(path: str | Path, data: Any) -> None:
     """Write a dataframe or rows as .csv, data as .json, .yaml or .yml, and text or bytes as they are."""
     path = Path(path)

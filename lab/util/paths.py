@@ -14,6 +14,8 @@ import regex
 from lab.util.errors import InputError, LabError
 from lab.util.timestamps import TIMESTAMP_PATTERN, timestamp
 
+SPEC_SUFFIX, RESULT_SUFFIX, SEARCH_SUFFIX = "_spec.json", "_result.json", "_search.json"
+FOLDER_FORMAT = 1  # the version that each of those files carries
 MAX_NAME_BYTES = 150  # File names may have 255, and ours add long suffixes.
 _UNSAFE_IN_NAME = regex.compile(r'[/\\:*?"<>|\p{Cc}\p{Cs}]')
 _SUBFOLDERS = ("info", "model", "graph", "log", "video")
@@ -85,7 +87,7 @@ class Prepath:
 
 def experiment_name(folder: Path) -> str | None:
     """The spec name of the experiment in `folder`: from its saved specs, as it may be renamed, else from its name."""
-    names = [file.name.removesuffix("_spec.json") for file in folder.glob("*_spec.json")]
+    names = [file.name.removesuffix(SPEC_SUFFIX) for file in folder.glob(f"*{SPEC_SUFFIX}")]
     named = EXPERIMENT_FOLDER.fullmatch(folder.name)
     if named and (named["name"] in names or not names):
         return named["name"]

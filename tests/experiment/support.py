@@ -1,6 +1,5 @@
 """Small specs, and ways to run and compare them."""
 
-import csv
 import io
 import json
 import os
@@ -16,9 +15,9 @@ import psutil
 from lab.cli.main import run
 from lab.runtime.executors import open_executor
 from lab.spec.overrides import with_values
+from scripts.kill_and_resume import rows_without_clocks
 
 ROOT = Path(__file__).parents[2]
-CLOCKS = ("fps", "wall_t")
 
 PPO = {"name": "PPO", "time_horizon": 32, "minibatch_size": 32, "training_epoch": 2}
 DQN = {
@@ -50,8 +49,7 @@ def spec_file(folder, values=None, algorithm=PPO):
 
 def table(folder, kind="session_df_train", unit="t0_s0"):
     (path,) = Path(folder).glob(f"info/*_{unit}_{kind}.csv")
-    with path.open() as file:
-        return [{key: cell for key, cell in row.items() if key not in CLOCKS} for row in csv.DictReader(file)]
+    return rows_without_clocks(path)
 
 
 def policy_bytes(folder, checkpoint="latest", unit="t0_s0"):

@@ -39,11 +39,6 @@ class PolicyGradientConfig(AlgorithmConfig):
     def entropy_coef(self, frame: int) -> float:
         return 0.0 if self.entropy_coef_spec is None else self.entropy_coef_spec.at(frame)
 
-    @property
-    def rewards_entropy(self) -> bool:
-        schedule = self.entropy_coef_spec
-        return schedule is not None and bool(schedule.start_val or schedule.end_val)
-
 
 class CriticConfig(PolicyGradientConfig):
     val_loss_coef: NonNegative = 0.5

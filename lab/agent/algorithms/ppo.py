@@ -99,7 +99,7 @@ class PPO(PolicyGradientWithCritic):
         value_loss = self._value_loss(now.value, samples, clip, value_scale)
         entropy = now.entropy.mean()
         loss = policy_loss.add(value_loss, alpha=self.config.val_loss_coef)
-        if self.config.rewards_entropy:  # otherwise its gradient need not be worked out
+        if torch.is_tensor(entropy_coef) or entropy_coef:  # a zero needs no gradient, but a CUDA graph cannot branch
             loss = loss - entropy_coef * entropy
         self.descend(loss)
         with torch.no_grad():

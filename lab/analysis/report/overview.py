@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lab.analysis.folder import SPEC_SUFFIX, Experiment, Trial, as_number, lookup
+from lab.analysis.folder import Experiment, Trial, as_number, lookup
 from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, plural, section, tag, tile
 from lab.analysis.report.search_sections import search_sections
 from lab.analysis.report.trial_sections import trial_sections
 from lab.analysis.statistics import bootstrap_interval
+from lab.util.paths import SPEC_SUFFIX
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
 NO_CAUSE = "No cause was recorded."

@@ -5,12 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
-from lab.experiment.result import require_known_format
 from lab.util import files
 from lab.util.errors import DamagedFileError
-from lab.util.paths import Prepath
+from lab.util.paths import FOLDER_FORMAT, SEARCH_SUFFIX, Prepath
 
-FORMAT = 1
 REFRESH_SHARE = 0.01  # of the driver's time, at most, however long the file grows
 
 Status = Literal["running", "interrupted", "done", "pruned", "failed"]
@@ -46,7 +44,7 @@ class Winner(BaseModel):
 class Ledger(BaseModel):
     """Only proposals must be saved before they are acted on: the rest follows again from the sessions' results."""
 
-    format: int = FORMAT
+    format: int = FOLDER_FORMAT
     objective: str = ""
     direction: str = "maximize"
     best: Winner | None = None
@@ -57,12 +55,12 @@ class Ledger(BaseModel):
     @classmethod
     def open(cls, prepath: Prepath) -> Self:
         """Return the experiment's ledger, which is empty if the search has not begun."""
-        path = prepath.file("_search.json", "info")
+        path = prepath.file(SEARCH_SUFFIX, "info")
         if not path.exists():
             return cls()
         try:
             data = files.read(path)
-            require_known_format(data["format"], FORMAT, path)
+            files.require_known_format(data["format"], FOLDER_FORMAT, path)
             ledger = cls.model_validate(data)
         except (KeyError, TypeError, ValidationError):
             raise DamagedFileError(f"{path} is not the record of a search") from None
@@ -72,7 +70,7 @@ class Ledger(BaseModel):
 
     def save(self, prepath: Prepath) -> None:
         start = time.monotonic()
-        files.write(prepath.file("_search.json", "info"), self.model_dump_json(indent=1).encode())
+        files.write(prepath.file(SEARCH_SUFFIX, "info"), self.model_dump_json(indent=1).encode())
         self._refresh_at = start + (time.monotonic() - start) / REFRESH_SHARE
 
     def refresh(self, prepath: Prepath) -> None:

@@ -13,6 +13,7 @@ from lab.experiment.search.ledger import Ledger
 from lab.experiment.search.objective import Objective
 from lab.experiment.search.space import Space, trial_spec
 from lab.util.errors import InputError
+from lab.util.paths import SPEC_SUFFIX
 
 WINNER = "best"  # as in best_spec.json
 
@@ -47,7 +48,7 @@ def run_search(experiment: Experiment) -> dict[str, Any] | None:
         raise
     ledger.best = confirmation.choose_winner(ledger, objective)
     ledger.save(prepath)
-    path = prepath.folder / f"{WINNER}{saved_spec.SUFFIX}"
+    path = prepath.folder / f"{WINNER}{SPEC_SUFFIX}"
     if ledger.best is None:
         path.unlink(missing_ok=True)  # the winner from before the search was extended
         return None
