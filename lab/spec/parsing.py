@@ -17,7 +17,7 @@ from lab.util.files import decode_text
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
-MAX_VALUES = 200_000  # Counted with aliases expanded.
+MAX_VALUES = 50_000  # Counted with aliases expanded.
 
 # The braces of ${KEY} would be taken for a mapping, so a private-use character stands in for them during parsing.
 _HIDDEN_PLACEHOLDER = regex.compile("\ue000([\\w.-]+)\ue000")
@@ -82,6 +82,10 @@ def _too_deep() -> InputError:
     return InputError(f"values are nested more than {MAX_DEPTH} deep, or an alias holds itself")
 
 
+def _too_many() -> InputError:
+    return InputError(f"the file holds more than {MAX_VALUES:,} values, counted with any aliases expanded")
+
+
 def _syntax_error(text: str, line: int, problem: str) -> InputError:
     shown = _restore_placeholders(text.split("\n")[line - 1].strip()[:80])
     return InputError(f"line {line}: {problem}" + (f" (found {shown!r})" if shown else ""))
@@ -129,6 +133,14 @@ def _json_node(value: Any) -> yaml.Node:
 class _Composer(yaml.BaseLoader):
     """Marks unquoted scalars in place of guessing their types by YAML 1.1's rules."""
 
+    _values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._values += index is not None  # A key has no index.
+        if self._values > MAX_VALUES:  # Said now, since reading the rest takes seconds.
+            raise _too_many()
+        return super().compose_node(parent, index)
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         return "unquoted" if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
 
@@ -162,7 +174,7 @@ class _Builder:
     def build(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
         self._values += 1
         if self._values > MAX_VALUES:
-            raise InputError(f"with its aliases expanded, the file holds more than {MAX_VALUES:,} values")
+            raise _too_many()
         if len(path) > MAX_DEPTH:
             raise _too_deep()
         if node.tag not in _KNOWN_TAGS:

@@ -63,6 +63,7 @@ REFUSED = [
     ("a.yaml", "[" * 100_000, "nested more than"),
     ("a.yaml", "a: &a [*a]", "alias holds itself"),
     ("a.yaml", ALIAS_BOMB, "aliases expanded"),
+    ("a.yaml", "- 1\n" * 50_001 + "]", "more than 50,000 values"),  # before the fault at its end is reached
     ("a.yaml", "a:\n\tb: 1", "line 2.*spaces, not tabs"),
     ("a.yaml", "a: *absent", "undefined alias"),
     ("a.yaml", "a: 1\n---\nb: 1", "single document"),
