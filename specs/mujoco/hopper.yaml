@@ -1,7 +1,7 @@
 # Needs the mujoco extra: python run_lab.py specs/mujoco/hopper.yaml ppo_hopper train
 ppo_hopper:
   agent:
-    algorithm: {name: PPO, gamma: 0.995, time_horizon: 256}
+    algorithm: {name: PPO, gamma: 0.99, time_horizon: 256}
     net:
       log_std_init: -1
       optim_spec: {lr: 3e-4}
