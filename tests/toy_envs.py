@@ -225,6 +225,11 @@ class Hangs(Faulty):
         time.sleep(3600)
 
 
+class NeverStarts(Counter):
+    def __init__(self):
+        time.sleep(3600)
+
+
 class Unrepeatable(Counter):
     """Observes noise that no seed governs, so that it cannot be put back."""
 

@@ -3,19 +3,25 @@
 import dataclasses
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from lab.env.config import EnvConfig, WrapperConfig
+from lab.env.errors import hang_message
 from lab.env.frames import RepeatAction, SeePixels, draw_off_screen
 from lab.env.preprocessing import preprocess
 from lab.env.registry import find_spec
+from lab.env.watchdog import Hung, Watchdog
 from lab.util.errors import InputError, LabError
 from lab.util.imports import import_object
 
 logger = logging.getLogger(__name__)
+
+LEAST_START_SECONDS = 120.0  # a simulator with quick steps may still be slow to start
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
@@ -24,7 +30,8 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     """
     if config.from_pixels:
         draw_off_screen()
-    env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
+    with _watched(config):
+        env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
     try:
         if config.atari is not None:
             from lab.env.atari import AtariGame
@@ -51,6 +58,22 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
 def time_limit(config: EnvConfig) -> int | None:
     """Return the step at which episodes are truncated, if the spec or the registry sets one."""
     return config.max_t or config.kwargs.get("max_episode_steps") or find_spec(config.name).max_episode_steps
+
+
+@contextmanager
+def _watched(config: EnvConfig) -> Iterator[None]:
+    seconds = config.step_timeout and max(config.step_timeout, LEAST_START_SECONDS)
+    watchdog = Watchdog(config.label, seconds)
+    watchdog.call = 1
+    try:
+        yield
+    except Hung:
+        raise InputError(
+            f"env: {config.label} could not be made: its constructor {hang_message(seconds or 0)}"
+        ) from None
+    finally:
+        watchdog.call = 0
+        watchdog.stop()
 
 
 def _construct(config: EnvConfig, render_mode: str | None) -> gym.Env:

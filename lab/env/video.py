@@ -34,6 +34,7 @@ def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path
     if config.atari is not None:
         rate = _ATARI_RATE / config.atari.frameskip
     with atomic_path(path) as temporary, closing(_VideoFile(temporary, rate / config.action_repeat)) as video:
+        temporary.write_bytes(b"\0")  # OpenCV would not say why a disk refuses it
         rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
         video.finish()
     return rows

@@ -47,7 +47,7 @@ class Experiment:
 
 @contextmanager
 def new_experiment(spec: Spec, mode: str, request: Request, options: Options) -> Iterator[Experiment]:
-    """Make a folder for the spec. It is removed again if the input proves bad before any session has begun."""
+    """Make a folder for the spec. It is removed again if the input or the disk fails before any session has begun."""
     spec = spec.resolved().with_meta(seed=draw_seed() if spec.meta.seed is None else spec.meta.seed)
     provenance = {
         "mode": mode,
@@ -64,7 +64,7 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
             if diff is not None:
                 files.write(prepath.folder / "info" / "code.diff", diff)
             yield experiment
-    except InputError:
+    except (InputError, OSError):
         if not SessionResult.read_all(prepath.folder):
             shutil.rmtree(prepath.folder, ignore_errors=True)
         raise

@@ -20,9 +20,9 @@ from lab.experiment.trust import Trust, import_paths
 from lab.runtime.checkpoint import read_state
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
-from lab.util.errors import InputError
+from lab.util.errors import DamagedFileError, InputError
 from lab.util.mode import lab_mode
-from lab.util.paths import Prepath
+from lab.util.paths import RESULT_SUFFIX, Prepath
 from lab.util.seeding import derive_seed, preserved_global_random
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,14 @@ class SavedSession:
 
     @cached_property
     def policy(self) -> Policy:
-        return read_policy(policy_path(self.prepath, self.checkpoint), self.request.trust)
+        try:
+            return read_policy(policy_path(self.prepath, self.checkpoint), self.request.trust)
+        except DamagedFileError as error:
+            other = "latest" if self.checkpoint == "best" else "best"
+            raise DamagedFileError(
+                f"{error}. Use --checkpoint {other}; or delete {self.prepath.file(RESULT_SUFFIX, 'info')} "
+                "and resume the run, which writes its policies anew"
+            ) from None
 
     @cached_property
     def env(self) -> EnvConfig:

@@ -54,7 +54,7 @@ class SessionResult(BaseModel):
             data = files.read(path)
             files.require_known_format(data["format"], FOLDER_FORMAT, path)
             return cls.model_validate(data)
-        except (KeyError, TypeError, ValidationError):
+        except (DamagedFileError, KeyError, TypeError, ValidationError):
             raise DamagedFileError(
                 f"{path} is not a session's result; delete it, and resuming writes it anew"
             ) from None

@@ -4,11 +4,15 @@ import logging
 from typing import Any
 
 from lab.experiment.request import Request
+from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import SavedSpec, package_versions
 from lab.experiment.schema import Spec
+from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
 from lab.util.dicts import flatten
+from lab.util.errors import InputError
+from lab.util.paths import Prepath
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +56,14 @@ def resumed_spec(saved: SavedSpec, request: Request, searching: bool) -> Spec:
         log.info("%s goes from %s to %s", path, old.get(path), value)
     _warn_of_other_versions(saved.provenance.get("versions", {}))
     return before.with_values(changes)
+
+
+def require_checkpoints(experiment: Prepath, results: list[SessionResult], budget: int) -> None:
+    """Refuse to extend a finished session that has no checkpoint: it would start over, and replace its policies."""
+    for result in results:
+        session = experiment.for_trial(result.trial).for_session(result.session)
+        if result.status == "done" and result.budget < budget and not Checkpoints(session).exist:
+            raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
 
 
 def _wanted(saved: SavedSpec, request: Request) -> Spec:

@@ -158,7 +158,8 @@ class Scheduler:
         if self._options.progress:
             score = result.recent_return if result.eval_mean is None else result.eval_mean
             standing = (result.frames, result.budget, result.wall_t, score)
-            self._options.progress(Progress(result.trial, result.session, result.status, *standing))
+            unit = "steps" if self._experiment.spec.offline else "frames"
+            self._options.progress(Progress(result.trial, result.session, result.status, *standing, unit=unit))
 
     def _on_message(self, task: Task, message: Any) -> bool | str | None:
         if isinstance(message, LoggedRow):

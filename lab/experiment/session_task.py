@@ -94,11 +94,14 @@ def cause_of(error: BaseException) -> str:
 
 def record_failure(plan: SessionPlan, result: SessionResult, cause: str, *, trace: bool = False) -> None:
     result.status = "failed"
-    result.error = cause if "at frame" in cause else f"{cause} (at frame {result.frames})"
+    result.error = cause if "at frame" in cause.lower() else f"{cause} (at frame {result.frames})"
     log.error("%s failed: %s", plan.prepath.stem, result.error, exc_info=trace)
     record_ending(plan, result)
 
 
 def record_ending(plan: SessionPlan, result: SessionResult) -> None:
+    """Store how the session ended. One that was done, and whose extension never got going, keeps its scores."""
     with suppress(OSError, LabError):  # the disk may be what failed; the caller still gets the result
-        result.write(plan.prepath)
+        stored = SessionResult.read(plan.prepath)
+        if stored is None or stored.status != "done":
+            result.write(plan.prepath)

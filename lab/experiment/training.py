@@ -12,10 +12,11 @@ from lab.experiment.experiment import Experiment, locked, new_experiment, settin
 from lab.experiment.logs import logging_to_file
 from lab.experiment.request import Options, Request
 from lab.experiment.result import SessionResult
-from lab.experiment.resuming import resumed_spec
+from lab.experiment.resuming import require_checkpoints, resumed_spec
 from lab.experiment.runs import find_run
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
+from lab.experiment.search.ledger import Ledger
 from lab.util import files
 from lab.util.errors import InputError
 
@@ -97,10 +98,12 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
     with locked(prepath.folder):
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
         spec = resumed_spec(saved, request, searching=was_search)
+        if was_search:
+            request.trust.require([record.params for record in Ledger.open(prepath).trials], prepath.folder)
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(prepath, spec, mode, with_possible_workers(spec, options), provenance)
-        experiment.results()  # refuses results of a newer format before anything is written
+        require_checkpoints(prepath, experiment.results(), spec.budget)
         files.remove_partial_files(prepath.folder)
         experiment.write_spec(prepath, spec)
         yield experiment

@@ -10,9 +10,11 @@ from lab.runtime.state import Segment, State
 from lab.util.errors import DamagedFileError, LabError
 from lab.util.paths import Prepath
 
-__all__ = ["Checkpoints", "read_state", "write_state"]
+__all__ = ["WARM_START_ADVICE", "Checkpoints", "read_state", "write_state"]
 
 log = logging.getLogger(__name__)
+
+WARM_START_ADVICE = "A new run can start from this one's policy, with agent.warm_start"
 
 
 class Checkpoints:
@@ -25,6 +27,10 @@ class Checkpoints:
         self._segment_folder = prepath.file("_resume_segments", "model")
         self._stored: set[Path] = set()  # the segments of the state last saved or loaded
         self._newest_is_damaged = False
+
+    @property
+    def exist(self) -> bool:
+        return self._newest.exists() or self._previous.exists()
 
     def save(self, state: State) -> None:
         """Write `state`, and only those of its segments that are new."""
@@ -68,7 +74,7 @@ class Checkpoints:
             self._newest_is_damaged = bool(faults)
             return state
         if faults:
-            raise DamagedFileError("no checkpoint is whole: " + "; ".join(faults))
+            raise DamagedFileError(f"no checkpoint is whole: {'; '.join(faults)}. {WARM_START_ADVICE}")
         return None
 
     def _read(self, path: Path) -> State:

@@ -4,7 +4,9 @@ import errno
 import json
 import os
 import pickle
+import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 
 import lab
 from lab.runtime.checkpoint import read_state
-from tests.experiment.support import cli, outcome, skip_analysis, spec_file, table, tiny
+from tests.experiment.support import ROOT, cli, contents, outcome, skip_analysis, spec_file, table, tiny
 
 RESUME = "model/tiny_t0_s0_resume.safetensors"
 
@@ -38,11 +40,17 @@ def test_a_failing_session_names_the_cause_and_the_frame_and_keeps_its_checkpoin
     ran = cli(spec_file(tmp_path, values), "train", "--json")
     (session,) = ran.json["sessions"]
     assert (ran.status, session["status"]) == (1, "failed")
-    assert cause in session["error"] and "frame 10" in session["error"]
+    assert cause in session["error"] and "frame 10" in session["error"] and session["error"].count("frame ") == 1
     assert session["error"] in ran.err and "Traceback" not in ran.err
     assert read_state(Path(ran.json["folder"], RESUME))["journal"]["episode_count"] == 1
     assert cause in Path(ran.json["folder"], "log/tiny_t0_s0.log").read_text()
     assert cli("eval", "--trust", "-s", "env.name=tests.toy_envs:Counter").status == 0
+
+
+def test_an_environment_that_hangs_while_it_is_made_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("lab.env.making.LEAST_START_SECONDS", 0.2)
+    ran = cli(spec_file(tmp_path, {"env.name": "tests.toy_envs:NeverStarts", "env.step_timeout": 0.1}), "train")
+    assert ran.status == 2 and "its constructor hung: it gave no answer for 0.2 s" in ran.err
 
 
 def test_a_last_minibatch_of_one_sample_trains():
@@ -75,12 +83,26 @@ def test_ctrl_c_gets_out_of_a_hanging_environment(tmp_path, monkeypatch):
     assert read_state(stop.value.result.folder / RESUME)["logged_at"] == 0
 
 
+def no_space(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_disk_that_is_full_from_the_start_is_left_without_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", no_space)
+    ran = cli(spec_file(tmp_path), "train")
+    assert ran.status == 1 and "No space left on device" in ran.err
+    assert not any(Path("data").iterdir())
+
+
+def test_a_full_disk_is_named_when_a_video_cannot_be_written(monkeypatch):
+    lab.train(tiny({"env.max_frame": 10}))
+    monkeypatch.setattr(Path, "write_bytes", no_space)
+    ran = cli("enjoy", "--out", "film.mp4")
+    assert ran.status == 1 and "No space left on device" in ran.err and "film.mp4" in ran.err
+
+
 def test_a_full_disk_fails_the_session_and_it_resumes_once_there_is_room(tmp_path, monkeypatch):
     expected = outcome(lab.train(tiny()).folder)
-
-    def no_space(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     with monkeypatch.context() as patch:
         result = lab.train(tiny(), callbacks=[lambda row: patch.setattr(os, "fsync", no_space)])
     assert "No space left on device" in result.failed[0].error
@@ -89,10 +111,47 @@ def test_a_full_disk_fails_the_session_and_it_resumes_once_there_is_room(tmp_pat
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):
     folder = lab.train(tiny({"env.max_frame": 200})).folder
-    (folder / RESUME).write_bytes((folder / RESUME).read_bytes()[:-9])
+    cut_off(folder / RESUME)
     lab.train(resume=folder, settings=["env.max_frame=300"])
     assert "falling back to the checkpoint before it" in caplog.text
     assert outcome(folder) == outcome(lab.train(tiny()).folder)
+
+
+def cut_off(*paths):
+    for path in paths:
+        path.write_bytes(path.read_bytes()[:-9])
+
+
+def test_an_extension_with_no_whole_checkpoint_fails_and_keeps_the_finished_run():
+    folder = lab.train(tiny()).folder
+    before = outcome(folder)
+    cut_off(*folder.glob("model/*_resume*.safetensors"))
+    (failed,) = lab.train(resume=folder, settings=["env.max_frame=400"]).failed
+    assert "no checkpoint is whole" in failed.error and "agent.warm_start" in failed.error
+    assert outcome(folder) == before
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_extended():
+    folder = lab.train(tiny()).folder
+    for path in folder.glob("model/*_resume*"):
+        path.unlink()
+    before = contents(folder)
+    ran = cli(f"train@{folder}", "-s", "env.max_frame=400")
+    assert ran.status == 2 and "its checkpoints are gone" in ran.err
+    assert contents(folder) == before
+    assert cli(f"train@{folder}", "-s", "meta.max_session=2", "--workers", 1).status == 0
+
+
+@pytest.mark.parametrize("file", ["model/tiny_t0_s0_best.safetensors", "info/tiny_t0_s0_result.json"])
+def test_a_damaged_policy_or_result_is_mended_as_the_message_says(file):
+    folder = lab.train(tiny()).folder
+    before, result = outcome(folder), folder / "info/tiny_t0_s0_result.json"
+    cut_off(folder / file)
+    ran = cli("eval")
+    assert ran.status == 1 and "delete" in ran.err and str(result) in ran.err
+    result.unlink()
+    assert cli("train@latest").status == 0
+    assert outcome(folder) == before
 
 
 class Marker:
@@ -125,14 +184,20 @@ def test_a_data_folder_that_cannot_be_written_is_bad_input(tmp_path):
     assert ran.status == 2 and "cannot make a folder" in ran.err
 
 
-@pytest.mark.skipif(os.getuid() == 0, reason="root writes anywhere")
+@pytest.mark.skipif(os.getuid() == 0 and not shutil.which("setpriv"), reason="root writes anywhere")
 def test_a_read_only_run_evaluates_but_does_not_resume():
     folder = lab.train(tiny({"env.max_frame": 10})).folder
     for path in (*folder.rglob("*"), folder):
         path.chmod(0o555)
-    assert cli(f"eval@{folder}").status == 0
-    ran = cli(f"train@{folder}")
-    assert ran.status == 2 and "copy it to somewhere writable" in ran.err
+
+    def run(mode):
+        bound_by_permissions = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+        command = [*bound_by_permissions, sys.executable, ROOT / "run_lab.py", f"{mode}@{folder}", "--workers", "1"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert run("eval").returncode == 0
+    refused = run("train")
+    assert refused.returncode == 2 and "copy it to somewhere writable" in refused.stderr
 
 
 def test_a_live_folder_is_refused_to_a_second_run():
@@ -161,6 +226,16 @@ def test_code_that_only_a_saved_spec_names_is_not_imported(tmp_path, block, chan
         ran = cli(spec, f"{mode}@{folder}")
         assert ran.status == 2 and "stranger:" in ran.err and "--trust" in ran.err
     assert "stranger" not in sys.modules and not Path("marker").exists()
+
+
+def test_code_that_only_the_record_of_a_search_names_is_not_imported(tmp_path):
+    (tmp_path / "stranger.py").write_text("open('marker', 'w').close()")
+    folder = lab.search(tiny({"env.max_frame": 10, "search": {"agent.algorithm.gamma__grid_search": [0.9]}})).folder
+    stranger = {"agent.algorithm.name": "stranger:Algorithm"}
+    edit(folder / "info/tiny_search.json", lambda data: data["trials"][0]["params"].update(stranger))
+    ran = cli(f"search@{folder}")
+    assert ran.status == 2 and "stranger:Algorithm" in ran.err and "--trust" in ran.err
+    assert not Path("marker").exists()
 
 
 def test_naming_the_code_or_trusting_it_opens_the_run(tmp_path):
