@@ -16,8 +16,8 @@ from lab.agent.nets.config import CustomConfig, net_kind
 from lab.agent.nets.network import Network, load_weights, weights_of
 from lab.agent.observations import Observations
 from lab.agent.records import Features
-from lab.env.evaluation import RandomActor
 from lab.env.masks import MASK_KEY, MaskReader
+from lab.env.random_actor import RandomActor
 from lab.env.spaces import Batch, space_from_json, space_to_json
 from lab.runtime.state import State
 from lab.util import images

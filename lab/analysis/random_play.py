@@ -18,7 +18,7 @@ import numpy as np
 
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.evaluation import RandomActor
+from lab.env.random_actor import RandomActor
 from lab.env.spaces import space_leaves
 from lab.util.errors import LabError
 from lab.util.processes import start_process

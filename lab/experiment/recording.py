@@ -7,8 +7,9 @@ from pathlib import Path
 from gymnasium import Space
 
 from lab.env.config import EnvConfig
-from lab.env.evaluation import Actor, RandomActor, run_episodes
+from lab.env.evaluation import Actor, run_episodes
 from lab.env.making import make_env
+from lab.env.random_actor import RandomActor
 from lab.experiment.checking import validated
 from lab.experiment.playback import find_sessions, scores
 from lab.experiment.request import Request, require_positive

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.errors import EnvError
-from lab.env.evaluation import RandomActor
 from lab.env.masks import MaskReader
+from lab.env.random_actor import RandomActor
 from lab.util.errors import InputError, NotFiniteError
 from tests import toy_envs as toys
 

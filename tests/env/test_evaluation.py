@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from lab.env.config import EnvConfig
-from lab.env.evaluation import RandomActor, run_episodes
+from lab.env.evaluation import run_episodes
+from lab.env.random_actor import RandomActor
 from lab.env.video import enjoy
 from lab.util.errors import InputError
 from tests import toy_envs as toys
@@ -112,7 +113,8 @@ def test_a_window_opens_where_there_is_a_display(tmp_path, monkeypatch):
 FILM_HOPPER = """
 import gymnasium, sys
 from lab.env.config import EnvConfig
-from lab.env.evaluation import RandomActor, run_episodes
+from lab.env.evaluation import run_episodes
+from lab.env.random_actor import RandomActor
 config = EnvConfig(name="Hopper-v5", max_t=2, kwargs={"width": 64, "height": 64})
 try:
     for _ in range(2):

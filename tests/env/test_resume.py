@@ -3,7 +3,7 @@ import pytest
 
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.evaluation import RandomActor
+from lab.env.random_actor import RandomActor
 from lab.env.spaces import batch_leaves
 from lab.runtime.checkpoint import read_state, write_state
 from tests import toy_envs as toys
