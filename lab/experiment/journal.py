@@ -63,6 +63,11 @@ class Journal:
     def recent_return(self) -> float | None:
         return mean_or_none(self._recent)
 
+    @property
+    def has_enough_episodes(self) -> bool:
+        """Whether `recent_return` is of a full window. One early, lucky episode would be hard to beat."""
+        return len(self._recent) == RECENT_EPISODES
+
     def average(self, stage: Stage) -> float | None:
         return self._curves[stage.name].average
 

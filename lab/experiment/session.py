@@ -152,7 +152,7 @@ class Session:
         row = self._journal.add_row(self.stage, self._stage_seconds())
         self._logged_at = self.stage.position
         log.debug("%s", row)
-        if not self._meta.rigorous_eval:
+        if not self._meta.rigorous_eval and self._journal.has_enough_episodes:
             self._policies.consider(self.stage, self._journal.recent_return)
         if self._on_row:
             self._on_row(row, self.stage.name)

@@ -78,8 +78,13 @@ def test_without_periodic_evaluation_the_eval_table_is_the_train_table(run):
 
 @pytest.mark.parametrize(
     ("rewards", "best_at", "score"),
-    [([0.0] * 20 + [5.0] * 20 + [1.0] * 25, 40, 5.0), ([1.0] * 60 + [9.0] * 5, 65, 3.0), ([1.0] * 65, 65, 1.0)],
-    ids=["a peak", "the final policy competes", "a tie goes to the later"],
+    [
+        ([0.0] * 20 + [5.0] * 20 + [1.0] * 25, 40, 5.0),
+        ([1.0] * 60 + [9.0] * 5, 65, 3.0),
+        ([1.0] * 65, 65, 1.0),
+        ([9.0] * 10 + [0.0] * 10 + [5.0] * 45, 65, 5.0),
+    ],
+    ids=["a peak", "the final policy competes", "a tie goes to the later", "a lucky start does not count"],
 )
 def test_the_best_policy_has_the_highest_mean_of_20_episodes(run, rewards, best_at, score):
     result = run(lambda: [Scripted(rewards)])
