@@ -7,6 +7,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from lab.agent.nets.config import LossConfig
+from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.names import OPTIMISERS
 from lab.agent.nets.normalisation import BatchRenorm
 from lab.agent.policy import Policy
@@ -213,3 +215,9 @@ def test_n_step_returns_hold_within_whole_episodes():
     algorithm = trained(agent, toy("Counter"), 3).algorithm
     samples = algorithm.estimate(algorithm.rollout.take(), 1.0, lambda seen: np.full(len(seen["vector"]), 10.0))
     assert samples.target.tolist() == [4, 6, 6]
+
+
+def test_symlog_pulls_a_value_of_exactly_zero_towards_its_target():
+    value = torch.zeros(1, requires_grad=True)
+    ValueLoss(LossConfig(name="MSELoss"), symlog=True)(value, torch.tensor([math.e - 1])).backward()
+    assert value.grad.item() == pytest.approx(-2)

@@ -30,4 +30,5 @@ class ValueLoss:
 
 
 def _symlog(value: Tensor) -> Tensor:
-    return value.sign() * value.abs().log1p()
+    sign = torch.where(value < 0, -1, 1)  # `sign()` and `abs()` would leave a value of 0 with no gradient
+    return sign * (sign * value).log1p()
