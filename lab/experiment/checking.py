@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lab.env.registry import registered_only_here
+from lab.experiment.cautions import cautions
 from lab.experiment.request import Options, Request
 from lab.experiment.runs import find_policy_file
 from lab.experiment.schema import Spec
@@ -74,6 +75,8 @@ def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
 
 
 def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
+    for caution in cautions(spec):
+        log.warning("%s: %s", spec.name, caution)
     meta = spec.meta
     if meta.tensorboard:
         require_extra("tensorboard", "tensorboard")

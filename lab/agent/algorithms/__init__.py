@@ -44,7 +44,7 @@ def is_built_in(name: Any) -> bool:
 
 def canonical_name(name: Any) -> Any:
     """Return a built-in algorithm's name as it is spelled here, and a user's own as it is."""
-    if not is_built_in(name):
+    if name is not None and not is_built_in(name):
         return name
     name = match_name(name, ACCEPTED_NAMES, "algorithm")
     return _ALIASES.get(name, name)
