@@ -16,6 +16,6 @@ ppo_breakout:
       hid_layers_activation: relu
       optim_spec: {lr: 1e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 5e5}
-  env: {name: BreakoutNoFrameskip-v4, num_envs: 8, max_frame: 5e5}
+  env: {name: ALE/Breakout-v5, num_envs: 8, max_frame: 5e5}  # its sticky actions make every game differ
   search:
     agent.net.optim_spec.lr__grid_search: [4e-4, 1e-3]
