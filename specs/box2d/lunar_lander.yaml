@@ -13,15 +13,15 @@ ddqn_per_lunar:
   agent:
     algorithm:
       name: DoubleDQN
-      gamma: 0.995
-      num_step_returns: 6
-      explore_var_spec: {start_val: 1, end_val: 0.02, end_step: 5e4}
-    memory: {name: PrioritizedReplay, batch_size: 128, max_size: 3e5}
+      gamma: 0.997
+      num_step_returns: 4
+      explore_var_spec: {start_val: 1, end_val: 0.01, end_step: 5e4}
+    memory: {name: PrioritizedReplay, batch_size: 128, max_size: 1e5}
     net: {lr_scheduler_spec: {name: LinearToZero, frame: 3e5}}
   env: {name: LunarLander-v3, num_envs: 4, max_frame: 3e5, normalize_obs: true}
-  meta: {rigorous_eval: 20, eval_frequency: 3e4}
+  meta: {rigorous_eval: 30, eval_frequency: 2e4}
   search:
-    agent.net.loss_spec.name__grid_search: [SmoothL1Loss, MSELoss]
+    agent.algorithm.num_step_returns__grid_search: [2, 4]
 
 sac_lunar_continuous:
   agent:
