@@ -60,9 +60,13 @@ def time_limit(config: EnvConfig) -> int | None:
     return config.max_t or config.kwargs.get("max_episode_steps") or find_spec(config.name).max_episode_steps
 
 
+def start_timeout(config: EnvConfig) -> float | None:
+    return config.step_timeout and max(config.step_timeout, LEAST_START_SECONDS)
+
+
 @contextmanager
 def _watched(config: EnvConfig) -> Iterator[None]:
-    seconds = config.step_timeout and max(config.step_timeout, LEAST_START_SECONDS)
+    seconds = start_timeout(config)
     watchdog = Watchdog(config.label, seconds)
     watchdog.call = 1
     try:

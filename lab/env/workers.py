@@ -19,7 +19,7 @@ import numpy as np
 from lab.env.config import EnvConfig
 from lab.env.errors import hang_message
 from lab.env.group import CopyError, Group, Outcome
-from lab.env.making import make_env
+from lab.env.making import make_env, start_timeout
 from lab.env.spaces import Layout
 from lab.util.errors import InputError
 from lab.util.machine import limit_threads
@@ -44,7 +44,7 @@ class Pool:
             if take_part:
                 self._own = Group(lambda _: make_env(config), self._own_share, config.label, config.step_timeout)
             for worker in self._workers:
-                self.observation_space, self.action_space = worker.receive(patient=True)
+                self.observation_space, self.action_space = worker.receive_spaces()
             self._share_memory(Layout(self.observation_space, copies))
         except BaseException:
             self.close()
@@ -105,7 +105,7 @@ class _Worker:
 
     def __init__(self, config: EnvConfig, seed: int, share: range) -> None:
         self.share = share
-        self._timeout = config.step_timeout
+        self._step_timeout, self._start_timeout = config.step_timeout, start_timeout(config)
         self.connection, far_end = multiprocessing.Pipe()
         with far_end:
             self._process = start_process(_serve, far_end, config, seed, share)
@@ -116,11 +116,13 @@ class _Worker:
         with contextlib.suppress(ConnectionError):  # `receive` reports the death
             self.connection.send(message)
 
+    def receive_spaces(self) -> Any:
+        self._await_answer(self._start_timeout, calls=len(self.share) + 1)  # the one more is for its imports
+        return self.receive(patient=True)
+
     def receive(self, patient: bool = False) -> Any:
-        # The limit is for one step, and a worker takes one for each of its copies.
-        if self._timeout and not patient and not self.connection.poll(self._timeout * len(self.share)):
-            self._process.kill()
-            raise CopyError(self.share[0], hang_message(self._timeout))
+        if not patient:
+            self._await_answer(self._step_timeout, calls=len(self.share))
         try:
             result, error, trace = self.connection.recv()
         except (EOFError, ConnectionError):
@@ -135,6 +137,11 @@ class _Worker:
         if self._process.is_alive():
             self._process.kill()
             self._process.join()
+
+    def _await_answer(self, timeout: float | None, calls: int) -> None:
+        if timeout and not self.connection.poll(timeout * calls):
+            self._process.kill()
+            raise CopyError(self.share[0], hang_message(timeout))
 
     def _describe_death(self) -> str:
         self.join(time.monotonic() + _CLOSING_SECONDS)

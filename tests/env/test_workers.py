@@ -66,6 +66,12 @@ def test_a_fault_in_a_subprocess_names_its_cause(name, message):
             collector.step([0])
 
 
+def test_a_subprocess_that_never_answers_at_the_start_is_killed(monkeypatch):
+    monkeypatch.setattr("lab.env.making.LEAST_START_SECONDS", 0.2)  # here only, so the worker cannot break out itself
+    with pytest.raises(EnvError, match=r"hung.*0\.2 s"):
+        in_subprocess("NeverStarts", step_timeout=0.1)
+
+
 def test_bad_arguments_are_bad_input_in_a_subprocess_too():
     with pytest.raises(InputError, match="colour"):
         in_subprocess("Counter", kwargs={"colour": 1})
