@@ -1,12 +1,16 @@
 """What a valid spec will do that its author is unlikely to want."""
 
+import re
 from collections.abc import Iterator
 
 from lab.agent.config import AgentConfig
 from lab.experiment.schema import Spec
 from lab.util.imports import import_path
 
-_STATEFUL_WRAPPERS = {"NormalizeObservation": "env.normalize_obs", "NormalizeReward": "env.normalize_reward"}
+_STATEFUL_WRAPPERS = {
+    "NormalizeObservation": "is not saved with the policy, and starts afresh in each evaluation; use env.normalize_obs",
+    "NormalizeReward": "also rescales the returns that are reported; use env.normalize_reward",
+}
 
 
 def cautions(spec: Spec) -> Iterator[str]:
@@ -14,17 +18,22 @@ def cautions(spec: Spec) -> Iterator[str]:
         yield from _of_agent(spec.agent, spec)
     for wrapper in spec.env.wrappers if spec.env else ():
         path = wrapper.name if isinstance(wrapper.name, str) else import_path(wrapper.name)
-        if path.startswith("gymnasium.") and (key := _STATEFUL_WRAPPERS.get(path.rpartition(":")[2])):
-            yield f"{path} is not saved with the policy, and starts afresh in each evaluation; use {key}"
+        if path.startswith("gymnasium") and (harm := _STATEFUL_WRAPPERS.get(re.split("[.:]", path)[-1])):
+            yield f"{path} {harm}"
 
 
 def _of_agent(agent: AgentConfig, spec: Spec) -> Iterator[str]:
-    schedule = agent.net.lr_scheduler_spec
-    if schedule and schedule.frame and schedule.frame < spec.budget and schedule.factor(schedule.frame) == 0:
-        yield (
-            f"agent.net.lr_scheduler_spec takes the learning rate to 0 at {schedule.frame:,}, so nothing is learnt "
-            f"from there to {spec.budget:,}. Raise its `frame`; a saved run must then give way to a new one, "
-            "with agent.warm_start"
-        )
+    for block, net in (("net", agent.net), ("critic_net", agent.critic_net)):
+        schedule = net.lr_scheduler_spec if net else None
+        if not (schedule and schedule.frame and schedule.factor(schedule.frame) == 0):
+            continue
+        end = schedule.frame * spec.processes_per_session  # each of Hogwild's workers counts its own frames
+        if end < spec.budget:
+            yield (
+                f"agent.{block}.lr_scheduler_spec takes the learning rate to 0 at {end:,}, so nothing is learnt "
+                f"from there to {spec.budget:,}. Raise its `frame`; a saved run must then give way to a new one, "
+                "with agent.warm_start"
+            )
+            break  # the critic's block inherits from the other
     if spec.dataset and spec.dataset.reward_shift and not spec.offline:
         yield "dataset.reward_shift moves the recorded rewards but not the environment's, and the replay mixes them"
