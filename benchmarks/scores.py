@@ -63,6 +63,7 @@ def main() -> int:
         folder = row.folder(options.out)
         if not (folder / "scores.json").exists():
             if options.report:
+                print(f"{row.spec.name} has not been scored", file=sys.stderr)
                 continue
             files.write(folder / "scores.json", measure(row, folder, options.workers))
         scores = files.read(folder / "scores.json")

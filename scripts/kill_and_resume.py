@@ -75,15 +75,15 @@ class Scenario:
         folder = self._new_folder()
         self._seconds = self._run(folder, kill_after=None)
         self._expected = outcome(folder)
-        self.kills_in_training = 0  # the others fell between sessions, or in the analysis
+        self.kills_in_training = 0  # the others fell before a session had saved any progress, or after its end
 
     def disturb(self, rng: random.Random, most_kills: int) -> tuple[int, list[str]]:
         """Take one run to its end. Return the number of kills that it met, and the files that came out differently."""
         folder, kills = self._new_folder(), 0
         while self._run(folder, rng.uniform(0, self._seconds) if kills < most_kills else None) is None:
             kills += 1
-            statuses = [scores(path)["status"] for path in folder.rglob("*_result.json")]
-            self.kills_in_training += not statuses or "running" in statuses
+            results = map(scores, folder.rglob("*_result.json"))
+            self.kills_in_training += any(each["status"] == "running" and each["frames"] for each in results)
         found = outcome(folder)
         differing = [name for name in self._expected | found if found.get(name) != self._expected.get(name)]
         if not differing:
@@ -163,7 +163,8 @@ def kill_and_resume(names: Sequence[str], kills: int, seed: int, scratch: Path) 
         differences += differing
         print(f"{name}: killed {count} times; {'DIFFERENT' if differing else 'the same'}", flush=True)
     print(f"{made.total()} kills ({', '.join(f'{count} in {name}' for name, count in made.items())})")
-    print(f"{sum(scenario.kills_in_training for scenario in scenarios.values())} of them left a session unfinished")
+    in_training = sum(scenario.kills_in_training for scenario in scenarios.values())
+    print(f"{in_training} of them left a session to go on from a checkpoint")
     return differences
 
 
