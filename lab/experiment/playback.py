@@ -17,7 +17,7 @@ from lab.experiment.runs import best_first, find_run, policy_path
 from lab.experiment.saved_spec import SavedSpec, read_saved_spec
 from lab.experiment.schema import Meta
 from lab.experiment.trust import Trust, import_paths
-from lab.runtime.checkpoint import read_state
+from lab.runtime.checkpoint import Checkpoints, read_state
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.errors import DamagedFileError, InputError
@@ -48,10 +48,11 @@ class SavedSession:
             return read_policy(policy_path(self.prepath, self.checkpoint), self.request.trust)
         except DamagedFileError as error:
             other = "latest" if self.checkpoint == "best" else "best"
-            raise DamagedFileError(
-                f"{error}. Use --checkpoint {other}; or delete {self.prepath.file(RESULT_SUFFIX, 'info')} "
-                "and resume the run, which writes its policies anew"
-            ) from None
+            advice = f"Use --checkpoint {other}"
+            if Checkpoints(self.prepath).exist:
+                result = self.prepath.file(RESULT_SUFFIX, "info")
+                advice += f"; or delete {result} and resume the run, which writes its policies anew"
+            raise DamagedFileError(f"{error}. {advice}") from None
 
     @cached_property
     def env(self) -> EnvConfig:

@@ -48,6 +48,10 @@ class PolicyKeeper:
         self._best: State | None = None
         self._prepath = prepath
 
+    @property
+    def written(self) -> bool:
+        return any(policy_path(self._prepath, name).exists() for name in ("best", "latest"))
+
     def consider(self, stage: Stage, score: float | None) -> None:
         """Keep the stage's policy if it scores at least as well as any before: on a tie, more training wins."""
         if score is None or (self.best_score is not None and score < self.best_score):

@@ -1,12 +1,14 @@
 """What may differ between a saved run and the command that resumes it."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import SavedSpec, package_versions
 from lab.experiment.schema import Spec
+from lab.experiment.search import confirmation
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
@@ -58,12 +60,15 @@ def resumed_spec(saved: SavedSpec, request: Request, searching: bool) -> Spec:
     return before.with_values(changes)
 
 
-def require_checkpoints(experiment: Prepath, results: list[SessionResult], budget: int) -> None:
-    """Refuse to extend a finished session that has no checkpoint: it would start over, and replace its policies."""
-    for result in results:
-        session = experiment.for_trial(result.trial).for_session(result.session)
-        if result.status == "done" and result.budget < budget and not Checkpoints(session).exist:
-            raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
+def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> None:
+    """Refuse a larger budget that a finished session has no checkpoint to go on to, before anything is changed."""
+    if spec.budget == validate(Spec, saved.data, str(saved.path)).budget:
+        return
+    for folder in (experiment.folder, experiment.folder / confirmation.SUBFOLDER):
+        for result in SessionResult.read_all(folder):
+            session = replace(experiment, folder=folder).for_trial(result.trial).for_session(result.session)
+            if result.status == "done" and Checkpoints(session).load() is None:
+                raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
 
 
 def _wanted(saved: SavedSpec, request: Request) -> Spec:

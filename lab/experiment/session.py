@@ -11,7 +11,7 @@ from lab.experiment.logs import DETAIL
 from lab.experiment.plan import LoggedRow, Progress, SessionPlan
 from lab.experiment.policies import PolicyKeeper, build_policy, sound_policy_state
 from lab.experiment.result import SessionResult
-from lab.runtime.checkpoint import Checkpoints
+from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import Stage
 from lab.runtime.state import State
@@ -208,6 +208,8 @@ class Session:
         result.frames, result.engine = self.stage.position, self.stage.engine
         result.exact_resume &= all(stage.exact_resume for stage in self._stages)
         result.best_score, result.recent_return = self._policies.best_score, self._journal.recent_return
+        if result.best_score is None and not self._meta.rigorous_eval:  # too few episodes, so the latest is the best
+            result.best_score = result.recent_return
         result.total_reward_ma = self._journal.average(self.stage)
         result.wall_t = round(time.monotonic() - self._started, 3)
         result.profile = {activity: round(seconds, 4) for activity, seconds in self._stopwatch.seconds.items()}
@@ -242,6 +244,10 @@ class Session:
     def _restore(self) -> None:
         state = self._checkpoints.load()
         if state is None:
+            if self._policies.written:
+                raise LabError(
+                    f"its checkpoints are gone, and a new start would replace its policies. {WARM_START_ADVICE}"
+                )
             self._stopwatch.lap("starting")
             self._checkpoint()  # so that there is always a good one to go back to
             return

@@ -12,7 +12,7 @@ from lab.experiment.experiment import Experiment, locked, new_experiment, settin
 from lab.experiment.logs import logging_to_file
 from lab.experiment.request import Options, Request
 from lab.experiment.result import SessionResult
-from lab.experiment.resuming import require_checkpoints, resumed_spec
+from lab.experiment.resuming import require_extensible, resumed_spec
 from lab.experiment.runs import find_run
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
@@ -103,7 +103,7 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(prepath, spec, mode, with_possible_workers(spec, options), provenance)
-        require_checkpoints(prepath, experiment.results(), spec.budget)
+        require_extensible(prepath, saved, spec)
         files.remove_partial_files(prepath.folder)
         experiment.write_spec(prepath, spec)
         yield experiment

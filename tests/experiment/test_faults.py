@@ -122,13 +122,34 @@ def cut_off(*paths):
         path.write_bytes(path.read_bytes()[:-9])
 
 
-def test_an_extension_with_no_whole_checkpoint_fails_and_keeps_the_finished_run():
+@pytest.mark.parametrize(
+    ("mode", "damaged"), [("train", "model"), ("search", "model"), ("search", "confirmation/model")]
+)
+def test_an_extension_with_no_whole_checkpoint_is_refused_and_changes_nothing(mode, damaged):
+    search = {"search": {"agent.algorithm.gamma__grid_search": [0.9]}, "meta.search_confirmation.trials": 1}
+    folder = getattr(lab, mode)(tiny({"env.max_frame": 10} | search), workers=1).folder
+    cut_off(*folder.glob(f"{damaged}/*_resume*.safetensors"))
+    before = contents(folder)
+    ran = cli(f"{mode}@{folder}", "-s", "env.max_frame=400")
+    assert ran.status == 1 and "no checkpoint is whole" in ran.err and "agent.warm_start" in ran.err
+    assert contents(folder) == before
+
+
+def test_a_session_left_with_only_its_policies_does_not_start_over():
     folder = lab.train(tiny()).folder
-    before = outcome(folder)
-    cut_off(*folder.glob("model/*_resume*.safetensors"))
-    (failed,) = lab.train(resume=folder, settings=["env.max_frame=400"]).failed
-    assert "no checkpoint is whole" in failed.error and "agent.warm_start" in failed.error
-    assert outcome(folder) == before
+    for path in (*folder.glob("model/*_resume*"), folder / "info/tiny_t0_s0_result.json"):
+        path.unlink()
+    before = contents(folder / "model")
+    (failed,) = lab.train(resume=folder).failed
+    assert "its checkpoints are gone" in failed.error
+    assert contents(folder / "model") == before
+
+
+def test_a_finished_search_over_budgets_resumes_without_its_checkpoints():
+    result = lab.search(tiny({"search": {"env.max_frame__grid_search": [10, 20]}}), workers=1)
+    for path in result.folder.glob("model/*_resume*"):
+        path.unlink()
+    assert lab.search(resume=result, workers=1).best == result.best
 
 
 def test_a_run_whose_checkpoints_were_deleted_is_not_extended():

@@ -92,6 +92,11 @@ def test_the_best_policy_has_the_highest_mean_of_20_episodes(run, rewards, best_
     assert result.sessions[0].best_score == score
 
 
+def test_with_fewer_than_20_episodes_the_final_policy_is_the_best_and_has_a_score(run):
+    result = run(lambda: [Scripted([9.0] * 5 + [0.0] * 10)])
+    assert (saved_at(result.folder, "best"), result.sessions[0].best_score) == (15, 3.0)
+
+
 def test_stages_run_in_turn_with_a_table_each_and_resume_in_any(run):
     def stages():
         return [Scripted([1.0] * 3, "vision", "steps"), Scripted([2.0] * 50)]
