@@ -25,10 +25,19 @@ ddqn_per_lunar:
 
 sac_lunar_continuous:
   agent:
-    algorithm: {name: SoftActorCritic, gamma: 0.995, num_step_returns: 3, training_start_step: 5000, training_frequency: 4}
+    algorithm:
+      name: SoftActorCritic
+      gamma: 0.995
+      num_step_returns: 4
+      training_start_step: 15000
+      training_frequency: 4
+      target_entropy: -3
+      alpha_lr: 1.5e-4  # where the temperature falls quickly, some seeds settle for hovering
+    memory: {max_size: 75000}
     net:
+      loss_spec: {name: SmoothL1Loss}
       polyak_coef: 0.02
       lr_scheduler_spec: {name: LinearToZero, frame: 3e5}
-  env: {name: LunarLanderContinuous-v3, num_envs: 4, max_frame: 3e5}
+  env: {name: LunarLanderContinuous-v3, num_envs: 4, max_frame: 3e5, normalize_obs: true}
   search:
-    agent.algorithm.gamma__grid_search: [0.99, 0.995]
+    agent.net.loss_spec.name__grid_search: [SmoothL1Loss, MSELoss]
