@@ -1,6 +1,7 @@
 """The Python interface, as `lab.train`, `lab.evaluate` and so on. It can do all that the command line can."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec
 from lab.spec.validation import validate
 from lab.util.errors import InputError
-from lab.util.machine import preserved_threads
+from lab.util.machine import limit_threads, preserved_threads
 
 SpecLike = Spec | Mapping[str, Any] | str | Path
 Run = Result | str | Path
@@ -91,7 +92,8 @@ def evaluate(
     trust: bool = False,
 ) -> Evaluation:
     """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy."""
-    return playback.evaluate(_sessions(run, checkpoint, settings, data_dir, trust), episodes)
+    with _one_thread():
+        return playback.evaluate(_sessions(run, checkpoint, settings, data_dir, trust), episodes)
 
 
 def enjoy(
@@ -105,7 +107,8 @@ def enjoy(
     trust: bool = False,
 ) -> Evaluation:
     """Show the run's best session in a window; or write a video, where there is no display or `out` names one."""
-    return playback.enjoy(_sessions(run, checkpoint, settings, data_dir, trust)[0], episodes, out)
+    with _one_thread():
+        return playback.enjoy(_sessions(run, checkpoint, settings, data_dir, trust)[0], episodes, out)
 
 
 def record(
@@ -121,7 +124,9 @@ def record(
     trust: bool = False,
 ) -> Recording:
     """Write episodes of the run's best session as a dataset; with "random", a random policy's for `spec`."""
-    return recording.record(_path(run), Request.of(spec, settings, trust), data_dir, checkpoint, episodes, out, force)
+    request = Request.of(spec, settings, trust)
+    with _one_thread():
+        return recording.record(_path(run), request, data_dir, checkpoint, episodes, out, force)
 
 
 def export(
@@ -155,6 +160,14 @@ def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | Non
         return making.make_env(spec.env, render_mode)
     block = spec.get("env", spec) if isinstance(spec, Mapping) else {"name": spec}
     return making.make_env(validate(EnvConfig, block, "env"), render_mode)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """As on the command line. On a busy machine, threads that share one observation mostly wait for each other."""
+    with preserved_threads():
+        limit_threads(1)
+        yield
 
 
 def _sessions(

@@ -50,6 +50,16 @@ class Chatty(Counter):
         return super().step(action)
 
 
+class PaysThreads(Counter):
+    """Pays as much for a step as torch has threads."""
+
+    def step(self, action):
+        import torch
+
+        observation, _, *rest = super().step(action)
+        return observation, float(torch.get_num_threads()), *rest
+
+
 class Gated(MarksClose):
     """Crawls for as long as the file `gate` exists, so that a test can catch it in mid-run."""
 

@@ -22,6 +22,7 @@ import lab
 from lab.experiment.checking import with_possible_workers
 from lab.experiment.request import Options
 from lab.experiment.signals import handling
+from lab.util.machine import preserved_threads
 from tests.experiment.support import contents, finished, outcome, skip_analysis, tiny
 from tests.toy_envs import Counter
 
@@ -157,6 +158,16 @@ def test_the_callers_process_is_left_as_it_was(monkeypatch):
         before = state_of_this_process()
         lab.evaluate(lab.train(tiny({"meta.threads": torch.get_num_threads() + 1, "env.max_frame": 40})), episodes=1)
         np.testing.assert_equal(state_of_this_process(), before)
+
+
+@pytest.mark.parametrize(("play", "out"), [(lab.evaluate, None), (lab.enjoy, "a.mp4"), (lab.record, "a.data")])
+def test_a_saved_policy_plays_on_one_thread_and_the_caller_gets_its_own_back(play, out):
+    result = lab.train(tiny({"env.name": "tests.experiment.envs:PaysThreads", "env.max_frame": 10}))
+    with preserved_threads():
+        torch.set_num_threads(3)
+        played = play(result, episodes=1, trust=True, **({"out": out} if out else {}))
+        assert played.returns == played.lengths
+        assert torch.get_num_threads() == 3
 
 
 @pytest.mark.parametrize("workers", [1, 2])
