@@ -21,7 +21,7 @@ RECORDINGS = ROOT / "tests/experience/fixtures"
 SETTING_UP = ("make", "pip", ".")  # scripts/check_install.py covers installing
 
 SHORT = ["env.max_frame=1100"]
-EXTENSION = ("env.max_frame=2e5", "env.max_frame=1200")
+EXTENSIONS = {"env.max_frame=2e5": "env.max_frame=1200", "dataset.max_step=2000": "dataset.max_step=110"}
 BUDGETS = {
     "bc_pendulum": ["dataset.max_step=100"],
     "tune.yaml": ["env.max_frame=20", "meta.max_trial=2", "meta.max_session=1", "meta.search_confirmation.trials=0"],
@@ -79,7 +79,7 @@ def filled_in(text):
 
 def run_commands(block):
     for line in block.splitlines():
-        program, *words = shlex.split(filled_in(line).replace(*EXTENSION), comments=True)
+        program, *words = (EXTENSIONS.get(word, word) for word in shlex.split(filled_in(line), comments=True))
         if program in SETTING_UP:
             continue
         script, *words = words
