@@ -43,12 +43,16 @@ class VectorLeaf:
     def encode(self, batch: np.ndarray) -> np.ndarray:
         flat = batch.reshape(len(batch), -1)
         if self.slots is not None:
-            flat = flat[:, self.slots] == self.values
-        return flat.astype(np.float32, copy=False)
+            flat = flat.take(self.slots, axis=1) == self.values
+        return flat.astype(np.float32, order="C", copy=False)
 
 
 class Observations:
-    """Encodes a space's observations, joins the last `history` of them, and normalises the vector part."""
+    """Encodes a space's observations, joins the last `history` of them, and normalises the vector part.
+
+    Text is left out. Features are always in C order, as a checkpoint gives them back: the order of a sum, and so its
+    last bits, follows the order in memory.
+    """
 
     def __init__(
         self,
@@ -67,6 +71,8 @@ class Observations:
                 self.images[path] = _image_leaf(f"image{len(self.images)}", leaf)
             else:
                 self.vectors[path] = _vector_leaf(path, leaf)
+        if not (self.images or self.vectors):
+            raise InputError(f"the observation is {space}, which holds no numbers for a network to see")
         self.vector_size = sum(leaf.size for leaf in self.vectors.values())
         self.normaliser = ObservationNormaliser(self.vector_size, clip) if normalise and self.vectors else None
         self.clip = None if self.normaliser else clip
@@ -92,7 +98,8 @@ class Observations:
             return {VECTOR: self._lone_vector.encode(batch)}
         arrays = batch_leaves(self.space, batch)
         features = {
-            leaf.key: leaf.encode(arrays[path]).astype(leaf.dtype, copy=False) for path, leaf in self.images.items()
+            leaf.key: leaf.encode(arrays[path]).astype(leaf.dtype, order="C", copy=False)
+            for path, leaf in self.images.items()
         }
         if self.vectors:
             features[VECTOR] = np.concatenate(

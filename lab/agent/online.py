@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,15 @@ from lab.agent.records import VECTOR, Features, Transition
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.normalisers import LearnerView
+from lab.env.spaces import text_paths
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
 from lab.util.seeding import derive_seed
 
 if TYPE_CHECKING:
     from lab.experience.recorder import RecordConfig, Recorder
+
+logger = logging.getLogger(__name__)
 
 
 class OnlineStage(LearningStage):
@@ -51,6 +55,10 @@ class OnlineStage(LearningStage):
         except BaseException:
             collector.close()
             raise
+        if texts := text_paths(collector.observation_space):
+            logger.warning(
+                "Networks cannot read text, so these parts of the observation are left out: %s", ", ".join(texts)
+            )
         self._observations = algorithm.setup.observations
         self._starts = np.ones(copies, dtype=bool)
         self._none_ended = np.zeros(copies, dtype=bool)
@@ -143,7 +151,7 @@ class OnlineStage(LearningStage):
         if self._recorder is not None:
             self._recorder.load_state_dict(state["recorder"])
         self._raw, self._starts = state["raw"], state["starts"]
-        self.exact_resume = self.collector.exact_resume
+        self.exact_resume &= self.collector.exact_resume
         if self.collector.restarted.any():
             self._restart(self.collector.restarted)
 

@@ -122,9 +122,10 @@ class Policy:
 
 def _as_batch(space: spaces.Space, observation: Any) -> Batch:
     if isinstance(space, spaces.Dict):
-        if not isinstance(observation, Mapping) or not all(key in observation for key in space.spaces):
-            raise InputError(f"the observation must be a dict with the keys {list(space.spaces)}")
-        return {key: _as_batch(part, observation[key]) for key, part in space.items()}
+        keys = [key for key, part in space.items() if not isinstance(part, spaces.Text)]
+        if not isinstance(observation, Mapping) or not all(key in observation for key in keys):
+            raise InputError(f"the observation must be a dict with the keys {keys}")
+        return {key: _as_batch(space[key], observation[key]) for key in keys}
     if isinstance(space, spaces.Tuple):
         if not isinstance(observation, Sequence | np.ndarray) or len(observation) != len(space):
             raise InputError(f"the observation must be a tuple of {len(space)} parts")

@@ -143,7 +143,7 @@ class Collector:
         return {
             "seed": self._seed,
             "ledger": self._ledger.state_dict(),
-            "observation": self._leaves,
+            "observation": [leaf.tolist() if leaf.dtype.kind == "U" else leaf for leaf in self._leaves],
             "mask": self.mask,
             "lives": None if self._lives is None else list(self._lives),
             "copies": [saved[copy] for copy in range(self.num_envs)],
@@ -157,7 +157,9 @@ class Collector:
         self._seed = state["seed"]
         self._ledger.load_state_dict(state["ledger"])
         self.frames = self._ledger.ticks * self.num_envs
-        self._leaves = [np.array(leaf) for leaf in state["observation"]]
+        self._leaves = [
+            np.array(leaf, dtype) for leaf, (_, dtype) in zip(state["observation"], self._layout.formats, strict=True)
+        ]
         self.observation = self._layout.join(self._leaves)
         self.mask = None if state["mask"] is None else np.array(state["mask"])
         self._lives = None if state["lives"] is None else list(state["lives"])

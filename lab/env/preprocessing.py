@@ -1,5 +1,6 @@
 """Grey and smaller images, wherever they lie in an observation."""
 
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from lab.util.errors import InputError
 
 Transform = Callable[[Any], Any]
 _CHANNEL_COUNTS = (1, 3, 4)
+_LONGEST_TEXT = 1024
 
 
 class Preprocessing(gym.ObservationWrapper):
@@ -55,6 +57,10 @@ def _plan(space: gym.Space, config: EnvConfig) -> tuple[gym.Space, Transform | N
         return _plan_nested(space, config)
     if isinstance(space, spaces.Box) and _is_image(space):
         return _plan_image(space, config)
+    if space.dtype == np.dtype(str) and not isinstance(
+        space, spaces.Text
+    ):  # such as MiniGrid's, which cannot be stored
+        return spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable), str
     return space, None
 
 

@@ -9,7 +9,16 @@ from gymnasium import spaces
 from lab.experience.spaces import space_from_json, space_to_json
 from lab.util.errors import InputError
 
-__all__ = ["Batch", "Layout", "batch_leaves", "choice_counts", "space_from_json", "space_leaves", "space_to_json"]
+__all__ = [
+    "Batch",
+    "Layout",
+    "batch_leaves",
+    "choice_counts",
+    "space_from_json",
+    "space_leaves",
+    "space_to_json",
+    "text_paths",
+]
 
 # An array with a leading axis of copies, or dicts and tuples of them as the space nests.
 Batch = Any
@@ -18,13 +27,21 @@ LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBi
 
 
 def space_leaves(space: gym.Space) -> dict[str, gym.Space]:
-    """Return the leaves by path: sorted Dict keys and Tuple positions, joined by "/". A lone leaf has the path ""."""
-    return {"/".join(map(str, keys)): leaf for keys, leaf in _walk(space)}
+    """Return the leaves that hold numbers, by path: sorted Dict keys and Tuple positions, joined by "/".
+
+    A lone leaf has the path "".
+    """
+    return {_path(keys): leaf for keys, leaf in _walk(space) if isinstance(leaf, LEAF_SPACES)}
+
+
+def text_paths(space: gym.Space) -> list[str]:
+    """Return the paths of the leaves that hold text. Recordings keep them, and networks do not see them."""
+    return [_path(keys) for keys, leaf in _walk(space) if isinstance(leaf, spaces.Text)]
 
 
 def batch_leaves(space: gym.Space, batch: Batch) -> dict[str, np.ndarray]:
     """Return the arrays of a batch, or of one value, under the paths of `space_leaves`."""
-    return {"/".join(map(str, keys)): np.asarray(_pick(batch, keys)) for keys, _ in _walk(space)}
+    return {_path(keys): np.asarray(_pick(batch, keys)) for keys, leaf in _walk(space) if isinstance(leaf, LEAF_SPACES)}
 
 
 def choice_counts(space: gym.Space) -> list[int]:
@@ -39,15 +56,16 @@ def choice_counts(space: gym.Space) -> list[int]:
 
 
 class Layout:
-    """How the observations of all copies are held: one array for each leaf of the space."""
+    """How the observations of all copies are held: one array for each leaf of the space, text included."""
 
     def __init__(self, space: gym.Space, copies: int) -> None:
         self.space = space
         self.nested = not isinstance(space, LEAF_SPACES)
         leaves = _walk(space)
         self._keys = [keys for keys, _ in leaves]
-        self.fields = ["/".join(["observation", *map(str, keys)]) for keys in self._keys]
-        self.formats = [((copies, *(leaf.shape or ())), np.dtype(leaf.dtype)) for _, leaf in leaves]
+        self.leaves = [leaf for _, leaf in leaves]
+        self.fields = [_path(("observation", *keys)) for keys in self._keys]
+        self.formats = [((copies, *(leaf.shape or ())), _dtype(leaf)) for leaf in self.leaves]
 
     def empty(self) -> list[np.ndarray]:
         return [np.empty(shape, dtype) for shape, dtype in self.formats]
@@ -62,7 +80,7 @@ class Layout:
 
 
 def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], gym.Space]]:
-    if isinstance(space, LEAF_SPACES):
+    if isinstance(space, LEAF_SPACES) or (keys and isinstance(space, spaces.Text)):
         return [(keys, space)]
     if isinstance(space, spaces.Dict):
         return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]
@@ -72,6 +90,14 @@ def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any,
         f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
         "or for observations a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
     )
+
+
+def _path(keys: tuple[Any, ...]) -> str:
+    return "/".join(map(str, keys))
+
+
+def _dtype(leaf: gym.Space) -> np.dtype:
+    return np.dtype(f"U{leaf.max_length}" if isinstance(leaf, spaces.Text) else leaf.dtype)
 
 
 def _pick(value: Any, keys: tuple[Any, ...]) -> Any:
