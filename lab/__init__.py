@@ -5,9 +5,11 @@ action = lab.load_policy(result.folder).act(observation)
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # not from `typing`: under `python -m lab`, the current folder could still supply that
 if TYPE_CHECKING:
+    from typing import Any
+
     from lab import experience
     from lab.analysis.report import write_report
     from lab.analysis.results import load_results
@@ -51,7 +53,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Import on first use, so that `import lab` costs nothing and datasets need no torch."""
     if name not in __all__:
         raise AttributeError(f"module 'lab' has no attribute {name!r}")

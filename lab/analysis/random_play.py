@@ -54,7 +54,7 @@ def play_apart(config: EnvConfig) -> tuple[float | None, dict[str, Stamp]]:
         if not receiver.poll(PATIENCE):
             raise LabError(f"it gave no answer in {PATIENCE:g} s")
         returns, sources, error = receiver.recv()
-    except EOFError:
+    except (EOFError, OSError):  # on Windows, polling a dead pipe raises
         raise LabError("its process died") from None
     finally:
         receiver.close()

@@ -17,10 +17,12 @@ from lab.cli.output import Outcome, logging_to_terminal, print_outcome, report_e
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 from lab.util.machine import tune_own_process
+from lab.util.python_path import drop_current_folder
 
 
 def main() -> int:
     """Run the command line in a process of its own."""
+    drop_current_folder()
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
     tune_own_process()

@@ -4,11 +4,11 @@ import functools
 import importlib
 import sys
 import weakref
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lab.util.errors import InputError
+from lab.util.users_modules import users_modules
 
 # Classes made in a function or a notebook cannot be imported, yet this process must find them again by their path.
 _named_here: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -16,10 +16,9 @@ _named_here: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary
 
 def import_module(name: str) -> ModuleType:
     """Import a module from the Python path or, failing that, the current folder."""
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
     if name not in sys.modules:
         importlib.invalidate_caches()
+        users_modules.admit(name.partition(".")[0])
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -55,7 +54,7 @@ def import_path(target: Any) -> str:
 
 
 def importable_elsewhere(path: str) -> bool:
-    """Tell whether a new process with this one's `sys.path` would find what "module:Name" means here."""
+    """Tell whether a worker of this process would find what "module:Name" means here."""
     package = path.partition(":")[0].partition(".")[0]
     if package == "__main__" or "<" in path:
         return False

@@ -23,6 +23,7 @@ from lab.runtime.executors.capacity import Capacity, Reservation
 from lab.runtime.executors.local_worker import serve
 from lab.util.machine import usable_cores
 from lab.util.processes import describe_exit, start_process
+from lab.util.users_modules import users_modules
 
 EXIT_SECONDS = 0.5  # allowed to a worker that has nothing left to do
 
@@ -35,11 +36,13 @@ class _Worker:
         self.has_begun = False  # its first task, before which it spends seconds on imports
 
     def send(self, kind: str, content: Any = None) -> None:
-        with suppress(ConnectionError):  # a death is noticed, and reported, when reading
+        with suppress(OSError):  # a death is noticed, and reported, when reading
             self.connection.send((kind, content))
 
     def is_starting(self) -> bool:
-        return not (self.has_begun or self.connection.poll())
+        with suppress(OSError):  # on Windows, polling a dead worker's pipe raises
+            return not (self.has_begun or self.connection.poll())
+        return False
 
     def end(self, patience: float) -> int | None:
         """See to it that the process is gone, and return its exit code."""
@@ -116,7 +119,7 @@ class LocalExecutor(Executor):
                 continue
             worker = self._free_worker()
             self._busy[worker] = _Job(task, reservation)
-            parcels.append((worker, (serialised, task.folder, reservation.gpu, sys.path)))
+            parcels.append((worker, (serialised, task.folder, reservation.gpu, sys.path, users_modules.homes)))
         for worker, parcel in parcels:  # only now: sending a large one waits for its worker to come up
             worker.send("task", parcel)
         return unsendable

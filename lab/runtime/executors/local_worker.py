@@ -6,12 +6,14 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from lab.runtime.executors.base import Link, attempt, perform
 from lab.util.machine import tune_own_process
+from lab.util.users_modules import users_modules
 
 
 def serve(connection: Connection, preload: tuple[str, ...]) -> None:
@@ -24,16 +26,19 @@ def serve(connection: Connection, preload: tuple[str, ...]) -> None:
             kind, content = connection.recv()
             if kind == "task":  # anything else is a stop that came after its task had ended
                 connection.send(("ended", attempt(_run, _WorkerLink(connection), *content)))
-    except (EOFError, ConnectionError):
+    except (EOFError, OSError):
         logging.shutdown()
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
 
 
-def _run(link: "_WorkerLink", serialised: bytes, folder: Path | None, gpu: int | None, path: list[str]) -> bytes:
+def _run(
+    link: "_WorkerLink", serialised: bytes, folder: Path | None, gpu: int | None, path: list[str], homes: dict[str, str]
+) -> bytes:
     link.folder, link.gpu = folder, gpu
     sys.path += [entry for entry in path if entry not in sys.path]  # the parent's may have grown since we started
+    users_modules.adopt(users_modules.folder, homes)
     # A scheduler or a shutdown sends SIGTERM to every process of a job, and not only to the parent.
     signal.signal(signal.SIGTERM, link.stop)
     try:
@@ -68,5 +73,6 @@ class _WorkerLink(Link):
             self._connection.send(("report", message))
 
     def stop_requested(self) -> bool:
-        with self._lock:
+        with self._lock, suppress(OSError):  # on Windows, polling raises once the other end is closed
             return self._stop or self._connection.poll()  # only a stop arrives unasked
+        return True

@@ -10,13 +10,14 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lab.util.errors import InputError
 from lab.util.imports import require_extra
+from lab.util.processes import environment, lab_on_path
 
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 # Counting TPUs leads to a query for cloud metadata, and metrics are exported on a port of their own.
@@ -45,13 +46,16 @@ def loopback_environment(home: Path) -> dict[str, str]:
 def local_instance(cpus: int) -> Iterator[None]:
     """Run a private Ray instance, whose workers import what this process can."""
     with tempfile.TemporaryDirectory(prefix="lab-ray-") as home:
+        with lab_on_path():
+            python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         variables = {
             **loopback_environment(Path(home)),
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "PYTHONPATH": python_path,
+            "RAY_AUTH_MODE": "token",  # the default only from Ray 2.59
             "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", _TOKEN),
             "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a session that reserves no GPU may still use one
         }
-        with _environment(variables):
+        with environment(variables):
             ray = require_extra("ray", "ray")
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # read once, so too early if Ray was imported before
             _initialise(
@@ -66,7 +70,7 @@ def local_instance(cpus: int) -> Iterator[None]:
 @contextmanager
 def existing_cluster(address: str) -> Iterator[None]:
     """Connect to the cluster at `address`, which is HOST:PORT or `auto`."""
-    with _environment(NO_USAGE_REPORTS):
+    with environment(NO_USAGE_REPORTS):
         ray = require_extra("ray", "ray")
         if address != "auto":
             _check_reachable(address)
@@ -95,21 +99,11 @@ def _initialise(**options: Any) -> None:
     import ray
 
     handler = signal.getsignal(signal.SIGTERM)
+    job = ray.job_config.JobConfig(_client_job=True)  # any other job has the current folder first on its workers' path
     try:
-        # Ray would echo its workers on standard output, which is kept for results.
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        with lab_on_path():  # Ray hands on the folder of run_lab.py if it is there
+            # Ray would echo its workers on standard output, which is kept for results.
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, job_config=job, **options)
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once, with nothing saved
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)

@@ -24,9 +24,10 @@ from lab.runtime.executors.base import (
     serialise,
 )
 from lab.runtime.executors.ray_cluster import existing_cluster, local_instance
+from lab.runtime.executors.ray_resources import ResourceRequest, fit_request
 from lab.runtime.executors.ray_worker import Driver, Letter, Mailbox, run_task
 from lab.runtime.executors.transfer import Inbox, Parcel, files_of, pack
-from lab.runtime.executors.user_code import bundle_modules
+from lab.runtime.executors.user_code import UserCode, bundle_modules
 from lab.util.errors import LabError
 from lab.util.machine import usable_cores
 
@@ -55,7 +56,7 @@ class RayExecutor(Executor):
         super().__init__()
         self._attempts: dict[int, _Attempt] = {}
         self._senders = itertools.count()
-        self._functions: dict[tuple[float, float], Any] = {}
+        self._functions: dict[ResourceRequest, Any] = {}
         with ExitStack() as resources:
             private = self._connect(resources, workers, address)
             import ray  # only now: it reads some of its settings as it is imported
@@ -65,7 +66,8 @@ class RayExecutor(Executor):
             self._modules = None if private else ray.put(bundle_modules(Path.cwd()))
             self._mailbox = self._start_mailbox()
             resources.callback(ray.kill, self._mailbox)
-            self._driver = Driver(self._mailbox, self._mailbox.stopped.remote(), os.getenv("HOME") if private else None)
+            home = os.getenv("HOME") if private else None
+            self._driver = Driver(self._mailbox, self._mailbox.stopped.remote(), home, UserCode.here())
             self._mail = self._mailbox.collect.remote()
             self._resources = resources.pop_all()
 
@@ -120,18 +122,17 @@ class RayExecutor(Executor):
         self._attempts[sender] = _Attempt(task, number, false_starts, reference, inbox, download)
 
     def _function(self, cpus: float, gpus: float) -> Any:
-        """Return `run_task` with these reservations, cut to the largest node's so that it does not wait for ever."""
-        if (cpus, gpus) not in self._functions:
-            nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-            most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
-            if gpus and not most_gpus:
-                log.info("A share of a GPU was asked for, but the cluster has none: scheduling by cores alone")
-            self._functions[cpus, gpus] = self._ray.remote(
-                num_cpus=_whole_above_one(min(cpus, most_cpus or cpus)),
-                num_gpus=_whole_above_one(min(gpus, most_gpus)),
+        """Return `run_task` with the reservations that suit the cluster as it is now."""
+        request = fit_request(cpus, gpus, self._ray.nodes())
+        if request not in self._functions:
+            if request.remark:
+                log.warning("%s", request.remark)
+            self._functions[request] = self._ray.remote(
+                num_cpus=request.cpus,
+                num_gpus=request.gpus,
                 max_retries=0,  # a retry must not be heard as the attempt that it replaces
             )(run_task)
-        return self._functions[cpus, gpus]
+        return self._functions[request]
 
     def _receive(self, on_message: OnMessage) -> list[Outcome]:
         senders = {each.reference: sender for sender, each in self._attempts.items()}
@@ -214,8 +215,3 @@ class RayExecutor(Executor):
         if ended.inbox:
             ended.inbox.discard()
         return ended
-
-
-def _whole_above_one(amount: float) -> float:
-    """Ray takes fractions only below one."""
-    return math.ceil(amount) if amount > 1 else amount

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from lab.runtime.executors.base import Link, attempt, perform
 from lab.runtime.executors.transfer import Inbox, Outbox
-from lab.runtime.executors.user_code import install_modules
+from lab.runtime.executors.user_code import UserCode
 from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 
@@ -65,6 +65,7 @@ class Driver(NamedTuple):
     mailbox: Any
     stopped: Any  # an object reference that becomes ready when tasks should stop
     home: str | None  # on a local instance, the user's real HOME, where the caches are
+    code: UserCode
 
 
 def run_task(
@@ -73,8 +74,7 @@ def run_task(
     """Fetch a task's files into a scratch folder, run it there, and ship what it wrote, even if it fails."""
     if driver.home:
         os.environ["HOME"] = driver.home
-    if modules:
-        install_modules(modules)
+    driver.code.install(modules)
     limit_threads(1)
     with tempfile.TemporaryDirectory(prefix="lab-task-") as scratch:
         link = _RayLink(sender, driver, Path(scratch) if has_folder else None, gpu)

@@ -1,17 +1,42 @@
 """Carrying the modules in the user's current folder to machines that do not have them."""
 
+import functools
 import hashlib
 import io
-import sys
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from lab.util.errors import InputError
 from lab.util.files import write
 from lab.util.paths import cache_folder
+from lab.util.python_path import drop_from_path, is_on_path
+from lab.util.users_modules import users_modules
 
 LIMIT_BYTES = 50 * 2**20
+
+
+class UserCode(NamedTuple):
+    """What a worker on Ray needs to import what the driver would from its current folder, and no more."""
+
+    folder: str
+    on_path: bool
+    admitted: tuple[str, ...]
+
+    @classmethod
+    def here(cls) -> Self:
+        folder = str(Path.cwd())
+        return cls(folder, is_on_path(folder), tuple(users_modules.homes))
+
+    def install(self, bundle: bytes | None) -> None:
+        """`bundle` holds the folder's modules, if this may be another machine."""
+        if not self.on_path:
+            drop_from_path(self.folder)
+        users_modules.folder = _home(self.folder, bundle) if bundle else self.folder
+        for package in self.admitted:
+            users_modules.admit(package)
 
 
 def bundle_modules(folder: Path) -> bytes:
@@ -32,13 +57,16 @@ def bundle_modules(folder: Path) -> bytes:
     return buffer.getvalue()
 
 
-def install_modules(bundle: bytes) -> None:
-    """Make a bundle importable here. It comes last on the path, so installed packages win."""
+@functools.cache
+def _home(folder: str, bundle: bytes) -> str:
+    """The folder itself where this node has the same modules in it, since they may open files beside them."""
+    with suppress(OSError, InputError):
+        if bundle_modules(Path(folder)) == bundle:
+            return folder
     path = cache_folder() / "modules" / f"{hashlib.sha256(bundle).hexdigest()[:32]}.zip"
-    if str(path) not in sys.path:
-        if not path.exists():
-            write(path, bundle)
-        sys.path.append(str(path))
+    if not path.exists():
+        write(path, bundle)
+    return str(path)
 
 
 def _sources(folder: Path) -> Iterator[Path]:

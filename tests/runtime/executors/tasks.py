@@ -2,6 +2,7 @@
 
 import os
 import time
+from importlib.util import find_spec
 
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Task
@@ -93,3 +94,7 @@ def count_to_three(arguments, link):
 
 def call_users_function(arguments, link):
     return import_object(arguments["path"])()
+
+
+def can_import(arguments, link):
+    return find_spec(arguments["name"]) is not None

@@ -106,6 +106,17 @@ def test_modules_in_the_current_folder_reach_the_nodes(cluster, tmp_path, monkey
         assert tasks.run_all(executor, tasks.call_users_function, [{"path": "my_module:answer"}]) == [42]
 
 
+def test_the_current_folder_is_not_on_the_workers_path(cluster, tmp_path, monkeypatch):
+    write(tmp_path / "named.py", "def home(): return __file__")
+    write(tmp_path / "unasked.py", "")
+    monkeypatch.chdir(tmp_path)
+    with open_executor("ray", 1, cluster.address) as executor:
+        assert tasks.run_all(executor, tasks.call_users_function, [{"path": "named:home"}]) == [
+            str(tmp_path / "named.py")
+        ]
+        assert tasks.run_all(executor, tasks.can_import, [{"name": "unasked"}]) == [False]
+
+
 def test_a_wrong_address_is_refused_quickly(cluster):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
