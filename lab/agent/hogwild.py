@@ -55,7 +55,7 @@ class HogwildStage(Stage):
         agent, env, context, mode = self._recipe
         buffers = self._own.publish(mode)
         for rank in range(1, len(self._frames)):
-            slot = context.device_slot + (rank if mode == "synced" else 0)
+            slot = (context.device_slot or 0) + (rank if mode == "synced" else 0)
             own_context = StageContext(derive_seed(context.seed, "worker", rank), "torch", context.threads, slot)
             self._started.append(_Remote(rank, agent, env, own_context))
         for other in self._started:

@@ -16,7 +16,6 @@ from lab.experiment.stages import open_stages
 from lab.experiment.trust import import_paths
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
-from lab.util.devices import release_gpu_memory
 from lab.util.errors import InputError
 from lab.util.imports import importable_elsewhere, require_extra
 from lab.util.mode import lab_mode
@@ -80,14 +79,12 @@ def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
     meta = spec.meta
     if meta.tensorboard:
         require_extra("tensorboard", "tensorboard")
-    context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, debug=debug)
+    context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, device_slot=None, debug=debug)
     try:
         with lab_mode("check"), preserved_global_random(), open_stages(spec, context):
             pass
     except InputError as error:
         raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from None
-    finally:
-        release_gpu_memory()  # the rehearsal's replay may be as large as a session's
 
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:

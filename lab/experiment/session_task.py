@@ -17,6 +17,7 @@ from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import StageContext
 from lab.runtime.stopwatch import Stopwatch
+from lab.util.devices import release_gpu_memory
 from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 from lab.util.mode import lab_mode
@@ -56,6 +57,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
         except (Exception, SystemExit) as error:
             record_failure(plan, result, cause_of(error), trace=not isinstance(error, LabError | OSError))
         log.log(DETAIL, "%s after %d frames; evaluation mean %s", result.status, result.frames, result.eval_mean)
+    release_gpu_memory()  # this process may go on to other work
     link.saved()
     return result
 

@@ -22,7 +22,7 @@ class StageContext:
     seed: int
     engine: str = "auto"  # auto, torch or fused
     threads: int = 1
-    device_slot: int = 0  # trial × max_session + session + offset; chooses the GPU if the spec asks for one
+    device_slot: int | None = 0  # chooses the GPU if the spec asks for one; None keeps to the CPU
     debug: bool = False  # dev mode: the torch engine, with gradient checks
     render: bool = False  # show the first copy of the environment in a window
     prepath: Prepath | None = None  # None where nothing may be written, as in check mode
@@ -37,7 +37,7 @@ class Stage(ABC):
     name = "train"  # its table is S_session_df_<name>.csv
     unit = "frames"  # what `position` and `budget` count
     engine = "torch"
-    exact_resume = True  # false once something could not be put back as it was
+    exact_resume = True  # whoever clears it, on loading or later, logs why
     budget: int
 
     @property

@@ -46,7 +46,7 @@ def global_random_state() -> dict[str, Any]:
     if torch := sys.modules.get("torch"):
         state["torch"] = torch.get_rng_state().numpy()
         if torch.cuda.is_initialized():
-            state["cuda"] = torch.cuda.get_rng_state().numpy()
+            state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
     return state
 
 
@@ -57,7 +57,8 @@ def set_global_random_state(state: dict[str, Any]) -> None:
     if "torch" in state and (torch := sys.modules.get("torch")):
         torch.set_rng_state(torch.tensor(state["torch"]))
         if "cuda" in state and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(torch.tensor(state["cuda"]))
+            by_device = np.atleast_2d(state["cuda"])  # some checkpoints hold only the first device's
+            torch.cuda.set_rng_state_all([torch.tensor(each) for each in by_device[: torch.cuda.device_count()]])
 
 
 @contextlib.contextmanager

@@ -35,3 +35,21 @@ def test_global_generators_are_seeded_saved_and_preserved():
             seed_everything(5)
             assert draws() == first
         assert draws() == second
+
+
+def test_the_generator_of_each_gpu_is_saved(monkeypatch):
+    generators = [torch.tensor([1, 2], dtype=torch.uint8), torch.tensor([3, 4], dtype=torch.uint8)]
+
+    def set_all(states):
+        for generator, state in zip(generators, states, strict=False):
+            generator.copy_(state)
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_rng_state_all", lambda: [each.clone() for each in generators])
+    monkeypatch.setattr(torch.cuda, "set_rng_state_all", set_all)
+    with preserved_global_random():
+        generators[1] += 1
+    assert generators[1].tolist() == [3, 4]
+    set_global_random_state(global_random_state() | {"cuda": np.array([7, 8], np.uint8)})  # as first released
+    assert [each.tolist() for each in generators] == [[7, 8], [3, 4]]
