@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from lab.util import files
 from lab.util.errors import DamagedFileError
-from lab.util.paths import FOLDER_FORMAT, RESULT_SUFFIX, Prepath
+from lab.util.paths import FOLDER_FORMAT, RESULT_SUFFIX, Prepath, entries
 
 Status = Literal["running", "interrupted", "paused", "done", "pruned", "failed"]
 
@@ -45,7 +45,7 @@ class SessionResult(BaseModel):
     @classmethod
     def read_all(cls, folder: Path) -> list[Self]:
         """Return the results of an experiment's sessions, in order."""
-        results = map(cls._from_file, (folder / "info").glob(f"*_t*_s*{RESULT_SUFFIX}"))
+        results = map(cls._from_file, entries(folder / "info", f"*_t*_s*{RESULT_SUFFIX}"))
         return sorted(results, key=lambda result: (result.trial, result.session))
 
     @classmethod

@@ -8,7 +8,7 @@ from lab.experiment import saved_spec
 from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
 from lab.util.errors import InputError
-from lab.util.paths import EXPERIMENT_FOLDER, SPEC_SUFFIX, Prepath
+from lab.util.paths import EXPERIMENT_FOLDER, SPEC_SUFFIX, Prepath, entries
 
 LATEST = "latest"
 RANDOM = "random"  # for `record`: no run, but a policy that acts at random
@@ -39,7 +39,7 @@ def _is_saved(prepath: Prepath) -> bool:
 
 
 def _newest(data_dir: Path, name: str | None) -> Prepath:
-    matches = filter(None, (EXPERIMENT_FOLDER.fullmatch(folder.name) for folder in data_dir.glob("*")))
+    matches = filter(None, (EXPERIMENT_FOLDER.fullmatch(folder.name) for folder in entries(data_dir)))
     runs = [(match["timestamp"], Prepath(data_dir / match[0], match["name"])) for match in matches]
     runs = [(started, prepath) for started, prepath in runs if name in (None, prepath.name) and _is_saved(prepath)]
     if not runs:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from lab.runtime.checkpoint_file import read_state, write_state
 from lab.runtime.state import Segment, State
 from lab.util.errors import DamagedFileError, LabError
-from lab.util.paths import Prepath
+from lab.util.paths import Prepath, entries
 
 __all__ = ["WARM_START_ADVICE", "Checkpoints", "read_state", "write_state"]
 
@@ -96,6 +96,5 @@ class Checkpoints:
         return self._segment_folder / f"{quote(name, safe='')}.safetensors"
 
     def _remove_segments(self, unwanted: Callable[[Path], bool]) -> None:
-        if self._segment_folder.is_dir():
-            for path in filter(unwanted, list(self._segment_folder.iterdir())):
-                path.unlink()
+        for path in filter(unwanted, entries(self._segment_folder)):
+            path.unlink()

@@ -85,9 +85,14 @@ class Prepath:
         return cls(folder, match["name"], trial, session)
 
 
+def entries(folder: Path, pattern: str = "*") -> list[Path]:
+    """What `folder.glob` finds, without the `._NAME` files that a Mac leaves beside others."""
+    return [path for path in folder.glob(pattern) if not path.name.startswith("._")]
+
+
 def experiment_name(folder: Path) -> str | None:
     """The spec name of the experiment in `folder`: from its saved specs, as it may be renamed, else from its name."""
-    names = [file.name.removesuffix(SPEC_SUFFIX) for file in folder.glob(f"*{SPEC_SUFFIX}")]
+    names = [file.name.removesuffix(SPEC_SUFFIX) for file in entries(folder, f"*{SPEC_SUFFIX}")]
     named = EXPERIMENT_FOLDER.fullmatch(folder.name)
     if named and (named["name"] in names or not names):
         return named["name"]

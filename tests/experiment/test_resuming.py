@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import lab
-from tests.experiment.support import contents, outcome, skip_analysis, spec_file, table, tiny
+from tests.experiment.support import DQN, contents, outcome, skip_analysis, spec_file, table, tiny
 
 
 @pytest.fixture
@@ -74,3 +74,12 @@ def test_dev_does_not_resume():
 def test_a_training_run_is_not_resumed_as_a_search(train):
     with pytest.raises(lab.InputError, match="resume it with train@"):
         lab.search(resume=train(tiny({"env.max_frame": 10})))
+
+
+def test_the_files_that_a_mac_leaves_are_passed_over(train, tmp_path):
+    folder = train(tiny({"env.max_frame": 100}, DQN)).folder
+    for path in list(tmp_path.rglob("*")):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X\xff")
+    assert len(lab.evaluate(data_dir=tmp_path, episodes=1).returns) == 1
+    moved = folder.rename(tmp_path / "renamed")
+    assert [each.frames for each in train(resume=moved, settings=["env.max_frame=150"]).sessions] == [150]
