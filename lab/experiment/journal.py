@@ -53,6 +53,7 @@ class Journal:
     def __init__(self, prepath: Prepath, stages: Iterable[Stage], evaluates: bool) -> None:
         self._episodes = Table(prepath.file("_episodes.csv", "info"), EPISODE_COLUMNS)
         self._curves = {name: Curve(prepath, name) for name in (*(stage.name for stage in stages), "eval")}
+        self._tables = [self._episodes, *(curve.table for curve in self._curves.values())]
         self._evaluates = evaluates
         self._episode_count = 0
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
@@ -93,9 +94,12 @@ class Journal:
         self._curves["eval"].add(self._describe(stage, seconds), score)
 
     def flush(self) -> None:
-        self._episodes.flush()
-        for curve in self._curves.values():
-            curve.table.flush()
+        for table in self._tables:
+            table.flush()
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.close()
 
     def state_dict(self) -> State:
         return {

@@ -68,7 +68,7 @@ class Session:
         finally:
             self._update_result()
             with suppress(OSError):  # the rows that led up to a failure help to explain it, if there is room for them
-                self._journal.flush()
+                self._journal.close()
 
     def _run_stages(self) -> None:
         while self.stage is not self._stages[-1]:

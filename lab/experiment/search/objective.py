@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from lab.analysis.tables import read_table
 from lab.experiment.journal import RECENT_EPISODES
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
+from lab.experiment.tables import read_column
 from lab.spec.names import find_name, suggest
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
@@ -67,9 +69,8 @@ class Objective:
         if self.metric in SESSION_SCALARS:
             session = Session.read(prepath)
             return float(session.metrics(session.table(session.mode)).scalar[self.metric])
-        values = read_table(prepath.file("_episodes.csv", "info"))[self.metric]
-        recent = values[np.isfinite(values)][-RECENT_EPISODES:]
-        return float(recent.mean()) if recent.size else math.nan
+        recent = deque(read_column(prepath.file("_episodes.csv", "info"), self.metric), maxlen=RECENT_EPISODES)
+        return float(np.mean(recent)) if recent else math.nan
 
 
 def _offline_lack(spec: Spec, metric: str) -> str | None:
