@@ -12,6 +12,7 @@ from lab.agent.assembly import assemble
 from lab.agent.config import AgentConfig
 from lab.agent.dataset_config import DatasetConfig
 from lab.agent.learning import LearningStage
+from lab.agent.memory.replay import Replay
 from lab.agent.records import VECTOR, Features, Transition
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
@@ -37,6 +38,7 @@ class OnlineStage(LearningStage):
         dataset: DatasetConfig | None = None,
     ) -> None:
         self.budget = env.max_frame or 0
+        self._agent_config, self._env_config = agent, env
         self.collector = collector = Collector(
             env, derive_seed(context.seed, "environment"), workers=context.workers, render=context.render
         )
@@ -44,9 +46,8 @@ class OnlineStage(LearningStage):
         self._dataset = dataset  # until the replay holds it
         try:
             spaces, copies = (collector.observation_space, collector.action_space), collector.num_envs
-            algorithm = assemble(agent, env, *spaces, context, copies=copies, masked=collector.mask is not None)
+            self._assemble(agent, context)
             self._view = LearnerView(env, agent.algorithm.gamma, copies)
-            super().__init__(agent, algorithm, context)
             if record is not None and context.prepath is not None:
                 from lab.experience.recorder import Recorder
 
@@ -59,10 +60,16 @@ class OnlineStage(LearningStage):
             logger.warning(
                 "Networks cannot read text, so these parts of the observation are left out: %s", ", ".join(texts)
             )
-        self._observations = algorithm.setup.observations
         self._starts = np.ones(copies, dtype=bool)
         self._none_ended = np.zeros(copies, dtype=bool)
         self._raw = self._observations.remember(None, self._observations.encode(collector.observation))
+
+    def _assemble(self, agent: AgentConfig, context: StageContext) -> None:
+        collector = self.collector
+        spaces, masked = (collector.observation_space, collector.action_space), collector.mask is not None
+        algorithm = assemble(agent, self._env_config, *spaces, context, copies=collector.num_envs, masked=masked)
+        super().__init__(agent, algorithm, context)
+        self._observations = algorithm.setup.observations
 
     def begin(self) -> None:
         super().begin()
@@ -134,6 +141,10 @@ class OnlineStage(LearningStage):
     def take_episodes(self) -> list[dict[str, Any]]:
         return self.collector.take_episodes()
 
+    def policy_state(self) -> State:
+        preprocessing = {"image_crop": self._env_config.image_crop, "raw_shapes": self.collector.raw_shapes}
+        return super().policy_state() | preprocessing
+
     def state_dict(self) -> State:
         return super().state_dict() | {
             "collector": self.collector.state_dict(),
@@ -144,9 +155,15 @@ class OnlineStage(LearningStage):
         }
 
     def load_state_dict(self, state: State) -> None:
+        self.collector.load_state_dict(state["collector"])
+        if self.algorithm.setup.masked and self.collector.mask is None:
+            logger.warning(
+                "This run began without its environment's action masks, and trains on so. A new one uses them"
+            )
+            if self.engine != "torch" or self.algorithm.parts(Replay):  # these set room aside for masks
+                self._assemble(self._agent_config, self.context)
         super().load_state_dict(state)
         self._dataset = None
-        self.collector.load_state_dict(state["collector"])
         self._view.load_state_dict(state["view"])
         if self._recorder is not None:
             self._recorder.load_state_dict(state["recorder"])

@@ -1,6 +1,5 @@
 """A trained policy: from an environment's observation to its action, with nothing of training left."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,16 +10,15 @@ from torch import nn
 from lab.agent.actions import Actions, DiscreteActions, describe_actions
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.distributions import free_parameters
+from lab.agent.intake import Intake
 from lab.agent.nets.build import build_network
 from lab.agent.nets.config import CustomConfig, net_kind
 from lab.agent.nets.network import Network, load_weights, weights_of
 from lab.agent.observations import Observations
 from lab.agent.records import Features
-from lab.env.masks import MASK_KEY, MaskReader
 from lab.env.random_actor import RandomActor
 from lab.env.spaces import Batch, space_from_json, space_to_json
 from lab.runtime.state import State
-from lab.util import images
 from lab.util.errors import InputError
 
 
@@ -66,6 +64,7 @@ class Policy:
         self.observation_space, self.action_space = observations.space, actions.space
         self.observations, self.actions, self.network, self.squashed = observations, actions, network, squashed
         self.masked = masked
+        self._intake = Intake(observations.space, actions.space, masked)
         self._random = RandomActor(actions.space, seed=0)
         self._past: Features | None = None
 
@@ -85,21 +84,22 @@ class Policy:
             with torch.random.fork_rng(devices=[]):
                 network = build_network(config.model_copy(update={"init_fn": None}), observations, 0, state["outputs"])
             load_weights(network, state["weights"]["actor"])
-        return cls(
+        policy = cls(
             observations,
             describe_actions(space_from_json(state["action_space"])),
             network,
             state["squashed"],
             state["masked"],
         )
+        policy._intake.learn_preprocessing(state)
+        return policy
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """Return the environment's action for one raw observation. `mask` is its `info["action_mask"]`, if any."""
-        try:
-            allowed = None if mask is None else MaskReader(self.action_space).read({MASK_KEY: mask}, final=False)[None]
-        except ValueError as error:
-            raise InputError(f"the action mask {error}") from None
-        batch = _as_batch(self.observation_space, observation)
+        """Return the environment's action for one raw observation.
+
+        `mask` is its `info["action_mask"]` or `action_masks()`, if any. One in the observation is found unasked.
+        """
+        batch, allowed = self._intake.read(observation, mask)
         action = self.act_batch(batch, allowed, np.array([False]))[0]
         return int(action) if isinstance(self.action_space, spaces.Discrete) else action
 
@@ -118,33 +118,3 @@ class Policy:
             return self.actions.to_env(self.actions.best(outputs, mask))
         action = outputs[:, : self.actions.size]
         return self.actions.to_env(np.tanh(action) if self.squashed else action)
-
-
-def _as_batch(space: spaces.Space, observation: Any) -> Batch:
-    if isinstance(space, spaces.Dict):
-        keys = [key for key, part in space.items() if not isinstance(part, spaces.Text)]
-        if not isinstance(observation, Mapping) or not all(key in observation for key in keys):
-            raise InputError(f"the observation must be a dict with the keys {keys}")
-        return {key: _as_batch(space[key], observation[key]) for key in keys}
-    if isinstance(space, spaces.Tuple):
-        if not isinstance(observation, Sequence | np.ndarray) or len(observation) != len(space):
-            raise InputError(f"the observation must be a tuple of {len(space)} parts")
-        return tuple(_as_batch(part, value) for part, value in zip(space, observation, strict=True))
-    if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-        raise InputError("this is the (observation, info) pair that `reset` returns; pass only the observation")
-    array, shape = np.array(observation), space.shape or ()
-    if (
-        array.shape != shape
-        and array.dtype == space.dtype == np.uint8
-        and _is_picture(array.shape)
-        and _is_picture(shape)
-    ):
-        # A picture straight from the environment, which training made grey or smaller.
-        array = images.resize(images.to_grey(array) if array.ndim > len(shape) else array, (shape[0], shape[1]))
-    if array.shape != shape:
-        raise InputError(f"the observation has shape {np.shape(observation)}, but the policy was trained on {space}")
-    return array[None]
-
-
-def _is_picture(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))

@@ -10,17 +10,20 @@ import numpy as np
 
 from lab.env.config import EnvConfig
 from lab.env.errors import EnvError
+from lab.env.fingerprint import Fingerprint, describe_differences
 from lab.env.group import CopyError
 from lab.env.ledger import Ledger
 from lab.env.masks import MASK_KEY, MaskReader
 from lab.env.placement import open_copies
-from lab.env.single import Sight
+from lab.env.single import Sight, Traits
 from lab.env.spaces import LEAF_SPACES, Batch, Layout
 from lab.runtime.state import State
 from lab.util.errors import InputError, NotFiniteError
 from lab.util.seeding import derive_seed, preserved_global_random
 
 logger = logging.getLogger(__name__)
+
+_reported_misfits: set[tuple[str, str]] = set()  # each evaluation has a collector of its own, and need not repeat them
 
 
 class Step(NamedTuple):
@@ -65,6 +68,7 @@ class Collector:
         self.exact_resume = True
         self.restarted = np.zeros(self.num_envs, bool)
         self._label = config.label
+        self._known_misfits = set() if episode_seed is None else _reported_misfits
         self._seed, self._episode_seed = seed, episode_seed
         try:
             self._copies = open_copies(config, seed, self.num_envs, workers, render)
@@ -125,7 +129,10 @@ class Collector:
         self.frames += count
         ledger.ticks += 1
         ledger.returns += reward
-        ledger.action_log += action.tobytes()
+        if ledger.logs_actions:
+            ledger.action_log += action.tobytes()
+        if self._copies.misfits:
+            self._report_misfits()
         self._leaves, self.observation, self.mask = leaves, next_observation, next_mask
         if ends:
             self._end_episodes(ends, infos)
@@ -147,14 +154,18 @@ class Collector:
             "mask": self.mask,
             "lives": None if self._lives is None else list(self._lives),
             "copies": [saved[copy] for copy in range(self.num_envs)],
+            "fingerprints": self._fingerprints(),
             "exact_resume": self.exact_resume,
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Put every copy back. One that cannot be starts a new episode, and is marked in `restarted`."""
+        """Put every copy back. One that cannot be starts a new episode, and is marked in `restarted`.
+
+        `exact_resume` stays true only if nothing differs, and nothing is beyond checking.
+        """
         if len(state["copies"]) != self.num_envs:
             raise InputError(f"env.num_envs is {self.num_envs}, but the run was saved with {len(state['copies'])}")
-        self._seed = state["seed"]
+        self._seed, unstepped = state["seed"], self.frames == 0
         self._ledger.load_state_dict(state["ledger"])
         self.frames = self._ledger.ticks * self.num_envs
         self._leaves = [
@@ -163,18 +174,27 @@ class Collector:
         self.observation = self._layout.join(self._leaves)
         self.mask = None if state["mask"] is None else np.array(state["mask"])
         self._lives = None if state["lives"] is None else list(state["lives"])
-        arguments = {copy: (saved, self._ledger.actions(copy)) for copy, saved in enumerate(state["copies"])}
+        steps = self.episode_steps.tolist()
+        arguments = {
+            copy: (saved, steps[copy], self._ledger.actions(copy), unstepped)
+            for copy, saved in enumerate(state["copies"])
+        }
+        if not self._ledger.logs_actions:
+            self._ledger.action_log.clear()
         with preserved_global_random():
             reached = self._call("restore", arguments)
         lost = [copy for copy in range(self.num_envs) if not self._is_back(copy, reached[copy])]
         self.restarted = np.isin(np.arange(self.num_envs), lost)
-        self.exact_resume = state["exact_resume"] and not lost
-        if lost:
+        doubts = describe_differences(state.get("fingerprints"), self._fingerprints())
+        self.exact_resume = state["exact_resume"] and not lost and not doubts
+        if lost or doubts:
+            restarts = f"{len(lost)} of its {self.num_envs} copies came out differently, and start a new episode"
             logger.warning(
-                "%s could not be put back as it was, so %d of its %d copies start a new episode and this resume is "
-                "not exact. For an exact one, give the environment state_dict and load_state_dict methods.",
-                *(self._label, len(lost), self.num_envs),
+                "%s may not be as it was, so this resume is not exact: %s. For an exact one, the environment and its "
+                "wrappers need state_dict and load_state_dict methods that cover all that outlives an episode.",
+                *(self._label, "; ".join([restarts, *doubts] if lost else doubts)),
             )
+        if lost:
             self._adopt(self._reset(lost))
 
     def close(self) -> None:
@@ -192,7 +212,9 @@ class Collector:
         self._action_dtype = np.dtype(self.action_space.dtype)
         self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
         self._float_actions = self._action_dtype.kind == "f"
-        self._ledger = Ledger(self.action_space, self.num_envs, config.info_metrics)
+        traits: Traits = self._call("traits", {0: ()})[0]
+        self.raw_shapes = traits.raw_shapes
+        self._ledger = Ledger(self.action_space, self.num_envs, config.info_metrics, not traits.saves_itself)
         self._masks = MaskReader(self.action_space)
         self._leaves = self._layout.empty()
 
@@ -203,6 +225,7 @@ class Collector:
         self._may_find_mask = self._masks.width > 0 and not masked
         self._lives = [0] * self.num_envs if isinstance(info.get("lives"), int | np.integer) else None
         self._adopt(sights)
+        self._report_misfits()
 
     def _end_episodes(self, ends: list[tuple[int, bool, bool]], infos: list[dict[str, Any]]) -> None:
         for copy, terminated, _ in ends:
@@ -243,6 +266,18 @@ class Collector:
         leaves, total = reached
         same = all(np.array_equal(leaf, saved[copy]) for leaf, saved in zip(leaves, self._leaves, strict=True))
         return same and total == self._ledger.returns[copy]
+
+    def _fingerprints(self) -> list[Fingerprint]:
+        found = self._call("fingerprint", {copy: (count == 1,) for copy, count in enumerate(self._ledger.episodes)})
+        return [found[copy] for copy in range(self.num_envs)]
+
+    def _report_misfits(self) -> None:
+        for field, message in self._copies.misfits.items():
+            if (self._label, field) not in self._known_misfits:
+                logger.warning("%s: %s", self._label, message)
+                for known in (self._known_misfits, _reported_misfits):
+                    known.add((self._label, field))
+        self._copies.misfits.clear()
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         try:

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import sys
+import traceback
 import warnings
 
 import gymnasium as gym
@@ -40,10 +41,13 @@ def _open_drawing(config: EnvConfig, mode: str) -> gym.Env:
             return _draw_once(config, mode)
         except Exception as error:
             cause = str(error).rstrip(".") or type(error).__name__
+            trace = traceback.format_exc()  # as text: chaining the error would keep the renderer alive
         gc.collect()
     finally:
         sys.unraisablehook = hook
-    raise InputError(f"{config.label} cannot be drawn here: {cause}. {_advice(config, mode)}")
+    refusal = InputError(f"{config.label} cannot be drawn here: {cause}. {_advice(config, mode)}")
+    refusal.add_note(trace)
+    raise refusal
 
 
 def _draw_once(config: EnvConfig, mode: str) -> gym.Env:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
+from lab.env.audit import FIRST_LOOKS, LOOK_EVERY, Audit
 from lab.env.errors import EnvError, hang_message
 from lab.env.single import Copy
 from lab.env.spaces import Layout
@@ -29,6 +30,7 @@ class Copies(Protocol):
 
     observation_space: gym.Space
     action_space: gym.Space
+    misfits: dict[str, str]  # what the audit has found; whoever reports it clears it
 
     def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
         """Step every copy, and write the observations' leaves into `out`."""
@@ -48,7 +50,8 @@ class Group:
         try:
             for index in indices:
                 self._envs.append(make(index))
-            self._copies = {index: Copy(env) for index, env in zip(indices, self._envs, strict=True)}
+            self._audit = Audit(self._envs[0].observation_space)
+            self._copies = {index: Copy(env, self._audit) for index, env in zip(indices, self._envs, strict=True)}
         except BaseException:
             self.close()
             raise
@@ -57,16 +60,22 @@ class Group:
         self._layout = Layout(self.observation_space, len(indices))
         self._scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
         self._timeout = timeout or 0.0
-        self._calls = 0
+        self._calls = self._ticks = 0
+        self.misfits = self._audit.misfits
 
     def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
         given: Any = actions.tolist() if self._scalar_actions else actions.copy()  # an environment may change them
         rows: Any = _NestedRows(self._layout, out) if self._layout.nested else out[0]
         rewards, infos, ends = [], [], []
         self._watchdog.call = self._calls = self._calls + 1
+        self._ticks = ticks = self._ticks + 1
+        audited = ticks <= FIRST_LOOKS or not ticks % LOOK_EVERY  # `is_due`, without the call
         try:
             for index, step in self._steps:
-                rows[index], reward, terminated, truncated, info = step(given[index])
+                observation, reward, terminated, truncated, info = step(given[index])
+                rows[index] = observation
+                if audited and not terminated:  # nothing is learnt from what follows the end
+                    self._audit.look(observation)
                 rewards.append(reward)
                 infos.append(info)
                 if terminated or truncated:

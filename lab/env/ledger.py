@@ -2,20 +2,25 @@
 
 import logging
 import math
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lab.runtime.state import State
+from lab.runtime.state import Segment, State
 
 logger = logging.getLogger(__name__)
+
+SEGMENT_BYTES = 2**20
 
 
 class Ledger:
     """The collector adds to `returns`, `action_log` and `ticks` itself, since a call on every step would cost more."""
 
-    def __init__(self, action_space: gym.Space, copies: int, info_metrics: list[str]) -> None:
+    def __init__(self, action_space: gym.Space, copies: int, info_metrics: list[str], logs_actions: bool) -> None:
+        self.logs_actions = logs_actions  # they serve only to redo an episode
         self.ticks = 0  # steps of all copies together
         self.returns = np.zeros(copies)
         self.action_log = bytearray()  # every batch of actions since the oldest running episode began
@@ -32,7 +37,7 @@ class Ledger:
             self.starts[copy] = self.ticks
             self.returns[copy] = 0.0
         needed = (self.ticks - min(self.starts)) * self._batch.nbytes
-        del self.action_log[: len(self.action_log) - needed]
+        del self.action_log[: max(len(self.action_log) - needed, 0)]
 
     def end(self, copy: int, terminated: bool, info: dict[str, Any]) -> None:
         row = {
@@ -48,15 +53,21 @@ class Ledger:
         self.rows.append(row)
 
     def actions(self, copy: int) -> np.ndarray:
-        """Return the actions of a copy's running episode."""
-        log = self._logged()
-        return log[len(log) - (self.ticks - self.starts[copy]) :, copy].copy()
+        """Return the actions of a copy's running episode, if they are logged."""
+        return self._logged(max(self.starts[copy], self._first_logged), self.ticks)[:, copy].copy()
 
     def state_dict(self) -> State:
+        """The log is cut at fixed ticks, so that a long episode's earlier actions are written only once."""
+        first, size = self._first_logged, max(SEGMENT_BYTES // self._batch.nbytes, 1)
+        cuts = [first, *range((first // size + 1) * size, self.ticks + 1, size)]
+        segments = [
+            Segment(f"actions-{start}-{stop}", partial(self._read, start, stop)) for start, stop in pairwise(cuts)
+        ]
         return {
             "ticks": self.ticks,
             "returns": self.returns.copy(),
-            "actions": self._logged().copy(),
+            "segments": segments,
+            "actions": self._logged(cuts[-1], self.ticks).copy(),
             "episodes": list(self.episodes),
             "starts": list(self.starts),
             "rows": list(self.rows),
@@ -65,11 +76,23 @@ class Ledger:
     def load_state_dict(self, state: State) -> None:
         self.ticks = state["ticks"]
         self.returns = np.array(state["returns"])
-        self.action_log = bytearray(state["actions"].tobytes())
+        self.action_log = bytearray()
+        for segment in state.get("segments", []):
+            self.action_log += segment.read()["actions"].tobytes()
+        self.action_log += state["actions"].tobytes()
         self.episodes, self.starts, self.rows = list(state["episodes"]), list(state["starts"]), list(state["rows"])
 
-    def _logged(self) -> np.ndarray:
-        return np.frombuffer(self.action_log, self._batch.dtype).reshape(-1, *self._batch.shape)
+    @property
+    def _first_logged(self) -> int:
+        return self.ticks - len(self.action_log) // self._batch.nbytes
+
+    def _logged(self, start: int, stop: int) -> np.ndarray:
+        """Return a view of the batches between two ticks. The log cannot grow while one is held."""
+        log = np.frombuffer(self.action_log, self._batch.dtype).reshape(-1, *self._batch.shape)
+        return log[start - self._first_logged : stop - self._first_logged]
+
+    def _read(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        return {"actions": self._logged(start, stop).copy()}
 
     def _metric(self, key: str, info: dict[str, Any]) -> float:
         try:

@@ -1,6 +1,7 @@
 """Making one copy of an environment, with its wrappers."""
 
 import dataclasses
+import inspect
 import logging
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from gymnasium.envs.registration import load_env_creator
 from lab.env.config import EnvConfig, WrapperConfig
 from lab.env.errors import hang_message
 from lab.env.frames import RepeatAction, SeePixels, draw_off_screen
+from lab.env.masks import with_masks_in_info
 from lab.env.preprocessing import preprocess
 from lab.env.registry import find_spec
 from lab.env.watchdog import Hung, Watchdog
@@ -24,15 +26,23 @@ logger = logging.getLogger(__name__)
 LEAST_START_SECONDS = 120.0  # a simulator with quick steps may still be slow to start
 
 
+class WithoutOptions(gym.Wrapper):
+    """For a `reset` that takes no `options`, which Gymnasium's wrappers pass on even when there are none."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+
+
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     """Make one copy. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
-    `wrappers`, image preprocessing.
+    `wrappers`, image preprocessing, masks.
     """
     if config.from_pixels:
         draw_off_screen()
     with _watched(config):
         env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
     try:
+        env = _taking_options(env)
         if config.atari is not None:
             from lab.env.atari import AtariGame
 
@@ -45,11 +55,11 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
             env = SeePixels(env)
             env = gym.wrappers.HumanRendering(env) if render_mode == "human" else env
         for wrapper in config.wrappers:
-            env = _wrap(env, wrapper)
+            env = _taking_options(_wrap(env, wrapper))
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise InputError(f"env.name: {config.label} should set `{space}` to a Gymnasium space in __init__")
-        return preprocess(env, config)
+        return with_masks_in_info(preprocess(env, config))
     except BaseException:
         env.close()
         raise
@@ -71,10 +81,10 @@ def _watched(config: EnvConfig) -> Iterator[None]:
     watchdog.call = 1
     try:
         yield
-    except Hung:
+    except Hung as error:
         raise InputError(
             f"env: {config.label} could not be made: its constructor {hang_message(seconds or 0)}"
-        ) from None
+        ) from error
     finally:
         watchdog.call = 0
         watchdog.stop()
@@ -114,6 +124,17 @@ def _wrap(env: gym.Env, config: WrapperConfig) -> gym.Env:
     if not isinstance(wrapped, gym.Env):
         raise InputError(f"env.wrappers: {config.name} gave {type(wrapped).__name__}, not a Gymnasium environment")
     return wrapped
+
+
+def _taking_options(env: gym.Env) -> gym.Env:
+    """A `reset(**kwargs)` hands them on: to the same method of a base class, or to the layer below, which copes."""
+    resets = [vars(kind)["reset"] for kind in type(env).__mro__ if inspect.isfunction(vars(kind).get("reset"))]
+    for parameters in (inspect.signature(reset).parameters for reset in resets):
+        if "options" in parameters:
+            break
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return WithoutOptions(env)
+    return env
 
 
 def _quieten_simulators() -> None:

@@ -1,13 +1,56 @@
-"""Action masks, from `info["action_mask"]` to one row of flags for each copy."""
+"""Action masks, from wherever an environment gives them to one row of flags for each copy."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lab.env.spaces import choice_counts
+from lab.env.layers import layers_of
+from lab.env.spaces import choice_counts, space_leaves
 
 MASK_KEY = "action_mask"
+
+
+class MaskToInfo(gym.Wrapper):
+    """Puts a mask in `info["action_mask"]`, unless one is there. `find` is given the observation."""
+
+    def __init__(self, env: gym.Env, find: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self._find = find
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {MASK_KEY: self._find(observation)} | info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        mask = None if terminated else self._find(observation)  # a finished game may have no moves to list
+        return observation, reward, terminated, truncated, {MASK_KEY: mask} | info
+
+    def action_masks(self) -> Any:
+        return self.env.get_wrapper_attr("action_masks")()
+
+
+def with_masks_in_info(env: gym.Env) -> gym.Env:
+    """Honour the other usual ways to give masks: sb3-contrib's method, and RLlib's and PettingZoo's Dict key."""
+    if observes_mask(env.observation_space, env.action_space):
+        return MaskToInfo(env, lambda observation: observation[MASK_KEY])
+    owner = next((layer for layer in layers_of(env) if callable(getattr(layer, "action_masks", None))), None)
+    if owner is not None and choice_counts(env.action_space) and owner.action_space == env.action_space:
+        return MaskToInfo(env, lambda _: owner.action_masks())
+    return env
+
+
+def observes_mask(observation_space: gym.Space, action_space: gym.Space) -> bool:
+    """Tell whether each observation has a mask for these actions, under the key `action_mask`."""
+    part = observation_space.get(MASK_KEY) if isinstance(observation_space, gym.spaces.Dict) else None
+    counts = choice_counts(action_space)
+    if part is None or not counts:
+        return False
+    size = sum(math.prod(leaf.shape or ()) for leaf in space_leaves(part).values())
+    return size == sum(counts) or (isinstance(action_space, gym.spaces.MultiBinary) and size == len(counts))
 
 
 class MaskReader:

@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from lab.env.config import EnvConfig
+from lab.env.layers import layers_of
+from lab.env.spaces import space_leaves
 from lab.util import images
 from lab.util.errors import InputError
 
@@ -35,12 +37,31 @@ def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
     return env if transform is None else Preprocessing(env, space, transform)
 
 
+def raw_shapes(env: gym.Env) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each leaf before preprocessing, by path; nothing if there is no preprocessing."""
+    raw = [layer.env.observation_space for layer in layers_of(env) if type(layer) is Preprocessing]
+    return {path: leaf.shape or () for space in raw for path, leaf in space_leaves(space).items()}
+
+
 def crop(image: np.ndarray, margins: Sequence[int]) -> np.ndarray:
     """Cut so many pixels off the top, the bottom, the left and the right."""
     (top, bottom, left, right), (height, width) = margins, image.shape[:2]
     if top + bottom >= height or left + right >= width:
         raise InputError(f"env.image_crop: {list(margins)} leaves nothing of an image of {height} by {width}")
     return image[top : height - bottom, left : width - right]
+
+
+def fit_picture(image: np.ndarray, shape: tuple[int, ...], margins: Sequence[int] | None) -> np.ndarray:
+    """Do to a raw picture what preprocessing did, knowing the shape that came of it."""
+    if image.ndim == 3 and image.shape[2] not in _CHANNEL_COUNTS:
+        image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
+    image = crop(image, margins) if margins else image
+    return images.resize(images.to_grey(image) if image.ndim > len(shape) else image, (shape[0], shape[1]))
+
+
+def is_picture(shape: tuple[int, ...]) -> bool:
+    """Grey, or with its channels last."""
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in _CHANNEL_COUNTS)
 
 
 def _is_image(space: spaces.Box) -> bool:

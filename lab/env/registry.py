@@ -56,7 +56,7 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
         require_extra("ale_py", "atari")
     spec = _look_up(env_id)
     if spec is None:
-        raise InputError(_describe_miss(env_id))
+        raise InputError(_describe_miss(env_id, module))
     for prefix, needed, extra in _EXTRAS:
         if str(spec.entry_point).startswith(prefix):
             require_extra(needed, extra)
@@ -95,14 +95,17 @@ def _unversioned(env_id: str) -> str:
     return re.sub(r"-v\d+$", "", env_id.lower())
 
 
-def _describe_miss(env_id: str) -> str:
+def _describe_miss(env_id: str, module: str) -> str:
     from gymnasium import registry
 
     names = {name.lower(): name for name in registry}
+    guess = ""
     if newest := _match(_unversioned(env_id)):
-        hint = f"Did you mean {newest.id!r}?"
+        guess = f"Did you mean {newest.id!r}? "
     elif nearest := difflib.get_close_matches(env_id.lower(), names, n=1):
-        hint = f"Did you mean {names[nearest[0]]!r}?"
+        guess = f"Did you mean {names[nearest[0]]!r}? "
+    if module:
+        advice = f"Importing {module!r} does not register it: name a module that does, or its class as module:Class."
     else:
-        hint = "Name your own as module:Class, or as module:Id-v0 if importing the module registers it."
-    return f"env.name: there is no environment {env_id!r}. {hint}"
+        advice = f"If importing a module registers it, name it as module:{env_id}; name a class as module:Class."
+    return f"env.name: there is no environment {env_id!r}. {guess}{advice}"

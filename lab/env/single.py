@@ -2,18 +2,33 @@
 
 import json
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from lab.env.audit import Audit, is_due
 from lab.env.errors import EnvError
-from lab.env.preprocessing import Preprocessing
+from lab.env.fingerprint import Inspector
+from lab.env.layers import layers_of
+from lab.env.making import WithoutOptions
+from lab.env.masks import MaskToInfo
+from lab.env.preprocessing import Preprocessing, raw_shapes
 from lab.env.spaces import Layout
 from lab.runtime.state import State
 
 # An observation's leaves, and the info that came with it.
 Sight = tuple[list[np.ndarray], dict[str, Any]]
+
+# Layers that need not have `state_dict` for the whole to save itself.
+_STATELESS = (gym.wrappers.TimeLimit, Preprocessing, MaskToInfo, WithoutOptions)
+
+
+class Traits(NamedTuple):
+    """What is the same for every copy, and only a copy can tell."""
+
+    saves_itself: bool  # so that no episode need be redone
+    raw_shapes: dict[str, tuple[int, ...]]
 
 
 def split_actions(space: gym.Space, actions: np.ndarray) -> Any:
@@ -28,19 +43,21 @@ class Copy:
     reloads the cartridge: later games continue from a snapshot of the emulator.
     """
 
-    def __init__(self, env: gym.Env) -> None:
-        self.env = env
+    def __init__(self, env: gym.Env, audit: Audit) -> None:
+        self.env, self._audit = env, audit
         self._layout = Layout(env.observation_space, 1)
-        layers = [env]
-        while isinstance(layers[-1], gym.Wrapper):
-            layers.append(layers[-1].env)
+        self._layers = layers = layers_of(env)
         self._game: Any = next((layer for layer in layers if hasattr(layer, "emulator_state")), None)
         self._stateful: list[Any] = [layer for layer in layers if _has_state(layer)]
         self._limits: list[Any] = [layer for layer in layers if type(layer) is gym.wrappers.TimeLimit]
-        self._saves_itself = all(
-            _has_state(layer) or type(layer) in (gym.wrappers.TimeLimit, Preprocessing) for layer in layers
-        )
+        self._saves_itself = all(_has_state(layer) or type(layer) in _STATELESS for layer in layers)
         self._origin: State = {}
+        self._first_leaves: list[np.ndarray] = []  # of the running episode
+        self._resets = 0
+        self.fingerprint = Inspector(layers, self._stateful).fingerprint
+
+    def traits(self) -> Traits:
+        return Traits(self._saves_itself, raw_shapes(self.env))
 
     def reset(self, seed: int, independent: bool) -> Sight:
         """Start an episode; an `independent` one owes nothing to the emulator's earlier games."""
@@ -54,7 +71,8 @@ class Copy:
         if self._game is not None and self._origin and not independent:
             origin["emulator"] = self._game.emulator_state()
         self._origin = origin
-        return self._reset(None if "emulator" in origin else seed)
+        self._first_leaves, info = self._reset(None if "emulator" in origin else seed)
+        return self._first_leaves, info
 
     def save(self) -> State:
         if not self._saves_itself:
@@ -66,21 +84,27 @@ class Copy:
             "generator": generator and json.dumps(generator.state, default=np.ndarray.tolist),
         }
 
-    def restore(self, state: State, actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
-        """Go back to a saved state, `actions` into its episode.
+    def restore(
+        self, state: State, steps: int, actions: np.ndarray, unstepped: bool
+    ) -> tuple[list[np.ndarray], float] | bool:
+        """Go back to a saved state, `steps` into its episode.
 
-        Returns where redoing them led (the observation and the return), for the caller to compare; or True if the
-        environment restored itself, and False if the episode could not be redone.
+        Returns where redoing its `actions` led (the observation and the return), for the caller to compare; or True if
+        the environment restored itself, and False if the episode could not be redone.
         """
-        self._origin = origin = state["origin"]
+        origin = state["origin"]
+        at_its_start = unstepped and origin["seed"] == self._origin["seed"]
+        self._origin = origin
         if "layers" in state:
             self._reset(origin["seed"])
             self._load_layers(state["layers"])
             if state["generator"]:
                 self.env.np_random.bit_generator.state = json.loads(state["generator"])
             for limit in self._limits:
-                limit._elapsed_steps = len(actions)
+                limit._elapsed_steps = steps
             return True
+        if at_its_start:  # a second reset would leave its mark on an environment that remembers
+            return self._redo(self._first_leaves, actions)
         if "layers" in origin:
             self._load_layers(origin["layers"])
         if "emulator" in origin:
@@ -108,7 +132,11 @@ class Copy:
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError(f"gave {type(result).__name__} from reset, where Gymnasium's API has (observation, info)")
-        return self._leaves(result[0]), result[1]
+        leaves = self._leaves(result[0])
+        self._resets += 1
+        if is_due(self._resets):
+            self._audit.look(result[0])
+        return leaves, result[1]
 
     def _leaves(self, observation: Any) -> list[np.ndarray]:
         layout = self._layout

@@ -24,6 +24,7 @@ __all__ = [
 Batch = Any
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_TEXT = np.dtype(str)
 
 
 def space_leaves(space: gym.Space) -> dict[str, gym.Space]:
@@ -36,7 +37,7 @@ def space_leaves(space: gym.Space) -> dict[str, gym.Space]:
 
 def text_paths(space: gym.Space) -> list[str]:
     """Return the paths of the leaves that hold text. Recordings keep them, and networks do not see them."""
-    return [_path(keys) for keys, leaf in _walk(space) if isinstance(leaf, spaces.Text)]
+    return [_path(keys) for keys, leaf in _walk(space) if leaf.dtype == _TEXT]
 
 
 def batch_leaves(space: gym.Space, batch: Batch) -> dict[str, np.ndarray]:
@@ -63,9 +64,8 @@ class Layout:
         self.nested = not isinstance(space, LEAF_SPACES)
         leaves = _walk(space)
         self._keys = [keys for keys, _ in leaves]
-        self.leaves = [leaf for _, leaf in leaves]
         self.fields = [_path(("observation", *keys)) for keys in self._keys]
-        self.formats = [((copies, *(leaf.shape or ())), _dtype(leaf)) for leaf in self.leaves]
+        self.formats = [((copies, *(leaf.shape or ())), _dtype(leaf)) for _, leaf in leaves]
 
     def empty(self) -> list[np.ndarray]:
         return [np.empty(shape, dtype) for shape, dtype in self.formats]
@@ -80,7 +80,7 @@ class Layout:
 
 
 def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], gym.Space]]:
-    if isinstance(space, LEAF_SPACES) or (keys and isinstance(space, spaces.Text)):
+    if isinstance(space, LEAF_SPACES) or (keys and space.dtype == _TEXT):
         return [(keys, space)]
     if isinstance(space, spaces.Dict):
         return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]

@@ -8,23 +8,24 @@ import signal
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from lab.env.config import EnvConfig
 from lab.env.errors import hang_message
+from lab.env.fingerprint import checksum
 from lab.env.group import CopyError, Group, Outcome
 from lab.env.making import make_env, start_timeout
 from lab.env.spaces import Layout
 from lab.util.errors import InputError
 from lab.util.machine import limit_threads
 from lab.util.processes import describe_exit, start_process
-from lab.util.seeding import derive_seed, seed_everything
+from lab.util.seeding import derive_seed, global_random_state, seed_everything
 
 _ALIGNMENT = 64
 _CLOSING_SECONDS = 2.0
@@ -38,11 +39,13 @@ class Pool:
         self._own_share = shares.pop(0) if take_part else range(0)
         self._own: Group | None = None
         self._workers: list[_Worker] = []
+        self.misfits: dict[str, str] = {}
         try:
             for share in shares:
-                self._workers.append(_Worker(config, seed, share))
+                self._workers.append(_Worker(config, seed, share, self._take_misfits))
             if take_part:
                 self._own = Group(lambda _: make_env(config), self._own_share, config.label, config.step_timeout)
+                self.misfits = self._own.misfits
             for worker in self._workers:
                 self.observation_space, self.action_space = worker.receive_spaces()
             self._share_memory(Layout(self.observation_space, copies))
@@ -87,6 +90,9 @@ class Pool:
         if self._own:
             self._own.close()
 
+    def _take_misfits(self, misfits: dict[str, str]) -> None:
+        self.misfits.update(misfits)
+
     def _share_memory(self, layout: Layout) -> None:
         """Map one file everywhere and then unlink it, so that nothing is left behind however the processes end."""
         folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -103,8 +109,10 @@ class Pool:
 class _Worker:
     """The parent's end of one subprocess."""
 
-    def __init__(self, config: EnvConfig, seed: int, share: range) -> None:
-        self.share = share
+    def __init__(
+        self, config: EnvConfig, seed: int, share: range, on_misfits: Callable[[dict[str, str]], None]
+    ) -> None:
+        self.share, self._on_misfits = share, on_misfits
         self._step_timeout, self._start_timeout = config.step_timeout, start_timeout(config)
         self.connection, far_end = multiprocessing.Pipe()
         with far_end:
@@ -117,20 +125,10 @@ class _Worker:
             self.connection.send(message)
 
     def receive_spaces(self) -> Any:
-        self._await_answer(self._start_timeout, calls=len(self.share) + 1)  # the one more is for its imports
-        return self.receive(patient=True)
+        return self._receive(self._start_timeout, calls=len(self.share) + 1)  # the one more is for its imports
 
     def receive(self, patient: bool = False) -> Any:
-        if not patient:
-            self._await_answer(self._step_timeout, calls=len(self.share))
-        try:
-            result, error, trace = self.connection.recv()
-        except (EOFError, ConnectionError):
-            raise CopyError(self.share[0], self._describe_death()) from None
-        if error is not None:
-            error.add_note(f"In the subprocess:\n{trace}")
-            raise error
-        return result
+        return self._receive(None if patient else self._step_timeout, calls=len(self.share))
 
     def join(self, deadline: float) -> None:
         self._process.join(max(deadline - time.monotonic(), 0))
@@ -138,10 +136,19 @@ class _Worker:
             self._process.kill()
             self._process.join()
 
-    def _await_answer(self, timeout: float | None, calls: int) -> None:
-        if timeout and not self.connection.poll(timeout * calls):
-            self._process.kill()
-            raise CopyError(self.share[0], hang_message(timeout))
+    def _receive(self, timeout: float | None, calls: int) -> Any:
+        try:
+            if timeout and not self.connection.poll(timeout * calls):  # on Windows, this too raises if it has died
+                self._process.kill()
+                raise CopyError(self.share[0], hang_message(timeout))
+            result, error, misfits = self.connection.recv()
+        except (EOFError, ConnectionError):
+            raise CopyError(self.share[0], self._describe_death()) from None
+        if error is not None:
+            raise error
+        if misfits:
+            self._on_misfits(misfits)
+        return result
 
     def _describe_death(self) -> str:
         self.join(time.monotonic() + _CLOSING_SECONDS)
@@ -164,27 +171,37 @@ def _serve(connection: Connection, config: EnvConfig, seed: int, share: range) -
         except Exception as error:
             known = isinstance(error, CopyError | InputError)
             sent = error if known else CopyError(share[0], f"could not run in a subprocess: {error!r}")
-            connection.send((None, sent, traceback.format_exc()))
+            sent.add_note(f"In the subprocess:\n{traceback.format_exc()}")  # a pipe carries notes, but no frames
+            connection.send((None, sent, {}))
 
 
 def _answer(connection: Connection, group: Group) -> None:
-    connection.send(((group.observation_space, group.action_space), None, ""))
+    connection.send(((group.observation_space, group.action_space), None, {}))
     path, layout = connection.recv()
-    with Path(path).open("r+b") as file:
-        shared = _map_arrays(file, layout)
+    shared = _map_by_name(path, layout)
+    untouched = checksum(global_random_state())
     result: Any = None
     while True:
-        connection.send((result, None, ""))
+        connection.send((result, None, group.misfits))
+        group.misfits.clear()
         method, arguments = connection.recv()
         if method == "step":
             result = group.step(np.array(arguments, group.action_space.dtype), shared)
         else:
             result = group.call(method, arguments)
+        if method == "fingerprint" and checksum(global_random_state()) != untouched:  # only the session's are saved
+            result = {copy: found | {"the global generators of its subprocess": None} for copy, found in result.items()}
 
 
 def _offsets(layout: Layout) -> list[int]:
     sizes = [int(np.prod(shape)) * dtype.itemsize for shape, dtype in layout.formats]
     return list(accumulate(((size // _ALIGNMENT + 1) * _ALIGNMENT for size in sizes), initial=0))
+
+
+def _map_by_name(path: str, layout: Layout) -> list[np.ndarray]:
+    """Windows opens a temporary file a second time only for those who also agree to its deletion."""
+    with os.fdopen(os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b") as file:
+        return _map_arrays(file, layout)
 
 
 def _map_arrays(file: IO[bytes], layout: Layout) -> list[np.ndarray]:

@@ -1,11 +1,11 @@
 """A trained world model as a policy, for `eval`, `enjoy`, `record` and `lab.load_policy`."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from lab.agent.intake import Intake
 from lab.agent.policy import Policy
-from lab.env.preprocessing import crop
 from lab.env.spaces import Batch, space_from_json
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -18,21 +18,17 @@ class WorldModelPolicy(Policy):
     def __init__(self, model: State) -> None:
         if "controller" not in model:
             raise InputError("this world model's file has no controller; load the run's `best` or `latest` policy")
-        self._driver, self._crop = Driver(model), model["image_crop"]
+        self._driver = Driver(model)
         self.observation_space = space_from_json(model["observation_space"])
         self.action_space = self._driver.actions.space
+        self._intake = Intake(self.observation_space, self.action_space, masked=False)
+        self._intake.learn_preprocessing(model)
         self.network = None  # it is three, so there is none to export
         self._fresh = True
 
     @classmethod
     def from_state(cls, state: State, trust: bool = False) -> Self:
         return cls(state)
-
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """Take a frame as the spec's environment gives it, or one that has yet to be cropped and resized."""
-        if self._crop and np.ndim(observation) >= 2 and np.shape(observation) != self.observation_space.shape:
-            observation = crop(np.asarray(observation), self._crop)
-        return super().act(observation, mask)
 
     def reset(self) -> None:
         self._fresh = True

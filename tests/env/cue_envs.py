@@ -1,5 +1,7 @@
 """Ten steps, each of which shows a cue and pays 1 for answering it, in the forms that users' environments take."""
 
+import random
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -39,3 +41,45 @@ class OwnTextSpace(Worded):
     """As MiniGrid has."""
 
     observation_space = spaces.Dict(cue=spaces.Discrete(2), order=gym.Space(dtype=str))
+
+
+class MaskByMethod(Cue):
+    """Each cue allows two of four moves, and the odd one pays. A forbidden one pays most of all."""
+
+    action_space = spaces.Discrete(4)
+
+    def action_masks(self):
+        return np.arange(4) // 2 == self.cue
+
+    def pay(self, action):
+        return float(action % 2) if action // 2 == self.cue else 2.0
+
+
+class MaskInObservation(MaskByMethod):
+    observation_space = spaces.Dict(observation=Cue.observation_space, action_mask=spaces.MultiBinary(4))
+    action_masks = None
+
+    def observe(self):
+        return {"observation": super().observe(), "action_mask": (np.arange(4) // 2 == self.cue).astype(np.int8)}
+
+
+class Gives(Cue):
+    """Observes `usual`, but `odd` as the fourth observation of each episode, from frame `after` on."""
+
+    def __init__(self, space, usual, odd, after=0):
+        self.observation_space, self.usual, self.odd, self.after = space, usual, odd, after
+        self.frames = 0
+
+    def observe(self):
+        self.frames += 1
+        return self.odd if self.t == 3 and self.frames > self.after else self.usual
+
+
+class GlobalGenerator(Cue):
+    def pay(self, action):
+        return random.random()
+
+
+class Months(Gives):
+    def __init__(self):
+        super().__init__(spaces.Discrete(12), 1, 12)

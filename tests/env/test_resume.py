@@ -74,6 +74,10 @@ def test_a_state_continues_in_subprocesses(tmp_path, name):
     assert_resumes(tmp_path, config, 50, 50, config.model_copy(update={"vector": "subprocess"}), workers=2)
 
 
+def test_a_first_episode_is_exact_though_resets_leave_their_mark(tmp_path):
+    assert_resumes(tmp_path, EnvConfig(name="BipedalWalker-v3", max_t=100), before=50, after=400)
+
+
 def test_a_mismatch_is_reported_and_remembered(caplog):
     config = EnvConfig(name=toys.Unrepeatable, num_envs=2)
     with Collector(config, 0) as first, Collector(config, 0) as second:

@@ -1,0 +1,67 @@
+"""Noticing observations that do not lie in their space, and so would be cut or misread."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from lab.env.spaces import batch_leaves, space_leaves
+
+FIRST_LOOKS = 256
+LOOK_EVERY = 101  # a prime, so that it falls on every step of an episode in time
+_FAR = 3  # widths of a Box; simulators overshoot their stated bounds a little, to no harm
+
+
+def is_due(count: int) -> bool:
+    """Whether to look at the observation with this number. A look costs as much as a quick environment's step."""
+    return count <= FIRST_LOOKS or count % LOOK_EVERY == 0
+
+
+class Audit:
+    """Puts a message in `misfits` for each part of the observation, the first time that it does not fit."""
+
+    def __init__(self, space: gym.Space) -> None:
+        self.misfits: dict[str, str] = {}
+        self._space = space
+        self._watched = {path: (leaf, _limits(leaf)) for path, leaf in space_leaves(space).items()}
+
+    def look(self, observation: Any) -> None:
+        parts = batch_leaves(self._space, observation)
+        for path, (space, limits) in list(self._watched.items()):
+            given = parts[path]
+            if given.shape == space.shape and given.dtype.kind in "biuf" and (fault := _fault(given, space, limits)):
+                (wrong, harm), field = fault, f"observation/{path}".removesuffix("/")
+                self.misfits[field] = (
+                    f"{field} has the value {given[wrong][0]!s} ({given.dtype}), but its space is {space}, "
+                    f"of dtype {space.dtype}. {harm}"
+                )
+                del self._watched[path]
+
+
+def _limits(space: Any) -> tuple[Any, Any] | None:
+    """The least and the greatest value that pass, or None if all of the space's dtype do."""
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    if not isinstance(space, spaces.Box):
+        return space.start, space.start + ((space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1)
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    if space.dtype == np.uint8 and (low == 0).all() and (high == 255).all():
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        slack = _FAR * np.where(high > low, high - low, 1)
+        return low - slack, high + slack
+
+
+def _fault(given: np.ndarray, space: Any, limits: tuple[Any, Any] | None) -> tuple[np.ndarray, str] | None:
+    """Return flags for the values that are wrong, and what comes of it."""
+    if given.dtype != space.dtype and space.dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            cast = given.astype(space.dtype)
+        if (wrong := cast != given).any():
+            return wrong, f"Training sees {cast[wrong][0]} in its place: give the space a dtype that holds such values"
+    if limits is None or not (wrong := (given < limits[0]) | (given > limits[1])).any():
+        return None
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return wrong, "Networks see it as none of the choices: correct the space's size or its `start`"
+    return wrong, "That is far outside its bounds: correct them, and consider env.normalize_obs"

@@ -1,0 +1,157 @@
+"""Checking that an environment is back as it was, by a checksum of each of its attributes.
+
+A redone episode can look the same and yet go on differently: a generator, a counter or a running mean outlives it.
+"""
+
+import inspect
+import logging
+import sys
+import types
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+# A checksum for each "Class.attribute", or None for one that cannot be looked into.
+Fingerprint = dict[str, str | None]
+
+# In these packages an episode follows from its seed and its actions alone, but for the classes below.
+_KNOWN_PACKAGES = ("gymnasium", "ale_py", "lab")
+_OUTLIVE_EPISODES = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+_RUN_USERS_CODE = (gym.wrappers.TransformAction, gym.wrappers.TransformObservation, gym.wrappers.TransformReward)
+_BOOKKEEPING = ("spec", "render_mode", "_cached_spec", "_saved_kwargs", "_np_random_seed")
+_PLAIN = (bool, int, float, complex, str, type(None), range, PurePath)
+_CONSTANT = (type, types.ModuleType, logging.Logger, np.ufunc, property, staticmethod, classmethod)
+
+
+class Inspector:
+    """Looks into the layers of one copy that may carry something from one episode to the next."""
+
+    def __init__(self, layers: Sequence[gym.Env], self_saving: Sequence[gym.Env]) -> None:
+        self._layers, self._self_saving = layers, self_saving
+        # Whoever drew from a space before the run, its generator matters only if the run does too.
+        self._idle_spaces = {
+            checksum(space) for layer in layers for space in (layer.observation_space, layer.action_space)
+        }
+
+    def fingerprint(self, first_episode: bool) -> Fingerprint:
+        found: Fingerprint = {}
+        for layer in self._layers:
+            for key, value in self._checksums(layer, first_episode).items():
+                name = f"{type(layer).__name__}.{key}"
+                while name in found:  # the same wrapper, twice
+                    name += "'"
+                # A layer's own `state_dict` is taken at its word for what cannot be looked into.
+                if (layer not in self._self_saving) if value is None else (value not in self._idle_spaces):
+                    found[name] = value
+        return found
+
+    def _checksums(self, layer: gym.Env, first_episode: bool) -> Fingerprint:
+        kind = type(layer)
+        if not _is_known(kind) or kind in _OUTLIVE_EPISODES + _RUN_USERS_CODE:
+            return {key: checksum(value, self._layers) for key, value in _attributes(layer).items()}
+        if kind.__name__ == "BipedalWalker" and not first_episode:
+            return {"world": None}  # Box2D orders its contacts by all that came before
+        if kind.__name__ == "FrozenLakeEnv" and layer.spec and layer.spec.kwargs.get("map_name", "") is None:
+            return {"desc": checksum(vars(layer)["desc"])}  # drawn at random, with no seed
+        return {}
+
+
+def describe_differences(saved: list[Fingerprint] | None, restored: list[Fingerprint]) -> list[str]:
+    """Say what stands in the way of calling the restored copies the same as the saved ones."""
+    if saved is None:
+        owners = sorted({name.partition(".")[0] for copy in restored for name in copy})
+        return [f"the checkpoint has nothing to check {', '.join(owners)} against"] if owners else []
+    pairs = [
+        (name, before.get(name, ""), after.get(name, ""))
+        for before, after in zip(saved, restored, strict=True)
+        for name in before | after
+    ]
+    unchecked = {name for name, before, after in pairs if before is None or after is None}
+    changed = {name for name, before, after in pairs if before != after} - unchecked
+    faults = (changed, "did not come back the same"), (unchecked, "cannot be checked")
+    return [f"{', '.join(sorted(names))} {fault}" for names, fault in faults if names]
+
+
+def _is_known(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _KNOWN_PACKAGES
+
+
+def _attributes(layer: gym.Env) -> dict[str, Any]:
+    """Its own, those of its classes, and the global variables that its methods name."""
+    attributes: dict[str, Any] = {}
+    for kind in reversed(type(layer).__mro__):
+        for key, value in () if _is_known(kind) else vars(kind).items():
+            if inspect.isfunction(value):
+                attributes |= _variables(value)
+            elif not key.startswith(("__", "_abc_")) and not hasattr(value, "__get__"):
+                attributes[key] = value
+    return {key: value for key, value in sorted((attributes | vars(layer)).items()) if key not in _BOOKKEEPING}
+
+
+def _variables(function: types.FunctionType) -> dict[str, Any]:
+    """The data outside a function that it uses."""
+    used = inspect.getclosurevars(function)
+    return {
+        key: value
+        for key, value in sorted({**used.globals, **used.nonlocals}.items())
+        if not (callable(value) or isinstance(value, _CONSTANT))
+    }
+
+
+def checksum(value: Any, layers: Sequence[gym.Env] = ()) -> str | None:
+    """Return None for a value that cannot be looked into. References to the `layers` are not followed."""
+    try:
+        return _Reader(layers).read([value])  # in a list, so that a long text comes out short
+    except Exception:  # a file, a connection or a simulator's handle refuses in its own way
+        return None
+
+
+class _Reader:
+    """Takes values apart as `copy.deepcopy` does. Equal ones read alike in any process."""
+
+    def __init__(self, layers: Sequence[gym.Env]) -> None:
+        # Holding on to each object keeps its id from being used again.
+        self._read: dict[int, tuple[Any, str]] = {id(layer): (layer, "") for layer in layers}
+
+    def read(self, value: Any) -> str:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if id(value) not in self._read:
+            self._read[id(value)] = value, ""  # for a part that refers back to it
+            self._read[id(value)] = value, f"{zlib.crc32(self._content(value)):08x}"
+        return self._read[id(value)][1]
+
+    def _content(self, value: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            value = value.numpy(force=True)
+        if isinstance(value, np.memmap) and value.mode == "r":  # it cannot change, and may be vast
+            return b""
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        if isinstance(value, bytes | bytearray):
+            return value
+        parts = map(self.read, _parts(value))
+        return ",".join(sorted(parts) if isinstance(value, set | frozenset) else parts).encode()
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return value
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, np.random.Generator):
+        return [value.bit_generator.state]
+    if isinstance(value, gym.Env):  # which may reduce to its constructor's arguments alone
+        return _attributes(value).items()
+    if isinstance(value, types.FunctionType):
+        return _variables(value).items()
+    if isinstance(value, _CONSTANT):
+        return []
+    reduced = value.__reduce_ex__(4)
+    return [reduced] if isinstance(reduced, str) else [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
