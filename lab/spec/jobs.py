@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.spec.lookup import EXTENSIONS, find_spec_file
-from lab.spec.parsing import parse_file
+from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.validation import fault_list
 from lab.util.errors import InputError
 from lab.util.mode import MODES
@@ -34,9 +34,11 @@ def _is_mode(value: Any) -> bool:
 def read_jobs(given: str | Path) -> list[Job] | None:
     """The jobs in a file, or None if it is no job file. Its spec files may also lie beside it."""
     path = find_spec_file(given)
-    data = parse_file(path)
+    repeats: list[Repeat] = []
+    data = parse_file(path, repeats)
     if not is_job_list(data):
         return None
+    refuse_repeats(str(path), repeats)  # or a job would be skipped
     jobs, faults = [], []
     for file, entry in data.items():
         if not (isinstance(entry, dict) and all(isinstance(mode, str) for mode in entry.values())):

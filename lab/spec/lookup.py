@@ -16,7 +16,7 @@ def shipped_folder() -> Path:
 
 
 def shipped_specs() -> list[Path]:
-    return sorted(file for file in shipped_folder().rglob("*") if file.suffix in EXTENSIONS)
+    return sorted(file for file in shipped_folder().rglob("[!.]*") if file.suffix in EXTENSIONS)
 
 
 def find_spec_file(given: str | Path) -> Path:
@@ -33,7 +33,7 @@ def find_spec_file(given: str | Path) -> Path:
         return shipped
     if path.is_dir():
         raise InputError(f"{given} is a folder, not a spec file")
-    neighbours = [str(file) for extension in EXTENSIONS for file in path.parent.glob(f"*{extension}")]
+    neighbours = [str(file) for extension in EXTENSIONS for file in path.parent.glob(f"[!.]*{extension}")]
     by_name = {file.name: file.name for file in shipped_specs()} | {Path(file).name: file for file in neighbours}
     nearest = nearest_name(path.name, by_name)
     hint = f"; did you mean {by_name[nearest]}?" if nearest else ""

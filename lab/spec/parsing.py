@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 import yaml
@@ -36,8 +36,23 @@ _UNQUOTED_TAGS = {"unquoted", *(_YAML_TAG + name for name in ("int", "float", "b
 _KNOWN_TAGS = _UNQUOTED_TAGS | {_YAML_TAG + name for name in ("str", "seq", "map")}
 
 
-def parse_file(path: Path) -> Any:
-    """The data in a JSON or YAML file. Where the extension does not say which, a leading brace means JSON."""
+class Repeat(NamedTuple):
+    """A key that its mapping has had before."""
+
+    path: tuple[str, ...]
+    place: str  # for messages
+
+
+def refuse_repeats(source: str, repeats: Sequence[Repeat]) -> None:
+    if repeats:
+        raise fault_list(source, [f"{repeat.place}: duplicate key; keep one" for repeat in repeats])
+
+
+def parse_file(path: Path, repeats: list[Repeat] | None = None) -> Any:
+    """The data in a JSON or YAML file. Where the extension does not say which, a leading brace means JSON.
+
+    A repeated key is an error, unless there is a list of `repeats` to note it in. Its last value then holds.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -51,7 +66,7 @@ def parse_file(path: Path) -> Any:
         raise InputError(f"{path}: {error}") from None
     extension = path.suffix.lower()
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and text.lstrip().startswith(("{", "/")))
-    return parse_json(text, str(path)) if is_json else parse_yaml(text, str(path))
+    return _parse(text, str(path), _compose_json if is_json else _compose_yaml, repeats)
 
 
 def parse_json(text: str, source: str) -> Any:
@@ -64,7 +79,9 @@ def parse_yaml(text: str, source: str) -> Any:
     return _parse(text, source, _compose_yaml)
 
 
-def _parse(text: str, source: str, compose: Callable[[str], yaml.Node | None]) -> Any:
+def _parse(
+    text: str, source: str, compose: Callable[[str], yaml.Node | None], repeats: list[Repeat] | None = None
+) -> Any:
     builder = _Builder()
     try:
         root = compose(PLACEHOLDER.sub("\ue000\\1\ue000", text))
@@ -73,8 +90,10 @@ def _parse(text: str, source: str, compose: Callable[[str], yaml.Node | None]) -
         raise InputError(f"{source}: {_too_deep()}") from None
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    if builder.duplicates:
-        raise fault_list(source, list(builder.duplicates.values()))
+    if repeats is None:
+        refuse_repeats(source, builder.repeats)
+    else:
+        repeats += builder.repeats
     return data
 
 
@@ -168,7 +187,7 @@ class _Builder:
     """Expands a tree of nodes into data in which nothing is shared, so that an override changes one place only."""
 
     def __init__(self) -> None:
-        self.duplicates: dict[yaml.Node, str] = {}
+        self.repeats: list[Repeat] = []
         self._values = 0
 
     def build(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
@@ -198,7 +217,7 @@ class _Builder:
                 merged |= self._merged(value, _place(path, key_node))
                 continue
             if key in own:
-                self.duplicates.setdefault(key_node, f"{_place((*path, key), key_node)}: duplicate key; keep one")
+                self.repeats.append(Repeat((*path, key), _place((*path, key), key_node)))
             own[key] = value
         return merged | own
 

@@ -3,7 +3,8 @@
 import itertools
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from lab.spec.jobs import is_job_list
 from lab.spec.lookup import find_spec_file
 from lab.spec.names import find_name, suggest
 from lab.spec.overrides import Settings, parse_settings, with_values
-from lab.spec.parsing import parse_file
+from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab, upgrade
@@ -37,22 +38,27 @@ class RawSpec:
 
 def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> list[RawSpec]:
     """Read a file, a shipped spec or a dict: one result, or one for each combination of the spec's `spec_params`."""
+    repeats: list[Repeat] = []
     if isinstance(spec, Mapping):
         document, source, default_name = with_values(spec, {}), "the spec", name or "spec"
     else:
         path = find_spec_file(spec)
-        document, source, default_name = parse_file(path), str(path), path.stem
+        document, source, default_name = parse_file(path, repeats), str(path), path.stem
     values = parse_settings(settings)
-    try:
+    with _naming(source):
         specs = _specs_in(document, default_name)
         name = _choose(specs, name)
-        source = f"{source} ({name})" if len(specs) > 1 else source
-        data = dict(specs[name])
+    source = f"{source} ({name})" if len(specs) > 1 else source
+    data = dict(specs[name])
+    repeats = [repeat for repeat in repeats if repeat.path[0] == name or repeat.path[0] not in specs]
+    if not is_slm_lab(data):
+        refuse_repeats(source, repeats)
+    for repeat in repeats:
+        logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.place)
+    with _naming(source):
         values = _without_others_placeholders(values, data, document)
         combinations = _combinations(data.pop("spec_params", None), values)
         resolved = [_resolve(name, data, parameters, values, source) for parameters in combinations]
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
     for notice in dict.fromkeys(notice for _, notices in resolved for notice in notices):
         logger.warning("%s: %s", name, notice)
     return [raw for raw, _ in resolved]
@@ -65,6 +71,14 @@ def read_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, set
         message = "%s stands for %d specs through its spec_params. Taking %s; set their keys to choose another."
         logger.warning(message, first.source, len(others) + 1, first.name)
     return first
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _specs_in(document: Any, default_name: str) -> dict[str, Any]:

@@ -192,6 +192,24 @@ def test_a_spec_that_slm_lab_saved_loses_its_bookkeeping(caplog):
     assert not caplog.records
 
 
+def test_keys_that_slm_lab_overwrites_or_has_outgrown_are_dropped_with_a_warning(caplog):
+    assert load(slm_spec(4, changes={"meta.resume": False, "env.max_episode": 100})) == load(slm_spec(4))
+    assert "ignored: env.max_episode, meta.resume." in caplog.text
+
+
+def test_a_repeated_key_has_its_last_value_and_concerns_only_its_own_spec(tmp_path, caplog):
+    clean, ours = json.dumps(slm_spec(5)), '{"agent": {"algorithm": {"name": "PPO"}}, "env": {}, "env": {}}'
+    repeating = clean.replace('"gamma": 0.9', '"gamma": 0.9, "gamma": 0.5')
+    path = tmp_path / "specs.json"
+    path.write_text(f'{{"clean": {clean}, "repeating": {repeating}, "ours": {ours}}}')
+    assert read_spec(path, "clean").data["agent"]["algorithm"]["gamma"] == 0.9
+    assert "duplicate" not in caplog.text
+    assert read_spec(path, "repeating").data["agent"]["algorithm"]["gamma"] == 0.5
+    assert "repeating.agent.algorithm.gamma is a duplicate key" in caplog.text
+    with pytest.raises(InputError, match=r"ours\.env: duplicate key"):
+        read_spec(path, "ours")
+
+
 @EACH_VERSION
 def test_settings_act_as_edits_to_the_file(version):
     settings = ["env.max_frame=2e3", "agent.0.memory.batch_size=16", "meta.seed=1", "env.0.name=Pendulum-v0"]

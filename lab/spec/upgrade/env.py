@@ -15,6 +15,7 @@ OWN_KEYS = (
     *("action_repeat", "from_pixels", "image_crop"),
 )
 _RENAMED = {"normalize_state": "normalize_obs", "life_loss_info": "terminal_on_life_loss"}
+_DEAD_IN_VERSION_4 = ("max_episode", "max_epi", "max_tick", "max_tick_unit", "save_frequency")  # left from before it
 _TYPO_LIKENESS = 0.85
 
 _MUJOCO = (
@@ -48,7 +49,7 @@ _NOT_IN_GYMNASIUM = {
 def upgrade_env(env: Block, context: Context, convolutional: bool) -> None:
     if "name" in env:
         env["name"] = upgrade_env_name(env["name"], context)
-    context.drop_dead(env, "env", ["unity"])
+    context.drop_dead(env, "env", ["unity", *(_DEAD_IN_VERSION_4 if context.version == 4 else ())])
     drop_nulls(env, ["num_envs", "normalize_obs", "normalize_reward", *_RENAMED])
     for key in list(env):
         parent, _, new_key = upgrade_env_key(key).rpartition(".")

@@ -18,7 +18,8 @@ _BOOKKEEPING = (
     *("experiment", "trial", "session", "experiment_ts", "resume", "ckpt", "cuda_offset", "git_sha", "random_seed"),
     *("predir", "prepath", "graph_prepath", "info_prepath", "log_prepath", "model_prepath", "eval_model_prepath"),
 )
-_DEAD_IN_META = ("search", "train_mode", "random_seed")
+# It overwrites those, whatever a file says. `trial` and `session` are keys of this lab's too.
+_DEAD_IN_META = ("search", "train_mode", *(key for key in _BOOKKEEPING if key not in ("trial", "session")))
 _RESOURCES = {"num_cpus": "cpu", "num_gpus": "gpu"}
 _SEARCHED = re.compile(r"(?P<block>env|agent\.net)\.(?P<key>\w+?)(?P<rest>(?:\.|__).*)")
 
