@@ -7,13 +7,12 @@ from dataclasses import asdict, replace
 
 from lab.cli import summaries
 from lab.cli.jobs import Job
-from lab.cli.output import FAILED, INTERRUPTED, Outcome, report_error
+from lab.cli.output import FAILED, INTERRUPTED, REPORTED, Outcome, report_error
 from lab.cli.progress import show_progress
 from lab.experiment import checking, playback, recording
 from lab.experiment.request import DEFAULT_EPISODES, Options
 from lab.experiment.runs import LATEST
 from lab.experiment.training import RunInterrupted, run_experiment
-from lab.util.errors import LabError
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ def run_jobs(jobs: list[Job], arguments: Namespace, program: str) -> Outcome:
         log.info("job %d of %d: %s %s", number, len(jobs), job.mode.name, job.request.raw and job.request.raw.name)
         try:
             outcomes.append(_run_job(job, arguments, program))
-        except (LabError, OSError, KeyboardInterrupt) as error:
+        except REPORTED as error:
             outcomes.append(report_error(error))
         if outcomes[-1].status == INTERRUPTED:
             break

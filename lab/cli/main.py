@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shlex
 import shutil
 import signal
 import sys
@@ -13,21 +12,24 @@ from pathlib import Path
 from typing import TextIO
 
 from lab.cli.arguments import build_parser
-from lab.cli.output import Outcome, logging_to_terminal, print_outcome, report_error
+from lab.cli.output import REPORTED, Outcome, logging_to_terminal, print_outcome, report_error
 from lab.experiment.signals import handling
-from lab.util.errors import InputError, LabError
+from lab.util.describe import format_command
+from lab.util.errors import InputError
 from lab.util.machine import tune_own_process
 from lab.util.python_path import drop_current_folder
+from lab.util.streams import open_output, outlive_readers
 
 
 def main() -> int:
     """Run the command line in a process of its own."""
     drop_current_folder()
+    outlive_readers()
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
     tune_own_process()
     # Whatever an environment prints, from compiled code and from workers too, must stay out of the outcome.
-    with os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as out:
+    with open_output(os.dup(sys.stdout.fileno()), sys.stdout.encoding) as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         status = run(sys.argv[1:], out)
     gc.freeze()  # spares the exit a last collection over everything that was imported
@@ -50,7 +52,7 @@ def run(argv: Sequence[str], out: TextIO | None = None) -> int:
             raise InputError(f"there is no command\n\n{parser.format_help()}")
         with redirect_stdout(sys.stderr), handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
             outcome = _dispatch(arguments, program)
-    except (LabError, OSError, KeyboardInterrupt) as error:
+    except REPORTED as error:
         outcome = report_error(error)
     print_outcome(outcome, "--json" in argv, out)
     return outcome.status
@@ -89,10 +91,10 @@ def _program() -> str:
     """Return how this was started, as something to type again."""
     script = Path(sys.argv[0])
     if script.stem == "run-lab":
-        return "run-lab" if shutil.which("run-lab") == str(script) else shlex.quote(str(script))
+        return "run-lab" if shutil.which("run-lab") == str(script) else format_command(script)
     python = Path(sys.executable)
     if shutil.which(python.name) == sys.executable:
         python = Path(python.name)
     elif python.is_relative_to(Path.cwd()):
         python = python.relative_to(Path.cwd())
-    return shlex.join([str(python), *([str(script)] if script.name == "run_lab.py" else ["-m", "lab"])])
+    return format_command(python, *([script] if script.name == "run_lab.py" else ["-m", "lab"]))

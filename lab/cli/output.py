@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TextIO
 
-from lab.util.errors import InputError
+from lab.util.errors import InputError, LabError
 from lab.util.files import to_strict_json
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+REPORTED = (LabError, OSError, UnicodeEncodeError, KeyboardInterrupt)  # what needs no traceback
 _REMEMBERED_MESSAGES = 1_000
 # Messages quote users' text, which must not be able to steer a terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -26,6 +27,9 @@ def report_error(error: BaseException) -> Outcome:
     """Say what went wrong, without a traceback, and return the outcome that stands for it."""
     if isinstance(error, KeyboardInterrupt):
         message, status = "interrupted", INTERRUPTED
+    elif isinstance(error, UnicodeEncodeError):
+        message = f"{error.object[:200]!r} cannot be written in {error.encoding}; use a UTF-8 locale, or PYTHONUTF8=1"
+        status = BAD_INPUT
     else:
         message, status = str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
     print(printable(f"error: {message}"), file=sys.stderr)

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lab.experiment.plan import Progress
+from lab.util.describe import format_number
 
 if TYPE_CHECKING:
     import rich.progress
@@ -37,9 +38,10 @@ def _label(progress: Progress) -> str:
 
 def _details(progress: Progress) -> str:
     speed = progress.position / progress.seconds if progress.seconds else 0
-    parts = [f"{progress.position:,}/{progress.budget:,} {progress.unit}", f"{speed:,.0f}/s"]
+    rate = f"{speed:,.0f}" if speed >= 100 else format_number(speed)
+    parts = [f"{progress.position:,}/{progress.budget:,} {progress.unit}", f"{rate}/s"]
     if progress.score is not None:
-        parts.append(f"return {progress.score:.1f}")
+        parts.append(f"return {format_number(progress.score)}")
     if progress.status != "running":
         parts.append(progress.status)
     elif speed:
@@ -74,8 +76,10 @@ def _live_display() -> rich.progress.Progress:
         BarColumn(),
         TextColumn("{task.fields[details]}", markup=False),
     )
+    # Whatever an environment prints in this process passes through the console, and is only text.
+    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
     # Redrawn on news only: a timer's thread would take turns from a session that trains in this process.
-    return Display(*columns, console=Console(file=sys.stderr), auto_refresh=False, transient=True)
+    return Display(*columns, console=console, auto_refresh=False, transient=True)
 
 
 class Bars:

@@ -1,7 +1,6 @@
 """The few lines with which a command ends."""
 
 import json
-import shlex
 from collections import Counter
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -13,6 +12,7 @@ from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.training import Result
 from lab.experiment.trust import import_paths
+from lab.util.describe import format_command, format_number
 from lab.util.paths import Prepath
 
 LISTED_SESSIONS = 12
@@ -32,7 +32,7 @@ def of_training(result: Result, mode: str, program: str, interrupted: bool, prof
     if result.best:
         lines += _of_best(result.best)
     elif len(scores) > 1 and mode != "search":
-        lines.append(f"Evaluation mean over {len(scores)} sessions: {fmean(scores):.1f}")
+        lines.append(f"Evaluation mean over {len(scores)} sessions: {format_number(fmean(scores))}")
     if profile:
         lines += ["", *_of_profile(result.sessions)]
     return "\n".join([*lines, "", *_next_steps(result, saved, mode, program, interrupted)])
@@ -43,9 +43,9 @@ def _of_session(session: SessionResult, unit: str) -> str:
     if session.error:
         return f"{line}: {session.error}"
     if session.frames:
-        line += f", {session.frames:,} {unit} in {session.wall_t:.1f} s ({session.engine} engine)"
+        line += f", {session.frames:,} {unit} in {format_number(session.wall_t)} s ({session.engine} engine)"
     if session.eval_mean is not None:
-        line += f", evaluation mean {session.eval_mean:.1f}"
+        line += f", evaluation mean {format_number(session.eval_mean)}"
     return line if session.exact_resume else f"{line}; its environment could not be resumed exactly"
 
 
@@ -62,7 +62,7 @@ def _of_profile(sessions: list[SessionResult]) -> list[str]:
         for activity, spent in session.profile.items():
             seconds[activity] = seconds.get(activity, 0.0) + spent
     total = sum(seconds.values()) or 1.0
-    rows = [f"  {activity:<12}{spent:9.2f} s {spent / total:7.1%}" for activity, spent in seconds.items()]
+    rows = [f"  {activity:<12}{format_number(spent):>9} s {spent / total:7.1%}" for activity, spent in seconds.items()]
     return ["Where the sessions' time went:", *rows]
 
 
@@ -71,7 +71,7 @@ def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, 
 
     def command(action: str) -> str:
         trust = " --trust" if any(import_paths(saved)) else ""
-        return f"{program} {shlex.quote(f'{action}@{folder}')}{trust}"
+        return f"{program} {format_command(f'{action}@{folder}')}{trust}"
 
     steps: dict[str, str | Path] = {"Folder": folder}
     if not interrupted and (folder / "report.html").exists():
@@ -90,7 +90,7 @@ def _shortened(path: Path) -> Path:
 
 def of_episodes(returns: list[float]) -> str:
     count = counted(len(returns), "episode")
-    return f"{count} (mean return {fmean(returns):.1f}, standard deviation {pstdev(returns):.1f})"
+    return f"{count} (mean return {format_number(fmean(returns))}, standard deviation {format_number(pstdev(returns))})"
 
 
 def of_evaluation(evaluation: Evaluation) -> str:

@@ -1,6 +1,9 @@
-"""Short descriptions of objects, for logs."""
+"""Short descriptions of objects, numbers and commands, for people to read."""
 
+import math
+import re
 import reprlib
+import shlex
 import sys
 import types
 from collections import deque
@@ -29,13 +32,28 @@ def size_in_memory(target: object) -> int:
     return total
 
 
+def format_number(value: float) -> str:
+    """At least three significant digits, and at least one decimal: 0.963, 21.5, 1234.6."""
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value + 0.0:.3g}"
+    return f"{value:.{max(1, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def format_command(*words: object) -> str:
+    """A command to type into this system's shell."""
+    texts = map(str, words)
+    if sys.platform != "win32":
+        return shlex.join(texts)
+    return " ".join(text if re.fullmatch(r"[\w@.:/\\+-]+", text) else f'"{text}"' for text in texts)
+
+
 def format_bytes(count: float) -> str:
     """7_056_000_000 gives "7.06 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1000
-    return f"{count:,.1f} TB"
+    return f"{format_number(count)} TB"
 
 
 def _parts(item: Any) -> Iterable[object]:

@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from lab.util.python_path import LAB_PARENT, drop_from_path, is_on_path
+from lab.util.streams import outlive_readers
 
 _PR_SET_PDEATHSIG = 1
 _CAN_MASK_SIGNALS = hasattr(signal, "pthread_sigmask")
@@ -131,6 +132,7 @@ def _run(_surroundings: None, from_main_thread: bool, pickled_target: bytes, arg
     if sys.platform == "linux" and from_main_thread:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    outlive_readers()
     pickle.loads(pickled_target)(*args)
 
 

@@ -33,5 +33,15 @@ def test_on_a_terminal_a_bar_shows_frames_speed_return_and_time_left(monkeypatch
     assert "━" in terminal.getvalue()
 
 
+def test_what_an_environment_prints_under_the_bars_stays_text(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    monkeypatch.setenv("TERM", "xterm")
+    with show_progress(quiet=False) as show:
+        show(RUNNING._replace(score=0.963))
+        print("loading [/maps/a.bin] [bold] :smile: 12", end="", flush=True)
+    assert "loading [/maps/a.bin] [bold] :smile: 12" in terminal.getvalue()
+    assert "return 0.963" in terminal.getvalue()
+
+
 def test_a_message_cannot_steer_the_terminal():
     assert printable("a\x1b[2J\né") == "a\\x1b[2J\né"

@@ -70,7 +70,7 @@ def _home(folder: str, bundle: bytes) -> str:
 
 
 def _sources(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.glob("[!.]*")):
         if path.suffix == ".py" and path.is_file():
             yield path
         elif path.name.isidentifier() and path.is_dir() and not path.is_symlink() and any(path.glob("*.py")):

@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from multiprocessing.connection import wait
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from lab.runtime.executors import base, capacity, local, open_executor
+from lab.runtime.executors import base, capacity, local, local_worker, open_executor
 from lab.runtime.executors.base import Task
 from lab.runtime.executors.capacity import Capacity
 from lab.runtime.executors.local import early_worker
@@ -187,3 +188,13 @@ list(pool.run(lambda task, worker: print(worker, flush=True)))
         parent.kill()
     _, remaining = psutil.wait_procs(workers, timeout=5)
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in remaining)
+
+
+def test_a_dead_pipe_that_raises_when_polled_is_a_death_and_a_stop():
+    ours, theirs = multiprocessing.Pipe()
+    ours.close()  # polling it raises, as it does on Windows once the other end is closed
+    worker = SimpleNamespace(connection=ours, has_begun=False)
+    assert local._read(worker) == ("died", None)
+    assert not local._Worker.is_starting(worker)
+    assert local_worker._WorkerLink(ours).stop_requested()
+    theirs.close()
