@@ -23,8 +23,11 @@ logger = logging.getLogger(__name__)
 FORMAT = 1  # part of the key, so that versions of the lab never read each other's entries
 STOCK_MODULES = ("gymnasium.", "ale_py.")
 STOCK_PACKAGES = ("gymnasium", "ale-py", "mujoco", "box2d")
-# Only these keys change what a random policy earns; the rest shape what the learner sees.
-TASK_KEYS = {"name", "kwargs", "wrappers", "max_t", "atari"}
+# These cannot change what a random policy earns. Any other key, also one added later, is part of the cache's key.
+IRRELEVANT_KEYS = {
+    *("max_frame", "eval_max_t", "num_envs", "vector", "step_timeout", "info_metrics", "normalize_obs", "clip_obs"),
+    *("reward_scale", "normalize_reward", "clip_reward", "frame_op", "frame_op_len"),
+}
 
 
 def random_baseline(config: EnvConfig) -> float | None:
@@ -38,7 +41,7 @@ def random_baseline(config: EnvConfig) -> float | None:
 
 def _baseline(config: EnvConfig) -> float | None:
     config = config.model_copy(update={"vector": "in_process"})
-    settings = config.model_dump(mode="json", include=TASK_KEYS)
+    settings = config.model_dump(mode="json", exclude=IRRELEVANT_KEYS)
     modules = _users_modules(settings)
     if modules is None:
         return play_here(config)  # nothing on disk would show that it had been edited

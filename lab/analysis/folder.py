@@ -212,7 +212,8 @@ def find_experiments(root: Path) -> list[Path]:
     found = []
     for parent, subfolders, files in os.walk(root, followlinks=True):
         folder = Path(parent)
-        name = experiment_name(folder) if any(file.endswith(SPEC_SUFFIX) for file in files) else None
+        has_spec = any(file.endswith(SPEC_SUFFIX) and not file.startswith("._") for file in files)  # a Mac's notes
+        name = experiment_name(folder) if has_spec else None
         if name and ("info" in subfolders or f"{name}_t0{SPEC_SUFFIX}" in files or folder.name.startswith(f"{name}_")):
             found.append(folder)
             subfolders.clear()  # a search's confirmation runs are part of it

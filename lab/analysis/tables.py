@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,7 +21,8 @@ from lab.util.files import atomic_path
 
 RETURN = "total_reward"
 AXES = {"frame": "frames", "opt_step": "gradient steps"}  # what may count progress, by preference
-FORMULA_STARTS = ("=", "+", "-", "@")
+# A spreadsheet would run such text, unless an apostrophe comes first. Those already there count, so it can be undone.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def _parse(text: str) -> Table:
     values = np.array(cells, dtype=float).reshape(len(cells), len(header))
     values[np.isinf(values)] = np.nan
     values.flags.writeable = False
-    return Table(dict(zip(header, values.T, strict=True)))
+    return Table(dict(zip(map(unescape_formula, header), values.T, strict=True)))
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
@@ -74,6 +76,14 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def escape_formula(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescape_formula(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _number(cell: str) -> float:
@@ -88,6 +98,4 @@ def _cell(value: Any) -> Any:
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    if isinstance(value, str) and (value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))):
-        return "'" + value  # a spreadsheet would run it as a formula
-    return value
+    return escape_formula(value) if isinstance(value, str) else value

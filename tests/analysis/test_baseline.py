@@ -30,6 +30,11 @@ def test_measured_once_repeatably_and_again_if_the_cache_is_damaged(tmp_path, mo
     assert random_baseline(EnvConfig(name="CartPole-v1", max_t=5)) == 5
 
 
+def test_a_run_that_repeats_actions_does_not_get_the_plain_baseline():
+    plain, repeating = (EnvConfig(name="CartPole-v1", action_repeat=count) for count in (1, 4))
+    assert random_baseline(plain) > random_baseline(repeating) == random_play.play_here(repeating)
+
+
 def test_an_edit_to_what_a_users_environment_uses_is_noticed(tmp_path, monkeypatch):
     (tmp_path / "edited_env.py").write_text(
         "from pathlib import Path\nimport edited_rules\nfrom tests.toy_envs import Counter\n"

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lab.analysis.outputs import analyse_experiment, analyse_session, analyse_trial
 from lab.analysis.results import load_results
-from lab.analysis.tables import read_table
+from lab.analysis.tables import read_table, write_table
 from lab.analysis.tensorboard import EventWriter
 from lab.util.errors import InputError
 from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial
@@ -78,6 +78,12 @@ def test_experiment_table_is_sorted_and_safe_in_a_spreadsheet(tmp_path):
     ]
     assert rows[0]["env.kwargs.note"] == "'=1+1" + HOSTILE
     assert {"experiment_graph.png", "multi_trial_graph_mean_returns_vs_frames.png"} <= graphs(prepath)
+
+
+def test_no_heading_or_cell_is_a_formula(tmp_path):
+    write_table(tmp_path / "a.csv", ["=cmd()", "n"], [{"=cmd()": " @SUM(1)", "n": -1.5}])
+    assert (tmp_path / "a.csv").read_text().splitlines() == ["'=cmd(),n", "' @SUM(1),-1.5"]
+    assert list(read_table(tmp_path / "a.csv").columns) == ["=cmd()", "n"]
 
 
 def test_analysis_imports_nothing_heavy():

@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 
 from lab.analysis.report import write_report
+from lab.spec.overrides import with_values
 from lab.util.errors import InputError
-from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial, words
+from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial, put, words
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = (
@@ -76,6 +77,54 @@ def test_comparison_normalises_scores_and_shows_what_differs(tmp_path):
     assert "a – 100% b 0% –" in text
     assert "agent.algorithm.gamma 0.9 0.5 0.9 0.5" in text
     assert "meta.seed" not in text
+
+
+def test_a_method_is_one_spec_in_every_environment_whatever_the_order(tmp_path):
+    runs = [("A-v0", 0.001, 120), ("A-v0", 0.1, 40), ("B-v0", 0.1, 31), ("B-v0", 0.001, 70)]
+    for name, (env, lr, score) in zip("abcd", runs, strict=True):
+        new_trial(tmp_path, [score] * 3, name=name, env=env, lr=lr)
+    text = words(write_report(tmp_path))
+    assert "PPO (agent.algorithm.lr=0.001) 1 1 to 1 2 of 2 1 1" in text
+    assert "PPO (agent.algorithm.lr=0.1) 0.21 0.21 to 0.21 2 of 2 0.2 0.22" in text
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"env.reward_scale": 0.1}, "PPO (env.reward_scale=0.1) 0.5 0.5 to 0.5 1 of 2"),
+        ({"env.kwargs.gravity": 1}, "3 of 3 1 1 1"),
+        ({"env.vector": "subprocess", "meta.seed": 8, "name": "b"}, "2 of 2 0.75 1"),
+        ({f"agent.net.{key}": 1 for key in "wxyz"}, "PPO (b) 0.5 0.5 to 0.5 1 of 2"),
+    ],
+    ids=["another method", "another task", "the same", "much else"],
+)
+def test_runs_are_pooled_only_if_method_and_task_are_the_same(tmp_path, change, expected):
+    new_trial(tmp_path, [120] * 3, name="a")
+    spec = new_trial(tmp_path, [70] * 3, name="b").file("_spec.json")
+    put(spec, with_values(json.loads(spec.read_text()), change))
+    new_trial(tmp_path, [30] * 3, name="c", env="Other-v0")
+    assert expected in words(write_report(tmp_path))
+
+
+def test_too_few_sessions_give_no_chance_of_beating(tmp_path):
+    search = new_search(tmp_path)
+    new_trial(tmp_path, [90, 91, 92], name="other")
+    assert "demo – too few sessions other too few sessions –" in words(write_report(tmp_path))
+    assert "0 done 9 too few sessions too few sessions" in words(write_report(search.folder))
+
+
+def test_a_format_other_than_html_is_refused_before_anything_is_read(tmp_path):
+    with pytest.raises(InputError, match=r"not as \.pdf"):
+        write_report(tmp_path / "absent", tmp_path / "fig.pdf")
+
+
+def test_the_notes_in_a_macs_archive_are_no_experiment(tmp_path):
+    folder = new_trial(tmp_path, [90]).folder
+    notes = tmp_path / "__MACOSX" / folder.name
+    (notes / "info").mkdir(parents=True)
+    for place in (notes, folder):
+        (place / "._demo_spec.json").write_bytes(b"\0\5\x16\7")
+    assert write_report(tmp_path) == folder / "report.html"
 
 
 def test_bad_folders_are_refused(tmp_path):

@@ -1,7 +1,5 @@
 """The report's sections on several experiments, each represented by its best trial."""
 
-import json
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +12,10 @@ from lab.analysis.folder import Experiment, Trial, lookup
 from lab.analysis.report import markup
 from lab.analysis.report.charts import WIDE, Series, line_chart
 from lab.analysis.report.markup import Html, join, section, table, tag
+from lab.analysis.report.methods import method_labels, task_labels
 from lab.analysis.report.overview import describe, experiment_sections
 from lab.analysis.report.trial_sections import band_remark, progress_unit
-from lab.analysis.statistics import (
-    bootstrap_interval,
-    interquartile_mean,
-    probability_of_improvement,
-    stratified_interval,
-)
+from lab.analysis.statistics import bootstrap_interval, interquartile_mean, stratified_interval
 from lab.util.dicts import flatten
 
 
@@ -30,13 +24,11 @@ class Entry:
     """An experiment, as it is compared."""
 
     label: str
+    env: str
+    method: str
     trial: Trial
     spec: dict[str, Any]
     scores: list[float]
-
-    @property
-    def env(self) -> str:
-        return str(lookup(self.spec, "env.name") or "no environment")
 
     @property
     def algorithm(self) -> str:
@@ -63,12 +55,14 @@ def comparison_sections(experiments: Sequence[Experiment]) -> Html:
 
 def _entries(experiments: Sequence[Experiment]) -> list[Entry]:
     names = [experiment.prepath.name for experiment in experiments]
-    entries = []
-    for index, (name, experiment) in enumerate(zip(names, experiments, strict=True)):
-        label = name if names.count(name) == 1 else f"{name} ({names[: index + 1].count(name)})"
-        best = next(iter(experiment.ranked()), Trial(experiment.prepath.for_trial(0), []))
-        entries.append(Entry(label, best, best.spec or experiment.spec, experiment.final_returns(best)))
-    return entries
+    labels = [
+        name if names.count(name) == 1 else f"{name} ({names[: index + 1].count(name)})"
+        for index, name in enumerate(names)
+    ]
+    trials = [next(iter(each.ranked()), Trial(each.prepath.for_trial(0), [])) for each in experiments]
+    specs = [trial.spec or each.spec for trial, each in zip(trials, experiments, strict=True)]
+    scores = map(Experiment.final_returns, experiments, trials)
+    return list(map(Entry, labels, task_labels(specs, labels), method_labels(specs, labels), trials, specs, scores))
 
 
 def _scores(entries: Sequence[Entry]) -> Html:
@@ -105,8 +99,8 @@ def _environment(env: str, entries: Sequence[Entry]) -> Html:
 
 
 def _chances(entries: Sequence[Entry]) -> Html:
-    def beats(ours: Entry, theirs: Entry) -> markup.Cell:
-        return markup.chance(math.nan if ours is theirs else probability_of_improvement(ours.scores, theirs.scores))
+    def beats(ours: Entry, theirs: Entry) -> markup.Cell | None:
+        return None if ours is theirs else markup.chance(ours.scores, theirs.scores)
 
     rows = [[ours.label, *(beats(ours, theirs) for theirs in entries)] for ours in entries]
     return table(["Chance that a session of", *(f"beats one of {entry.label}" for entry in entries)], rows)
@@ -119,19 +113,9 @@ def normalised_scores(by_env: dict[str, list[Entry]]) -> dict[str, dict[str, lis
         baseline = np.nan_to_num(_baseline(entries))
         span = max((score for entry in entries for score in entry.scores), default=baseline) - baseline
         for entry in entries if span > 0 else []:
-            scores = methods[_method(entry, entries)].setdefault(env, [])
+            scores = methods[entry.method].setdefault(env, [])
             scores += [float((score - baseline) / span) for score in entry.scores]
     return methods
-
-
-def _method(entry: Entry, rivals: Sequence[Entry]) -> str:
-    """Name an experiment by its algorithm, numbering those that set one algorithm up differently."""
-    agents = [
-        json.dumps(each.spec.get("agent"), sort_keys=True) for each in rivals if each.algorithm == entry.algorithm
-    ]
-    variants = list(dict.fromkeys(agents))
-    index = variants.index(json.dumps(entry.spec.get("agent"), sort_keys=True))
-    return entry.algorithm if index == 0 else f"{entry.algorithm}, set-up {index + 1}"
 
 
 def _aggregate(by_env: dict[str, list[Entry]]) -> Html:
@@ -148,14 +132,20 @@ def _aggregate(by_env: dict[str, list[Entry]]) -> Html:
     remark = (
         "In each environment 0 is a random policy (a return of 0 where that is unknown) and 1 is the best session on "
         "this page; one where no session beats 0 is left out. The aggregate is the interquartile mean over all of a "
-        "method's sessions, so compare only methods that ran in the same environments."
+        "method's sessions, so compare only methods that ran in the same environments. A method is a spec, less its "
+        "environment, its seed and its meta block."
     )
     headings = ["Method", "Aggregate", "95% interval", "Environments", *by_env]
     return section("Normalised scores", remark, table(headings, rows))
 
 
 def _baseline(entries: Sequence[Entry]) -> float:
-    return interquartile_mean([entry.trial.baseline for entry in entries])
+    """Repeating actions changes what chance earns, so this is the baseline of those that repeat least."""
+    by_repeat = defaultdict(list)
+    for entry in entries:
+        if not np.isnan(baseline := entry.trial.baseline):
+            by_repeat[lookup(entry.spec, "env.action_repeat") or 1].append(baseline)
+    return interquartile_mean(by_repeat[min(by_repeat, default=1)])
 
 
 def _differences(entries: Sequence[Entry]) -> Html:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lab.analysis.axes import value_label
 from lab.analysis.folder import is_number
-from lab.analysis.statistics import MIN_SESSIONS, Interval
+from lab.analysis.statistics import MIN_SESSIONS, Interval, probability_of_improvement
 
 BLANK = "–"
 TOO_FEW = f"too few sessions for an interval (it takes {MIN_SESSIONS})"
@@ -70,12 +70,16 @@ def setting(value: Any) -> Cell:
 
 def interval(bounds: Interval | None) -> Cell:
     if bounds is None:
-        return Cell(tag("span", "too few sessions", class_="muted", title=TOO_FEW), None)
+        return _too_few(TOO_FEW)
     return Cell(f"{number(bounds.low)} to {number(bounds.high)}", bounds.low)
 
 
-def chance(probability: float) -> Cell:
-    return Cell(BLANK, None) if math.isnan(probability) else Cell(f"{probability:.0%}", probability)
+def chance(scores: Sequence[float], others: Sequence[float]) -> Cell:
+    """Show the chance that one of `scores` is above one of `others`."""
+    if min(len(scores), len(others)) < MIN_SESSIONS:  # one against one would always give 0%, 50% or 100%
+        return _too_few(f"it takes {MIN_SESSIONS} on each side")
+    probability = probability_of_improvement(scores, others)
+    return Cell(f"{100 * probability:.3g}%", probability)
 
 
 def status(name: str) -> Cell:
@@ -84,6 +88,10 @@ def status(name: str) -> Cell:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _too_few(hint: str) -> Cell:
+    return Cell(tag("span", "too few sessions", class_="muted", title=hint), None)
 
 
 def _markup(child: Any) -> str:

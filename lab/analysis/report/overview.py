@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, pl
 from lab.analysis.report.search_sections import search_sections
 from lab.analysis.report.trial_sections import trial_sections
 from lab.analysis.statistics import bootstrap_interval
+from lab.util.describe import format_command, format_number
 from lab.util.paths import SPEC_SUFFIX
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
@@ -73,7 +73,7 @@ def _effort_tiles(experiment: Experiment) -> list[Html]:
 
 def _duration(seconds: float) -> str:
     size, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
-    return f"{seconds / size:,.1f} {unit}"
+    return f"{format_number(seconds / size)} {unit}"
 
 
 def _failures(experiment: Experiment) -> Html | None:
@@ -111,4 +111,4 @@ def _reproduce(experiment: Experiment) -> Html:
 def _command(spec: Path, mode: str) -> str:
     spec = spec.resolve()
     shown = f"./{spec.relative_to(Path.cwd())}" if spec.is_relative_to(Path.cwd()) else str(spec)
-    return shlex.join(["python", "run_lab.py", shown, mode])
+    return format_command("python", "run_lab.py", shown, mode)

@@ -21,6 +21,9 @@ def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | N
     A folder that holds experiments stands for all of them. Unless `out` is given, a report is report.html in its
     experiment's folder, and a comparison is comparison.html beside the first.
     """
+    out = None if out is None else Path(out).expanduser()
+    if out and out.suffix.lower() not in ("", ".html", ".htm") and not out.is_dir():
+        raise InputError(f"a report is written as HTML, not as {out.suffix}; name it {out.with_suffix('.html')}")
     given = [folders] if isinstance(folders, str | Path) else folders
     experiments = [Experiment.read(folder) for folder in _experiment_folders(given)]
     first = experiments[0].prepath
@@ -31,7 +34,6 @@ def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | N
         path = first.folder.resolve().parent / "comparison.html"
         page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(experiments))
     if out is not None:
-        out = Path(out).expanduser()
         path = out / path.name if out.is_dir() else out
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace", newline="\n")

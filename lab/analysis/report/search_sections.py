@@ -13,7 +13,7 @@ from lab.analysis.report import markup
 from lab.analysis.report.charts import WIDE, Dot, Series, line_chart, scatter_chart, sparkline
 from lab.analysis.report.markup import Cell, Html, join, section, table, tag
 from lab.analysis.report.trial_sections import band_remark, progress_unit
-from lab.analysis.statistics import bootstrap_interval, probability_of_improvement
+from lab.analysis.statistics import bootstrap_interval
 
 BEST_SHOWN = 5
 SPARK_POINTS = 24
@@ -81,13 +81,13 @@ def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
     def row(rank: int) -> list[Any]:
         trial, curve = ranked[rank], curves[rank]
         scores = trial.objective_scores if trial.status == "done" else []
-        higher = probability_of_improvement(scores, best_scores) if rank else math.nan
+        rivals = (best_scores, scores) if experiment.minimises else (scores, best_scores)
         return [
             trial.number,
             markup.status(trial.status),
             trial.score,
             markup.interval(bootstrap_interval(scores)) if scores else None,
-            markup.chance(1 - higher if experiment.minimises else higher),
+            markup.chance(*rivals) if rank and scores else None,
             Cell(sparkline(curve, x, y), float(curve.y.mean()) if len(curve) else None),
             *_settings(trial, paths),
         ]

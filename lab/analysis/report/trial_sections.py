@@ -89,7 +89,7 @@ def _session_row(session: Session) -> list[Any]:
         scalars["strength"],
         scalars["stability"],
         session.frames,
-        round(as_number(session.result.get("wall_t")), 1),
+        as_number(session.result.get("wall_t")),
         _profile(session.result.get("profile") or {}),
         session.result.get("engine"),
         session.result.get("seed"),
