@@ -1,6 +1,7 @@
 """Gradient descent on flat buffers, which the torch parameters view and the fused engine shares."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.rmsprop import rmsprop
+from torch.utils.weak import WeakIdKeyDictionary
 
 from lab.agent.nets import names
 from lab.agent.nets.config import NetConfig
@@ -20,6 +22,8 @@ _FLAT_ARGUMENTS = {
     "AdamW": ("betas", "eps", "weight_decay"),
     "RMSprop": ("alpha", "eps", "weight_decay"),
 }
+_LAST_EXACT_COUNT = 2**24  # of a float32, which torch's kernels want for `steps`
+_HOLDERS = WeakIdKeyDictionary()  # for each parameter, a weak reference to the optimiser whose buffer it views
 
 
 def views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
@@ -28,30 +32,45 @@ def views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
     return [piece.as_strided(like.shape, like.stride()) for piece, like in zip(pieces, parameters, strict=True)]
 
 
+def _is_packed(parameter: nn.Parameter) -> bool:
+    """Whether it is a piece of someone else's buffer, as the weights of a recurrent layer are for cuDNN."""
+    return parameter not in _HOLDERS and parameter.untyped_storage().nbytes() > parameter.nbytes
+
+
 def gather(parameters: list[nn.Parameter]) -> Tensor:
-    """Move the parameters into one new flat buffer, and return it."""
+    """Move the parameters into one new flat buffer, and return it. Those that are packed already are only copied."""
+    packed = {parameter for parameter in parameters if _is_packed(parameter)}
     flat = parameters[0].new_empty(sum(parameter.numel() for parameter in parameters)).detach()
     for parameter, view in zip(parameters, views(flat, parameters), strict=True):
-        parameter.data = view.copy_(parameter.detach())
+        view.copy_(parameter.detach())
+        if parameter not in packed:
+            parameter.data = view
     return flat
 
 
 class Optimiser:
-    """Any `torch.optim` optimiser, with the spec's gradient clipping, learning-rate schedule and Lookahead."""
+    """Any `torch.optim` optimiser, with the spec's gradient clipping, learning-rate schedule and Lookahead.
+
+    A parameter can view only one buffer. Those that lie `outside` this one, because a later optimiser trains them too
+    or because they are packed, are copied in before each step and out after it.
+    """
 
     def __init__(self, parameters: Iterable[nn.Parameter], config: NetConfig) -> None:
         self.config, self.settings = config, config.optim_spec
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.outside = {parameter for parameter in self.parameters if _is_packed(parameter)}
         self.weights = gather(self.parameters)
+        self._hold([parameter for parameter in self.parameters if parameter not in self.outside])
         self.gradients = torch.zeros_like(self.weights)
         self.gradient_views = views(self.gradients, self.parameters)
-        for parameter, view in zip(self.parameters, self.gradient_views, strict=True):
-            parameter.grad = view
+        self._pieces = views(self.weights, self.parameters)
+        for parameter, piece, view in zip(self.parameters, self._pieces, self.gradient_views, strict=True):
+            parameter.grad = piece.grad = view
         self.first_moment = torch.zeros_like(self.weights)
         self.second_moment = torch.zeros_like(self.weights)
         self.steps = self.weights.new_zeros(())
         self.slow_weights = self.weights.clone() if self.settings.lookahead else None
-        self.central: dict[str, Tensor] | None = None
+        self._central: dict[str, Tensor] | None = None
         self.lr = self.settings.lr
         # A captured CUDA graph must read the rate from the device.
         self._device_lr = self.weights.new_tensor(self.lr) if self.weights.is_cuda else None
@@ -63,6 +82,22 @@ class Optimiser:
         } | self.settings.arguments
         self._general = None if self.flat else self._build_general(kind)
 
+    def _hold(self, parameters: list[nn.Parameter]) -> None:
+        for parameter in parameters:
+            earlier = _HOLDERS[parameter]() if parameter in _HOLDERS else None
+            if earlier not in (None, self):
+                earlier.outside.add(parameter)
+            _HOLDERS[parameter] = weakref.ref(self)
+
+    def _outsiders(self) -> list[tuple[Tensor, Tensor]]:
+        """Return each parameter that lies outside, with its piece of `weights`."""
+        pairs = zip(self.parameters, self._pieces, strict=True) if self.outside else ()
+        return [(parameter.data, piece) for parameter, piece in pairs if parameter in self.outside]
+
+    def _copy_in(self) -> None:
+        for parameter, piece in self._outsiders():
+            piece.copy_(parameter)
+
     def _build_general(self, kind: Callable[..., torch.optim.Optimizer]) -> torch.optim.Optimizer:
         """Many settings are refused only at a step, so one is first taken on a spare parameter."""
         spare = nn.Parameter(self.weights.new_ones(1))
@@ -71,7 +106,7 @@ class Optimiser:
             kind([spare], lr=self.lr, **self.settings.arguments).step()
         except (TypeError, ValueError, RuntimeError, AssertionError) as error:
             raise InputError(f"agent.net.optim_spec: {self.settings.name} refuses these settings: {error}") from error
-        return kind(self.parameters, lr=self.lr, **self.settings.arguments)
+        return kind(self._pieces, lr=self.lr, **self.settings.arguments)
 
     @property
     def capturable(self) -> bool:
@@ -79,6 +114,15 @@ class Optimiser:
         return (
             self.flat and self.settings.name != "RMSprop" and self.settings.lookahead is None and self.central is None
         )
+
+    @property
+    def central(self) -> dict[str, Tensor] | None:
+        return self._central
+
+    @central.setter
+    def central(self, buffers: dict[str, Tensor]) -> None:
+        self.adopt({})
+        self._central = buffers
 
     def rate_at(self, frame: int) -> float:
         scheduler = self.config.lr_scheduler_spec
@@ -95,7 +139,13 @@ class Optimiser:
         """Take one step down `loss`. Other optimisers' parameters get no gradient."""
         descend_together(loss, [self])
 
+    def restart_lookahead(self) -> None:
+        """Start the slow copy from the parameters as they are."""
+        if self.slow_weights is not None:
+            self.slow_weights.copy_(self.buffers()["weights"])
+
     def buffers(self) -> dict[str, Tensor]:
+        self._copy_in()
         buffers = {
             name: getattr(self, name) for name in ("weights", "first_moment", "second_moment", "steps", "slow_weights")
         }
@@ -103,25 +153,39 @@ class Optimiser:
 
     def adopt(self, buffers: dict[str, Tensor]) -> None:
         """From now on work in these buffers, which another process's optimiser may be using too."""
+        if any(parameter in _HOLDERS for parameter in self.outside):
+            raise InputError("meta.distributed: Hogwild cannot train a parameter that two Optimisers share")
+        self._copy_in()
         for name, buffer in buffers.items():
             setattr(self, name, buffer)
-        for parameter, view in zip(self.parameters, views(self.weights, self.parameters), strict=True):
-            parameter.data = view
+        for parameter, piece, view in zip(
+            self.parameters, self._pieces, views(self.weights, self.parameters), strict=True
+        ):
+            parameter.data = piece.data = view
+        self.outside.clear()
 
     def step(self) -> None:
         """Take one step along `gradients`. With `central` buffers, step those, and then copy them."""
-        if self.central is None:
+        if self.outside:
+            self._copy_in()
             self._step()
-            return
+            for parameter, piece in self._outsiders():
+                parameter.copy_(piece)
+        elif self._central is None:
+            self._step()
+        else:
+            self._step_central(self._central)
+
+    def _step_central(self, central: dict[str, Tensor]) -> None:
         own = self.buffers()
         for name, buffer in own.items():
-            buffer.copy_(self.central[name])
+            buffer.copy_(central[name])
         before = self.weights.clone()
         self._step()
         # Adding the change, rather than storing the result, keeps the steps that others took meanwhile.
-        self.central["weights"] += (own.pop("weights") - before).cpu()
+        central["weights"] += (own.pop("weights") - before).cpu()
         for name, buffer in own.items():
-            self.central[name].copy_(buffer)
+            central[name].copy_(buffer)
 
     def _step(self) -> None:
         if self.config.clip_grad_val is not None:
@@ -137,12 +201,12 @@ class Optimiser:
             )
         else:
             self._adam()
-        if (
-            self.slow_weights is not None
-            and (lookahead := self.settings.lookahead)
-            and int(self.steps) % lookahead.k == 0
-        ):
-            self.weights.copy_(self.slow_weights.lerp_(self.weights, lookahead.alpha))
+        if self.slow_weights is not None and (lookahead := self.settings.lookahead):
+            steps = int(self.steps)
+            if steps % lookahead.k == 0:
+                self.weights.copy_(self.slow_weights.lerp_(self.weights, lookahead.alpha))
+            if steps >= _LAST_EXACT_COUNT:  # only the place in the period still matters
+                self.steps -= lookahead.k
 
     def _clip(self, limit: float) -> None:
         norm = torch.linalg.vector_norm(self.gradients)
@@ -175,11 +239,16 @@ class Optimiser:
         state: State = {name: buffer.numpy(force=True) for name, buffer in self.buffers().items()}
         if self._general is not None:
             state["general"] = torch_optimiser_state(self._general)
+        if self.config.lr_scheduler_spec is None and self.lr != self.settings.lr:  # the algorithm has set it
+            state["lr"] = self.lr
         return state
 
     def load_state_dict(self, state: State) -> None:
         for name, buffer in self.buffers().items():
             buffer.copy_(torch.tensor(state[name]))
+        for parameter, piece in self._outsiders():
+            parameter.copy_(piece)
+        self.lr = state.get("lr", self.lr)
         if self._general is not None:
             load_torch_optimiser_state(self._general, state["general"])
 

@@ -3,6 +3,7 @@
 import copy
 from typing import Generic, TypeVar
 
+import torch
 from torch import nn
 
 from lab.agent.nets.config import NetConfig
@@ -16,12 +17,17 @@ _FRAMES_BETWEEN_COPIES = 256
 
 
 class Target(Generic[Module]):
-    """A frozen copy, `network`, of the module that `optimiser` trains."""
+    """A frozen copy, `network`, of a module that `optimiser` trains, alone or among others."""
 
     def __init__(self, online: Module, optimiser: Optimiser, config: NetConfig) -> None:
         self.network = copy.deepcopy(online).eval()
         self.optimiser, self.config = optimiser, config
-        self.weights = gather([parameter for parameter in self.network.parameters() if parameter.requires_grad])
+        for layer in self.network.modules():
+            if isinstance(layer, nn.RNNBase):
+                layer.flatten_parameters()  # a copy is not packed for cuDNN
+        self._own, self._online = _trained(self.network), _trained(online)
+        self.weights = gather(self._own)
+        self._laid_out_alike = not optimiser.outside and [*map(id, self._online)] == [*map(id, optimiser.parameters)]
         self.network.requires_grad_(False).zero_grad()
         self.rate = config.polyak_coef if config.update_type == "polyak" else 1.0
         self.period = config.update_frequency or (1 if config.update_type == "polyak" else _FRAMES_BETWEEN_COPIES)
@@ -30,7 +36,11 @@ class Target(Generic[Module]):
 
     def follow(self, rate: float | None = None) -> None:
         """Move towards the online network, by default at the spec's rate."""
-        self.weights.lerp_(self.optimiser.weights, self.rate if rate is None else rate)
+        rate = self.rate if rate is None else rate
+        if self._laid_out_alike and not self.optimiser.outside:
+            self.weights.lerp_(self.optimiser.weights, rate)
+        else:
+            torch._foreach_lerp_([own.data for own in self._own], [online.data for online in self._online], rate)
         for own, online in self._buffers:
             own.copy_(online)
 
@@ -47,3 +57,7 @@ class Target(Generic[Module]):
     def load_state_dict(self, state: State) -> None:
         load_weights(self.network, state["network"])
         self.updated_at = state["updated_at"]
+
+
+def _trained(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
