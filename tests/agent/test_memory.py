@@ -173,6 +173,35 @@ def test_sampled_stacks_are_those_that_were_seen(copies, history, rows, steps, s
         )
 
 
+@pytest.mark.parametrize("whole_vectors", [False, True])
+def test_stacked_vectors_are_those_that_were_seen(whole_vectors, tmp_path):
+    """Whole stacks are how the first release saved them. The first episode is joined in its middle."""
+    rng, observations = np.random.default_rng(0), Observations(spaces.Box(0, 1, (3,)), history=4)
+    replay, loaded = (make_replay(40, observations, copies=2) for _ in range(2))
+    if whole_vectors:
+        replay._allocate(whole_vectors=True)
+    stack, starts, seen = {"vector": rng.random((2, 12), np.float32)}, True, []
+    for step in range(30):
+        if step == 15:
+            loaded.load_state_dict(through_disk(replay.state_dict(), tmp_path))
+            replay = loaded
+        newest, ended = {"vector": rng.random((2, 3), np.float32)}, rng.random(2) < 0.2
+        after = observations.remember(stack, newest)
+        replay.add(transition(stack, after, starts=starts, ended=ended))
+        seen += zip(stack["vector"], after["vector"], strict=True)
+        stack, starts = observations.remember(stack, newest, ended), ended
+        kept = np.arange(len(seen))[-40:]
+        batch = replay.read(kept % 40)
+        found = np.stack([batch.observation["vector"], batch.next_observation["vector"]], 1)
+        np.testing.assert_array_equal(found, np.array(seen)[kept])
+
+
+def test_a_stacked_vector_is_stored_once():
+    replay = make_replay(10_000, Observations(spaces.Box(0, 1, (100,)), history=4))
+    rings = [replay.ring, *(store.ring for store in replay.frames.values())]
+    assert sum(array.nbytes for ring in rings for array in ring.arrays.values()) < 1.05 * 10_000 * 400
+
+
 def test_an_episodic_rollout_hands_over_each_whole_episode_once():
     rollout, taken, starts = Rollout(2, 2, "episodes"), [], [True, True]
     for time, ended in enumerate([[1, 0], [1, 0], [0, 1], [1, 0]]):

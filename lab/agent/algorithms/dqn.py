@@ -52,7 +52,7 @@ class VanillaDQN(OffPolicy):
 
     def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
         """Where no step bears on the next batch, the same batches are quicker to read several at a time."""
-        if type(self.replay) is not Replay or self.replay.priorities is not None or self.replay.frames:
+        if type(self.replay) is not Replay or self.replay.priorities is not None or self.setup.observations.images:
             yield from super().draw_round()
             return
         size, count = self.setup.memory.batch_size, self.config.training_iter

@@ -86,6 +86,8 @@ def obstacles(algorithm: Algorithm) -> Iterator[str]:
         yield f"the device {setup.device}"
     elif setup.observations.images:
         yield "image observations"
+    elif setup.observations.history > 1 and family is not _POLICY_GRADIENT:
+        yield "a replay of stacked observations"
     elif isinstance(setup.actions, DiscreteActions) and not family.discrete_actions:
         yield f"{type(algorithm).__name__} with discrete actions"
     else:

@@ -1,5 +1,6 @@
-"""Images in replay: each frame is stored once, and stacks are put together when sampled."""
+"""Images and stacked vectors in replay: each frame is stored once, and stacks are put together when sampled."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,14 +9,25 @@ import torch
 
 from lab.agent.memory.mirror import Mirror
 from lab.agent.memory.ring import Layout, Ring
-from lab.agent.observations import ImageLeaf
 from lab.runtime.state import Segment, State
 
 
-class FrameStore:
-    """Holds the frame that each step led to, and apart from those, each episode's first frame."""
+@dataclass(frozen=True)
+class Frame:
+    """One observation's part of a network's input. Stacks are joined along the first axis of `shape`."""
 
-    def __init__(self, leaf: ImageLeaf, capacity: int, copies: int, history: int) -> None:
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class FrameStore:
+    """Holds the frame that each step led to, and apart from those, the frames that each episode began with.
+
+    That is one frame, repeated, unless the episode is joined in its middle, as a dataset's may be.
+    """
+
+    def __init__(self, leaf: Frame, capacity: int, copies: int, history: int) -> None:
         self.leaf, self.copies, self.history = leaf, copies, history
         # The oldest steps look back further than the replay itself reaches.
         self.ring = Ring(leaf.key, self.layout(leaf), capacity + history * copies)
@@ -26,14 +38,14 @@ class FrameStore:
         self._frames = Mirror(self.ring, "frame", device)
 
     @staticmethod
-    def layout(leaf: ImageLeaf) -> Layout:
+    def layout(leaf: Frame) -> Layout:
         return {"frame": (leaf.shape, leaf.dtype)}
 
     def add(self, stacks: np.ndarray, next_stacks: np.ndarray, ages: np.ndarray) -> None:
-        channels = self.leaf.shape[0]
         for row in np.flatnonzero(ages == 0).tolist():
-            self.first_frames[self.ring.added + row] = stacks[row, -channels:].copy()
-        self.ring.append({"frame": next_stacks[:, -channels:]}, len(ages))
+            first = stacks[row].reshape(-1, *self.leaf.shape)
+            self.first_frames[self.ring.added + row] = (first[-1:] if (first == first[-1]).all() else first).copy()
+        self.ring.append({"frame": next_stacks[:, -self.leaf.shape[0] :]}, len(ages))
         while (
             oldest := next(iter(self.first_frames), None)
         ) is not None and oldest < self.ring.added - self.ring.capacity:
@@ -43,16 +55,17 @@ class FrameStore:
         """Return what was seen before or after these steps, given how far into its episode each is."""
         back = np.arange(self.history - 1, -1, -1) + (not after)
         frames = self._frames[(steps[:, None] - back * self.copies) % self.ring.capacity]
-        for sample in np.flatnonzero(ages < back[0]).tolist():
-            first = self.first_frames[int(steps[sample] - ages[sample] * self.copies)]
-            repeats = int(back[0] - ages[sample])
-            frames[sample, :repeats] = first if isinstance(frames, np.ndarray) else frames.new_tensor(first)
+        young = np.flatnonzero(ages < back[0])
+        starts, counts = steps[young] - ages[young] * self.copies, back[0] - ages[young]
+        for sample, start, count in zip(young.tolist(), starts.tolist(), counts.tolist(), strict=True):
+            first = self.first_frames[start][-count:]
+            frames[sample, :count] = first if isinstance(frames, np.ndarray) else frames.new_tensor(first)
         return frames.reshape(len(steps), -1, *self.leaf.shape[1:])
 
     def _read_first_frames(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        steps = [step for step in range(start, stop) if step in self.first_frames]
-        frames = np.array([self.first_frames[step] for step in steps], self.leaf.dtype)
-        return {"step": np.array(steps, np.int64), "frame": frames.reshape(-1, *self.leaf.shape)}
+        rows = [(step, frame) for step in range(start, stop) for frame in self.first_frames.get(step, ())]
+        frames = np.array([frame for _, frame in rows], self.leaf.dtype)
+        return {"step": np.array([step for step, _ in rows], np.int64), "frame": frames.reshape(-1, *self.leaf.shape)}
 
     def state_dict(self) -> State:
         sealed = self.ring.sealed()
@@ -66,4 +79,5 @@ class FrameStore:
         self.ring.load_state_dict(state["ring"])
         self.first_frames = {}
         for part in [*(segment.read() for segment in state["segments"]), state["tail"]]:
-            self.first_frames.update(zip(part["step"].tolist(), part["frame"], strict=True))
+            steps, rows = np.unique(part["step"], return_index=True)
+            self.first_frames.update(zip(steps.tolist(), np.split(part["frame"], rows)[1:], strict=True))

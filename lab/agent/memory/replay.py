@@ -7,7 +7,7 @@ import torch
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.memory.config import ReplaySettings
-from lab.agent.memory.frames import FrameStore
+from lab.agent.memory.frames import Frame, FrameStore
 from lab.agent.memory.mirror import Mirror, fits_on
 from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.ring import Layout, Ring, row_bytes
@@ -56,22 +56,36 @@ class Replay:
         self.config, self.observations, self.copies = config, observations, copies
         self.gamma, self.n_step, self.masked = gamma, n_step, masked
         self.capacity = max(1, config.max_size // copies) * copies
-        layout = _layout(observations, actions, masked)
-        images = observations.images.values()
-        bytes_each = row_bytes(layout) + sum(row_bytes(FrameStore.layout(leaf)) for leaf in images)
-        check_room("agent.memory.max_size", self.capacity, bytes_each)
-        self.ring = Ring("steps", layout, self.capacity)
-        self.frames = {leaf.key: FrameStore(leaf, self.capacity, copies, observations.history) for leaf in images}
+        self._actions = actions
+        self._device: torch.device | None = None
+        self._allocate(whole_vectors=observations.history == 1)
         self.priorities = Priorities(self.capacity) if prioritised else None
         self._ages = np.zeros(copies, dtype=np.int32)
+
+    def _allocate(self, whole_vectors: bool) -> None:
+        """Vectors lie either whole beside each step, which is quickest to read, or frame by frame like images."""
+        observations = self.observations
+        frames = [Frame(leaf.key, leaf.shape, leaf.dtype) for leaf in observations.images.values()]
+        layout = _layout(self._actions, self.masked)
+        if observations.vectors and whole_vectors:
+            layout["vector"] = layout["next_vector"] = (observations.shapes[VECTOR], np.float32)
+        elif observations.vectors:
+            frames.append(Frame(VECTOR, (observations.vector_size,), np.dtype(np.float32)))
+        if frames:
+            layout["age"] = ((), np.int32)
+        bytes_each = row_bytes(layout) + sum(row_bytes(FrameStore.layout(frame)) for frame in frames)
+        check_room("agent.memory.max_size", self.capacity, bytes_each)
+        self.ring = Ring("steps", layout, self.capacity)
+        self.frames = {each.key: FrameStore(each, self.capacity, self.copies, observations.history) for each in frames}
         self._vectors: dict[str, Any] = {
             key: self.ring.arrays[key] for key in ("vector", "next_vector") if key in layout
         }
 
     def keep_on(self, device: torch.device) -> None:
         """From now on gather observations on `device`, as tensors, if they fit there."""
-        images = [store.ring.arrays["frame"] for store in self.frames.values()]
-        if fits_on(device, sum(array.nbytes for array in [*images, *self._vectors.values()])):
+        frames = [store.ring.arrays["frame"] for store in self.frames.values()]
+        if fits_on(device, sum(array.nbytes for array in [*frames, *self._vectors.values()])):
+            self._device = device
             self._vectors = {key: Mirror(self.ring, key, device) for key in self._vectors}
             for store in self.frames.values():
                 store.keep_on(device)
@@ -180,6 +194,11 @@ class Replay:
         }
 
     def load_state_dict(self, state: State) -> None:
+        if VECTOR in self.frames and VECTOR not in state["frames"]:
+            # This run began with whole stacks, and keeps to them, since its saved segments never change.
+            self._allocate(whole_vectors=True)
+            if self._device is not None:
+                self.keep_on(self._device)
         self.ring.load_state_dict(state["ring"])
         for key, store in self.frames.items():
             store.load_state_dict(state["frames"][key])
@@ -188,7 +207,7 @@ class Replay:
         self._ages = state["ages"]
 
 
-def _layout(observations: Observations, actions: Actions, masked: bool) -> Layout:
+def _layout(actions: Actions, masked: bool) -> Layout:
     discrete = isinstance(actions, DiscreteActions)
     layout: Layout = {
         "starts": ((), bool),
@@ -196,10 +215,6 @@ def _layout(observations: Observations, actions: Actions, masked: bool) -> Layou
         "reward": ((), np.float32),
         "terminal": ((), bool),
     }
-    if observations.vectors:
-        layout["vector"] = layout["next_vector"] = (observations.shapes[VECTOR], np.float32)
-    if observations.images:
-        layout["age"] = ((), np.int32)
     if masked and isinstance(actions, DiscreteActions):
         layout["mask"] = layout["next_mask"] = ((sum(actions.choices),), bool)
     return layout

@@ -103,6 +103,8 @@ SETTING = block(
 
 def assert_engines_agree(agent, actions, setting):
     masked = setting["masked"] and not isinstance(actions, spaces.Box)
+    if "max_size" in agent.get("memory", {}):  # a replay of stacks is not covered
+        setting = setting | {"env": {key: value for key, value in setting["env"].items() if "frame_op" not in key}}
     algorithm = build(agent, actions, **setting | {"masked": masked})
     if normaliser := algorithm.setup.observations.normaliser:
         normaliser.update(np.random.default_rng(0).normal(0.5, 2, (9, len(normaliser.mean))))
