@@ -16,7 +16,7 @@ from pydantic import (
 from lab.agent.algorithms import algorithm_class, canonical_name, is_built_in
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig
 from lab.agent.memory.config import MemoryConfig
-from lab.agent.nets.config import NetConfig, net_kind
+from lab.agent.nets.config import LookaheadConfig, LossConfig, NetConfig, OptimiserConfig, net_kind
 from lab.spec.config import Config
 
 
@@ -116,7 +116,7 @@ def _net(given: Any, defaults: dict[str, Any]) -> tuple[type[Config], Any]:
         block["type"] = name
         for key in ("actor_optim_spec", "critic_optim_spec"):
             if isinstance(block.get(key), Mapping) and isinstance(block.get("optim_spec"), Mapping):
-                block[key] = _over_named(block["optim_spec"], block[key])
+                block[key] = _over_named(block["optim_spec"], block[key], OptimiserConfig)
     return schema, block
 
 
@@ -135,16 +135,26 @@ def _over(defaults: Mapping[str, Any], given: Any) -> Any:
     if not isinstance(given, Mapping):
         return given
     merged = dict(defaults) | dict(given)
-    for key in ("optim_spec", "loss_spec"):
+    for key, schema in (("optim_spec", OptimiserConfig), ("loss_spec", LossConfig)):
         if isinstance(defaults.get(key), Mapping) and isinstance(given.get(key), Mapping):
-            merged[key] = _over_named(defaults[key], given[key])
+            merged[key] = _over_named(defaults[key], given[key], schema)
     return merged
 
 
-def _over_named(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    default_name = defaults.get("name", "Adam")
-    same = str(given.get("name", default_name)).lower() == str(default_name).lower()
+def _over_named(defaults: Mapping[str, Any], given: Mapping[str, Any], schema: type[Config]) -> dict[str, Any]:
+    if _is_resolved(given):
+        return dict(given)
+    default_name = defaults.get("name", schema.model_fields["name"].default)
+    same = str(given.get("name", default_name)).strip().lower() == str(default_name).strip().lower()
     return {key: value for key, value in defaults.items() if same or key == "lr"} | dict(given)
+
+
+def _is_resolved(optimiser: Mapping[str, Any]) -> bool:
+    """A resolved optimiser states all its keys. Its name may have been `Lookahead`, so what it lacks was left out."""
+    if not optimiser.keys() >= OptimiserConfig.model_fields.keys():
+        return False
+    lookahead = optimiser["lookahead"]
+    return lookahead is None or (isinstance(lookahead, Mapping) and set(lookahead) == set(LookaheadConfig.model_fields))
 
 
 def _block(raw: Mapping[str, Any], key: str) -> dict[str, Any]:
