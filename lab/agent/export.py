@@ -1,6 +1,7 @@
 """A policy as one ONNX file, from raw observation to the environment's action."""
 
 import contextlib
+import copy
 import logging
 import warnings
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from lab.agent.actions import DiscreteActions
@@ -16,39 +18,87 @@ from lab.agent.observations import VectorLeaf
 from lab.agent.policy import Policy
 from lab.agent.records import VECTOR, Features
 from lab.env.spaces import space_leaves
-from lab.util.errors import InputError
+from lab.util.errors import InputError, LabError
 from lab.util.files import atomic_path
 from lab.util.imports import require_extra
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLE_BATCH = 2  # the exporter takes a size of 1 for a constant
+_CHECKED_BATCHES = (1, 5)
+_TOLERANCE = 1e-3
 
 
 def export_onnx(policy: Policy, path: Path) -> None:
     """Write a model with an input for each part of the observation, and the output `action`.
 
     Every input has a batch axis and then, if the policy looks at several observations, an axis for those, oldest first.
+    A model that does not act as the policy does is not written.
     """
     require_extra("onnx", "onnx")
     require_extra("onnxscript", "onnx")
     if not isinstance(policy, Policy) or policy.network is None:
         raise InputError("only a policy that is one network can be exported")
-    window = (policy.observations.history,) if policy.observations.history > 1 else ()
-    examples = {
-        "/".join(filter(None, ("observation", part))): np.zeros((2, *window, *(space.shape or ())), space.dtype)
+    whole, examples = _WholePolicy(policy, policy.network).eval(), _inputs(policy, _EXAMPLE_BATCH)
+    batch = torch.export.Dim("batch")
+    with atomic_path(path) as temporary:
+        with _quiet():
+            torch.onnx.export(
+                whole,
+                (tuple(map(torch.from_numpy, examples.values())),),
+                temporary,
+                input_names=list(examples),
+                output_names=["action"],
+                dynamic_shapes=(tuple({0: batch} for _ in examples),),
+                dynamo=True,
+                external_data=False,
+                verbose=False,
+            )
+        _check(whole, temporary)
+
+
+def _inputs(policy: Policy, count: int) -> dict[str, np.ndarray]:
+    """Return a batch of made-up inputs, by their names in the model."""
+    rng, history = np.random.default_rng(count), policy.observations.history
+    rows = (count, history) if history > 1 else (count,)
+    inputs = {
+        "/".join(filter(None, ("observation", part))): _values(space, rows, rng)
         for part, space in space_leaves(policy.observation_space).items()
     }
     if policy.masked and isinstance(policy.actions, DiscreteActions):
-        examples["action_mask"] = np.ones((2, sum(policy.actions.choices)), dtype=bool)
-    batch = torch.export.Dim("batch")
-    with atomic_path(path) as temporary, _quiet():
-        torch.onnx.export(
-            _WholePolicy(policy, policy.network).eval(),
-            (tuple(map(torch.from_numpy, examples.values())),),
-            temporary,
-            input_names=list(examples),
-            output_names=["action"],
-            dynamic_shapes=(tuple({0: batch} for _ in examples),),
-            external_data=False,
-            verbose=False,
-        )
+        inputs["action_mask"] = np.ones((count, sum(policy.actions.choices)), dtype=bool)
+    return inputs
+
+
+def _values(space: spaces.Space, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    shape = (*rows, *(space.shape or ()))
+    if isinstance(space, spaces.Box):  # its own samples may be so large that they overflow
+        values = rng.standard_normal(shape) if space.dtype.kind == "f" else rng.integers(256, size=shape)
+        return values.clip(space.low, space.high).astype(space.dtype)
+    space = copy.deepcopy(space)
+    space.seed(int(rng.integers(2**31)))
+    return np.array([space.sample() for _ in np.ndindex(rows)], space.dtype).reshape(shape)
+
+
+def _check(whole: "_WholePolicy", path: Path) -> None:
+    """Tracing turns sizes and branches in a network's Python code into constants, without a word."""
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    model = onnx.load_model_from_string(path.read_bytes())
+    advice = "Its network must treat all batches alike: use `x.shape[0]` for `len(x)`, and `torch.where` for `if`"
+    if not all(each.type.tensor_type.shape.dim[0].dim_param for each in model.graph.input):
+        raise LabError(f"the exported model would take only batches of {_EXAMPLE_BATCH}. {advice}")
+    for count in _CHECKED_BATCHES:
+        inputs = _inputs(whole.policy, count)
+        try:
+            with _quiet():
+                (action,) = ReferenceEvaluator(model).run(["action"], inputs)
+        except NotImplementedError as error:
+            logger.warning("The model is not checked, as this version of onnx cannot run it: %s", error)
+            return
+        if not whole.would_choose(action, tuple(map(torch.from_numpy, inputs.values()))):
+            raise LabError(f"the exported model would not act as the policy does, on a batch of {count}. {advice}")
 
 
 class _WholePolicy(nn.Module):
@@ -59,11 +109,25 @@ class _WholePolicy(nn.Module):
         self.policy, self.network = policy, network
 
     def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
-        parts = dict(zip(space_leaves(self.policy.observation_space), inputs, strict=False))
-        outputs = self.network(self._features(parts))
         space = self.policy.action_space
-        action = self._action(outputs, inputs[-1] if self.policy.masked else None)
+        action = self._action(self._outputs(inputs), inputs[-1] if self.policy.masked else None)
         return action.reshape(-1, *(space.shape or ())).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
+
+    @torch.no_grad()
+    def would_choose(self, action: np.ndarray, inputs: tuple[Tensor, ...]) -> bool:
+        """Say whether `action` is the policy's, but for rounding, which may also tip a tie."""
+        actions, expected = self.policy.actions, self(inputs).numpy()
+        if action.shape != expected.shape:
+            return False
+        found, wanted = actions.from_env(action), actions.from_env(expected)
+        if isinstance(actions, DiscreteActions):
+            scores, firsts = self._outputs(inputs).numpy(), np.array([slot.start for slot in actions.slots])
+            found, wanted = (np.take_along_axis(scores, each + firsts, 1) for each in (found, wanted))
+        return np.allclose(found, wanted, _TOLERANCE, _TOLERANCE)
+
+    def _outputs(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        parts = dict(zip(space_leaves(self.policy.observation_space), inputs, strict=False))
+        return self.network(self._features(parts))
 
     def _features(self, parts: dict[str, Tensor]) -> Features:
         observations = self.policy.observations

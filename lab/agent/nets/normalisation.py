@@ -9,7 +9,7 @@ class BatchNorm(nn.BatchNorm1d):
     """Batch normalisation that accepts a batch of one, by using its running statistics for it."""
 
     def forward(self, batch: Tensor) -> Tensor:
-        if len(batch) > 1:
+        if not self.training or len(batch) > 1:  # asking for the length fixes it in an exported model
             return super().forward(batch)
         return functional.batch_norm(batch, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
