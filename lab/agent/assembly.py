@@ -62,6 +62,8 @@ def assemble(
     checking = context.prepath is None  # which happens once, before any session starts
     if checking and algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
         logger.warning("These settings have no effect here: %s.", "; ".join(idle))
+    if checking and not isinstance(algorithm, Random):
+        _check_width(algorithm)
     return algorithm
 
 
@@ -71,6 +73,22 @@ def _check_actor(algorithm: Algorithm) -> None:
         raise InputError(
             f"agent.algorithm.name: {type(algorithm).__name__} must set `self.actor = setup.actor(outputs)`, the "
             "network that is saved and evaluated. For layers of your own, set agent.net.type to module:Class"
+        )
+
+
+def _check_width(algorithm: Algorithm) -> None:
+    """Outputs that mean something else, such as C51's atoms, would be evaluated as if they were the action."""
+    actor, actions = algorithm.actor, algorithm.setup.actions
+    outputs = actor.head.out_features - actor.config.dueling
+    if isinstance(actions, BoxActions):
+        needed, meaning, usual = actions.size, "the action", {actions.size, 2 * actions.size}
+    else:
+        needed, meaning, usual = sum(actions.choices), "a score for each choice", {sum(actions.choices)}
+    if not usual & {actor.policy_outputs, outputs, outputs - actor.config.shared}:
+        logger.warning(
+            "%s's actor has %d outputs, but evaluation, saved policies and export read its first %d as %s. If they "
+            "mean something else, those will act wrongly; declare values as setup.actor(%d, value_outputs)",
+            *(type(algorithm).__name__, outputs, needed, meaning, needed),
         )
 
 

@@ -10,6 +10,7 @@ import torch
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.config import AgentConfig
 from lab.agent.fused import choose_engine
+from lab.agent.inventory import Inventory
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.policy import policy_state
 from lab.agent.warm_start import warm_start
@@ -26,6 +27,7 @@ class LearningStage(Stage):
     def __init__(self, agent: AgentConfig, algorithm: Algorithm, context: StageContext) -> None:
         self.algorithm, self.context = algorithm, context
         self._optimisers = algorithm.parts(Optimiser)
+        self._inventory = Inventory(algorithm)
         self._warm_start = agent.warm_start
         if context.prepath is None:
             self.begin()
@@ -40,6 +42,8 @@ class LearningStage(Stage):
         """Take in what a new run starts from. A resumed one has it in its checkpoint, and never needs the source."""
         if self._warm_start is not None:
             warm_start(self.algorithm, self._warm_start)
+            for optimiser in self._optimisers.values():
+                optimiser.restart_lookahead()
             self._warm_start = None
 
     def update(self) -> None:
@@ -94,10 +98,11 @@ class LearningStage(Stage):
         if not self.position:
             self.begin()
         normaliser = self.algorithm.setup.observations.normaliser
-        return {"algorithm": self.algorithm.state_dict(), "normaliser": normaliser and normaliser.state_dict()}
+        return {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
         self._warm_start = None
-        self.algorithm.load_state_dict(state["algorithm"])
+        if not self._inventory.load(state["algorithm"]):
+            self.exact_resume = False
         if normaliser := self.algorithm.setup.observations.normaliser:
             normaliser.load_state_dict(state["normaliser"])

@@ -8,9 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from safetensors.numpy import load_file
 
-from lab.agent import Algorithm, Choice
+from lab.agent import Algorithm, AlgorithmConfig, Batch, Choice, OffPolicy
+from lab.agent.algorithms.cql import CQL, ContinuousCQL, DiscreteCQL
+from lab.agent.assembly import assemble
+from lab.agent.config import AgentConfig
+from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
 from tests.agent.helpers import make_stage, toy, trained
 
@@ -69,3 +74,54 @@ def test_an_algorithm_may_log_what_it_likes():
 def test_an_algorithm_without_an_actor_is_refused_rather_than_evaluated_at_random():
     with pytest.raises(InputError, match=r"must set `self.actor"):
         make_stage({"algorithm": {"name": f"{__name__}:Actorless"}}, toy("Counter"))
+
+
+class Bare(OffPolicy):
+    outputs = (2,)
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.actor = setup.actor(*self.outputs)
+
+    act = Actorless.act
+
+    def learn(self, batch):
+        self.opt_step += 1
+        return {}, batch.reward
+
+
+class BonusConfig(AlgorithmConfig):
+    bonus: float = 0.5
+
+
+class WithPlainConfig(Bare):
+    Config = BonusConfig
+
+
+@pytest.mark.parametrize("name", ["Bare", "WithPlainConfig"])
+def test_an_off_policy_algorithm_has_the_keys_of_its_replay(name):
+    agent = {"algorithm": {"name": f"{__name__}:{name}", "training_start_step": 3}}
+    assert trained(agent, {"name": "CartPole-v1"}, 5).algorithm.opt_step == 3
+
+
+@pytest.mark.parametrize(("outputs", "warns"), [((2,), False), ((2, 1), False), ((102,), True), ((0, 102), True)])
+def test_an_actor_wider_than_its_choices_gets_a_warning(outputs, warns, monkeypatch, caplog):
+    monkeypatch.setattr(Bare, "outputs", outputs)
+    make_stage({"algorithm": {"name": f"{__name__}:Bare"}}, {"name": "CartPole-v1"})
+    assert ("has 102 outputs" in caplog.text, len(caplog.messages)) == (warns, warns)
+
+
+class Counting(CQL):
+    def learn(self, batch):
+        self.seen = len(batch.reward)
+        return super().learn(batch)
+
+
+@pytest.mark.parametrize(("actions", "form"), [(spaces.Discrete(2), DiscreteCQL), (spaces.Box(-1, 1), ContinuousCQL)])
+def test_a_subclass_of_cql_takes_the_form_that_suits_the_actions(actions, form):
+    agent = AgentConfig.model_validate({"algorithm": {"name": f"{__name__}:Counting"}})
+    algorithm = assemble(agent, None, spaces.Box(-1, 1), actions, StageContext(seed=0))
+    seen, zeros = {"vector": np.zeros((4, 1), np.float32)}, np.zeros(4, np.float32)
+    action = algorithm.setup.actions.random(4, None, algorithm.rng)
+    algorithm.learn(algorithm.tensors(Batch(seen, None, action, zeros, zeros, seen, None, None)))
+    assert (isinstance(algorithm, form), algorithm.seen, algorithm.opt_step) == (True, 4, 1)

@@ -12,16 +12,17 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import model_validator
-from torch import Tensor, nn
+from torch import nn
 
 from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.attributes import load_attributes, save_attributes
 from lab.agent.cuda_graphs import Captured
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.augmentation import shift_images
 from lab.agent.nets.build import build_network
 from lab.agent.nets.config import CustomConfig, NetConfig
-from lab.agent.nets.network import Network, load_weights, mode_switch, weights_of
-from lab.agent.nets.optimiser import Optimiser, load_torch_optimiser_state, torch_optimiser_state
+from lab.agent.nets.network import Network, mode_switch
+from lab.agent.nets.optimiser import Optimiser
 from lab.agent.observations import Observations
 from lab.agent.records import Choice, Features, Transition, to_tensors
 from lab.agent.schedules import Schedule
@@ -89,8 +90,8 @@ class Setup:
 class Algorithm(ABC):
     """Acts, observes and updates, in plain PyTorch.
 
-    Attributes that are networks, optimisers, tensors, arrays or numbers, or that have `state_dict` and
-    `load_state_dict`, are saved and restored without further code.
+    Attributes that are networks, optimisers, tensors, arrays, plain values or containers of those, or that have
+    `state_dict` and `load_state_dict`, are saved and restored without further code.
     """
 
     Config: ClassVar[type[AlgorithmConfig]] = AlgorithmConfig
@@ -101,6 +102,7 @@ class Algorithm(ABC):
     bootstraps: ClassVar[bool] = True  # offline, whether it needs rewards and next observations
     squashed: bool = False  # whether Box actions are the tanh of the actor's outputs
     logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
+    _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew
 
     # The saved policy. Its first outputs score each discrete choice, or are the Box action.
     actor: Network
@@ -164,32 +166,7 @@ class Algorithm(ABC):
         }
 
     def state_dict(self) -> State:
-        state: State = {"rng": self.rng.bit_generator.state, "diagnostics": self.diagnostics}
-        for name, part in vars(self).items():
-            if isinstance(part, nn.Module):
-                state[name] = weights_of(part)
-            elif isinstance(part, torch.optim.Optimizer):
-                state[name] = torch_optimiser_state(part)
-            elif isinstance(part, Tensor):
-                state[name] = part.numpy(force=True)
-            elif isinstance(part, int | float | np.ndarray | np.number):
-                state[name] = part
-            elif hasattr(part, "state_dict"):
-                state[name] = part.state_dict()
-        return state
+        return save_attributes(self)
 
     def load_state_dict(self, state: State) -> None:
-        for name, saved in state.items():
-            part: Any = getattr(self, name, None)
-            if name == "rng":
-                self.rng.bit_generator.state = saved
-            elif isinstance(part, nn.Module):
-                load_weights(part, saved)
-            elif isinstance(part, torch.optim.Optimizer):
-                load_torch_optimiser_state(part, saved)
-            elif isinstance(part, Tensor):
-                part.data.copy_(torch.tensor(saved))
-            elif hasattr(part, "load_state_dict"):
-                part.load_state_dict(saved)
-            else:
-                setattr(self, name, saved)
+        load_attributes(self, state)

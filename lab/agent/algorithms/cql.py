@@ -4,6 +4,7 @@ This is CQL(H) with a fixed weight: on soft actor-critic for Box actions, and on
 """
 
 import math
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from lab.agent.actions import BoxActions
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.dqn import DoubleDQN
+from lab.agent.algorithms.dqn import DoubleDQN, VanillaDQN
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
 from lab.agent.algorithms.sac import SoftActorCritic, SoftActorCriticConfig
 from lab.agent.distributions import Gaussian
@@ -31,7 +32,7 @@ class CQLConfig(OfflineConfig, SoftActorCriticConfig):
 
 
 class CQL(Offline):
-    """Building this gives the form that suits the actions."""
+    """Building this, or a subclass, gives the form that suits the actions."""
 
     Config = CQLConfig
     defaults = VALUE_LEARNING
@@ -40,7 +41,15 @@ class CQL(Offline):
 
     def __new__(cls, setup: Setup) -> Any:
         suited = ContinuousCQL if isinstance(setup.actions, BoxActions) else DiscreteCQL
-        return super().__new__(suited if cls is CQL else cls)
+        return super().__new__(suited if cls is CQL else _in_form(cls, suited))
+
+
+@cache
+def _in_form(subclass: type[CQL], form: type[CQL]) -> type[CQL]:
+    """Return `subclass` with `form` beneath it, unless it has chosen one itself."""
+    if issubclass(subclass, VanillaDQN | SoftActorCritic):
+        return subclass
+    return type(subclass.__name__, (subclass, form), {"__module__": subclass.__module__})
 
 
 class DiscreteCQL(CQL, DoubleDQN):  # type: ignore[misc]

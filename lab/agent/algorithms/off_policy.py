@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
+from pydantic import create_model
 from torch import Tensor, nn
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
@@ -54,7 +55,17 @@ def fit_critics(
 class OffPolicy(Algorithm):
     """Keeps a replay, and in each round calls `learn` on batches drawn from it."""
 
+    Config: ClassVar[type[AlgorithmConfig]] = OffPolicyConfig
     Memory: ClassVar[type[MemoryConfig]] = ReplayConfig
+    _least_config: ClassVar[type[AlgorithmConfig]] = OffPolicyConfig
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A `Config` that lacks the keys which are read here gains them."""
+        super().__init_subclass__(**options)
+        own = cls.Config
+        if not all(key in own.model_fields or hasattr(own, key) for key in OffPolicyConfig.model_fields):
+            bases = (cls._least_config,) if own is AlgorithmConfig else (own, cls._least_config)
+            cls.Config = create_model(own.__name__, __base__=bases, __module__=own.__module__)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

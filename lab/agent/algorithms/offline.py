@@ -66,6 +66,8 @@ class Offline(OffPolicy):
     Config: ClassVar[type[AlgorithmConfig]] = OfflineConfig
     Memory = BatchConfig
     offline = True
+    _least_config = OfflineConfig
+    _rebuilt = (*OffPolicy._rebuilt, "replay")
 
     def make_replay(self) -> Any:
         return DatasetReplay(self.setup.memory.batch_size, self.config.gamma, self.bootstraps)

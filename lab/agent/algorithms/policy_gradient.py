@@ -78,6 +78,7 @@ def standardise(advantage: Tensor) -> Tensor:
 class PolicyGradient(Algorithm):
     """Samples from its policy and fills a rollout."""
 
+    Config: ClassVar[type[AlgorithmConfig]] = PolicyGradientConfig
     Memory: ClassVar[type[MemoryConfig]] = RolloutConfig
 
     def __init__(self, setup: Setup, rollout: Rollout, value_outputs: int = 0) -> None:
@@ -99,6 +100,7 @@ class PolicyGradient(Algorithm):
 class PolicyGradientWithCritic(PolicyGradient):
     """Adds a value: from its own network, or as the last output of a shared one."""
 
+    Config: ClassVar[type[AlgorithmConfig]] = CriticConfig
     n_step: int | None = None  # returns are bootstrapped after at most this many steps
 
     def __init__(self, setup: Setup, rollout: Rollout, symlog: bool = False) -> None:

@@ -53,7 +53,7 @@ def build_network(
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f"agent.net does not fit inputs of shape {observations.shapes}: {error}") from error
     head = nn.Linear(width, policy_outputs + value_outputs + config.dueling)
-    network = Network(config, encoder, body, head, _finish(config))
+    network = Network(config, encoder, body, head, _finish(config), policy_outputs)
     _initialise(network, policy_outputs)
     if encoder is not None and not isinstance(config, CustomConfig):
         encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

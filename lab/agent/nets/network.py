@@ -24,9 +24,10 @@ class Network(nn.Module):
         body: nn.Sequential,
         head: nn.Linear,
         finish: nn.Module | None,
+        policy_outputs: int = 0,
     ) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.policy_outputs = config, policy_outputs  # any outputs after those are values
         self.encoder, self.body, self.head, self.finish = encoder, body, head, finish
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
