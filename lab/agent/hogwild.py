@@ -3,7 +3,9 @@
 Their steps interleave as the operating system sees fit, so this alone of the lab's stages is not reproducible.
 """
 
+import logging
 import multiprocessing
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,13 +19,16 @@ from lab.agent.config import AgentConfig
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.online import OnlineStage
+from lab.agent.warm_start import warm_start
 from lab.env.config import EnvConfig
 from lab.runtime.stage import Stage, StageContext
-from lab.runtime.state import Segment, State
+from lab.runtime.state import Segment, State, load_whole
 from lab.util.errors import InputError, LabError
 from lab.util.machine import limit_threads
 from lab.util.processes import start_process
 from lab.util.seeding import derive_seed, seed_everything
+
+logger = logging.getLogger(__name__)
 
 Buffers = dict[str, dict[str, Tensor]]  # by optimiser, then by buffer
 
@@ -47,7 +52,8 @@ class HogwildStage(Stage):
         self._started: list[_Remote] = []
         self._frames = [0] * workers
         self._episodes: list[dict[str, Any]] = []
-        self._recipe = agent, env, context, mode
+        self._warm_start, self._begun = agent.warm_start, False
+        self._recipe = agent.model_copy(update={"warm_start": None}), env, context, mode
 
     @cached_property
     def _others(self) -> list["_Remote"]:
@@ -67,11 +73,16 @@ class HogwildStage(Stage):
     def position(self) -> int:
         return sum(self._frames)
 
-    def advance(self, until: int, deadline: float) -> None:
-        if not self.position:
+    def _begin(self) -> None:
+        """Take in what a new run starts from. A resumed one has it in its checkpoint, and never needs the source."""
+        if not self._begun:
             for other in self._others:
-                other.call("begin")
+                other.call("begin", self._warm_start)
             self._own.begin()
+            self._begun = True
+
+    def advance(self, until: int, deadline: float) -> None:
+        self._begin()
         share = -(-until // len(self._frames))
         for other in self._others:
             other.send("advance", share, deadline)
@@ -98,17 +109,19 @@ class HogwildStage(Stage):
         return self._own.stage.policy_state()
 
     def state_dict(self) -> State:
+        self._begin()
         others = [_map_segments(other.call("state_dict"), other.segment) for other in self._others]
         return {"frames": self._frames, "own": self._own.stage.state_dict(), "others": others}
 
     def load_state_dict(self, state: State) -> None:
-        self._frames = list(state["frames"])
+        self._frames, self._begun = list(state["frames"]), True
         for other, saved in zip(self._others, state["others"], strict=True):
             other.call(
                 "load_state_dict", _map_segments(saved, lambda part: Segment(part.name, partial(dict, part.read())))
             )
         self._own.load_state_dict(state["own"])
         self.exact_resume = False
+        logger.info("Hogwild's workers interleave differently every time, so this resume is not exact.")
 
     def close(self) -> None:
         for other in self._started:
@@ -167,10 +180,12 @@ class _Learner:
         return self._segments[name].read()
 
     def load_state_dict(self, state: State) -> None:
-        self.stage.load_state_dict(state)
+        load_whole(self.stage, state, "a Hogwild worker")
         self._overwrite_central()
 
-    def begin(self) -> None:
+    def begin(self, source: str | None = None) -> None:
+        if source is not None:
+            warm_start(self.stage.algorithm, source)
         self.stage.begin()
         self._overwrite_central()
 
@@ -199,12 +214,14 @@ class _Remote:
 
     def receive(self) -> Any:
         try:
-            error, result = self._pipe.recv()
+            cause, result = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(_SECONDS_TO_CLOSE)
             raise LabError(f"Hogwild worker {self._rank} died with exit code {self._process.exitcode}") from None
-        if error:
-            raise LabError(f"Hogwild worker {self._rank} failed: {error}")
+        if cause:
+            error = LabError(f"Hogwild worker {self._rank} failed: {cause}")
+            error.add_note(result)
+            raise error
         return result
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -233,7 +250,7 @@ def _serve(pipe: Connection, agent: State, env: State, context: StageContext) ->
     except (EOFError, ConnectionError):
         pass
     except Exception as error:
-        pipe.send((f"{type(error).__name__}: {error}", None))
+        pipe.send((f"{type(error).__name__}: {error}", traceback.format_exc()))
     finally:
         if learner is not None:
             learner.stage.close()

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -16,6 +17,8 @@ from lab.env.spaces import Batch
 from lab.util.seeding import derive_seed, preserved_global_random, seed_everything
 
 logger = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 1.0
 
 
 class Actor(Protocol):
@@ -32,18 +35,19 @@ def run_episodes(
     on_frame: Callable[[np.ndarray, int], None] | None = None,
     window: bool = False,
     between_steps: Callable[[], None] | None = None,
+    progress: Callable[[int], None] | None = None,
 ) -> list[dict[str, Any]]:
     """Play whole episodes, and return their rows in order (see `Collector.take_episodes`).
 
     Episode i has a seed of its own and is given to a copy beforehand: taking the first to end would favour short ones.
     Whatever watches gets a single copy, and so exactly these episodes. `on_frame(picture, episode)` is called after
-    each reset and each step. `between_steps` lets the caller attend to signals, and costs no copies. Global random
-    generators are left as they were.
+    each reset and each step. `between_steps` lets the caller attend to signals, and costs no copies. `progress`
+    is told every second how many episodes have ended. Global random generators are left as they were.
     """
     if episodes == 0:
         return []
     copies = 1 if observers or on_frame or window else min(episodes, config.num_envs)
-    is_endless = config.atari is None and time_limit(config) is None
+    is_endless = not has_time_limit(config)
     if is_endless:
         config = config.model_copy(update={"max_t": config.eval_max_t})
 
@@ -57,29 +61,46 @@ def run_episodes(
             collector.observers.extend(observers)
             if between_steps:
                 collector.observers.append(lambda _: between_steps())
-            rows = _play(collector, actor, episodes)
+            rows, may_warn = {}, is_endless
+            for episode, row in _play(collector, actor, episodes, progress):
+                rows[episode] = row
+                may_warn = may_warn and not _warn_if_cut_off(config, row)
+    return [rows[episode] for episode in range(episodes)]
+
+
+def has_time_limit(config: EnvConfig) -> bool:
+    return config.atari is not None or time_limit(config) is not None
+
+
+def _warn_if_cut_off(config: EnvConfig, row: dict[str, Any]) -> bool:
     longest = math.ceil(config.eval_max_t / config.action_repeat)  # the limit counts steps, and a length frames
-    if is_endless and any(row["length"] == longest and not row["terminated"] for row in rows):
+    if is_cut_off := row["length"] == longest and not row["terminated"]:
         logger.warning(
-            "%s has no time limit, so evaluation cut episodes off after %d steps. Set env.max_t or env.eval_max_t.",
+            "%s has no time limit, so evaluation cuts episodes off after %d steps. Set env.max_t or env.eval_max_t.",
             *(config.label, config.eval_max_t),
         )
-    return rows
+    return is_cut_off
 
 
-def _play(collector: Collector, actor: Actor, episodes: int) -> list[dict[str, Any]]:
+def _play(
+    collector: Collector, actor: Actor, episodes: int, progress: Callable[[int], None] | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each episode's number and row as it ends."""
     copies = collector.num_envs
     playing = list(range(copies))  # the episode of each copy; one past the last plays on, unheeded
-    rows: dict[int, dict[str, Any]] = {}
     starts = np.ones(copies, bool)
-    while len(rows) < episodes:
+    ended, reported = 0, time.monotonic()
+    while ended < episodes:
         step = collector.step(actor.act_batch(collector.observation, collector.mask, starts))
         starts = step.terminated | step.truncated
         for row in collector.take_episodes():
             if (episode := playing[row["copy"]]) < episodes:
-                rows[episode] = row
+                ended += 1
+                yield episode, row
             playing[row["copy"]] += copies
-    return [rows[episode] for episode in range(episodes)]
+        if progress and time.monotonic() - reported >= PROGRESS_SECONDS:
+            reported = time.monotonic()
+            progress(ended)
 
 
 class _Filmed(gym.Wrapper):

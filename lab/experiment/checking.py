@@ -9,17 +9,18 @@ from pathlib import Path
 from lab.env.registry import registered_only_here
 from lab.experiment.cautions import cautions
 from lab.experiment.request import Options, Request
-from lab.experiment.runs import find_policy_file
 from lab.experiment.schema import Spec
 from lab.experiment.session_task import cause_of
 from lab.experiment.stages import open_stages
 from lab.experiment.trust import import_paths
+from lab.experiment.warm_starts import with_own_source, with_pinned_source
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 from lab.util.imports import importable_elsewhere, require_extra
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
+from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +33,10 @@ def validated(request: Request) -> Spec:
 
 def runnable(request: Request, data_dir: str | Path) -> Spec:
     """Return the validated spec, with its data and the run that it starts from pinned: `latest` will not stay so."""
-    spec = validated(request).with_pinned_data()
-    if spec.agent.warm_start is None:
-        return spec
-    try:
-        file = find_policy_file(spec.agent.warm_start, request, data_dir)
-    except InputError as error:
-        raise InputError(f"{spec.name}: agent.warm_start: {error}") from None
-    return spec.with_warm_start(str(file))
+    return with_pinned_source(validated(request).with_pinned_data(), request, data_dir)
 
 
+@showing_own_frames()
 def check(request: Request, data_dir: str | Path) -> Spec:
     """Validate the spec and its search block, build its environment and agent, and return it resolved."""
     spec = runnable(request, data_dir)
@@ -49,31 +44,21 @@ def check(request: Request, data_dir: str | Path) -> Spec:
         from lab.experiment.search.run import check_search
 
         check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
-    try:
-        _rehearse(spec, request)
-    except InputError:
-        raise
-    except Exception as error:
-        log.debug("while building %s", spec.name, exc_info=True)
-        raise InputError(f"{spec.name} cannot be built: {cause_of(error)}") from error
+    _rehearse(spec, request, strict=True)
     return spec.resolved()
 
 
+@showing_own_frames()
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
     if mode == "search":
         from lab.experiment.search.run import check_search
 
         check_search(spec, strict=True)
-    try:
-        _rehearse(spec, request, debug=mode == "dev")
-    except InputError:
-        raise
-    except Exception:
-        log.debug("while building %s", spec.name, exc_info=True)
+    _rehearse(spec, request, strict=False, debug=mode == "dev")
 
 
-def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
+def _rehearse(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
     for caution in cautions(spec):
         log.warning("%s: %s", spec.name, caution)
     meta = spec.meta
@@ -81,10 +66,14 @@ def _rehearse(spec: Spec, request: Request, debug: bool = False) -> None:
         require_extra("tensorboard", "tensorboard")
     context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, device_slot=None, debug=debug)
     try:
-        with lab_mode("check"), preserved_global_random(), open_stages(spec, context):
+        with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context):
             pass
-    except InputError as error:
-        raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from None
+    except Exception as error:
+        log.debug("while building %s", spec.name, exc_info=True)
+        if isinstance(error, InputError):
+            raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from error
+        if strict:
+            raise InputError(f"{spec.name} cannot be built: {cause_of(error)}") from error
 
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:

@@ -9,11 +9,13 @@ from typing import Any
 
 import filelock
 
+from lab.env.registry import find_spec
 from lab.experiment import saved_spec
 from lab.experiment.plan import session_seed
 from lab.experiment.request import Options, Request
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
+from lab.experiment.trust import import_paths
 from lab.spec.scalars import map_scalars, plain
 from lab.util import files
 from lab.util.errors import InputError
@@ -21,6 +23,7 @@ from lab.util.git import git_commit, git_diff
 from lab.util.imports import import_path
 from lab.util.paths import SPEC_SUFFIX, Prepath, create_experiment_folder
 from lab.util.seeding import draw_seed
+from lab.util.sources import source_digests
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Experiment:
     mode: str
     options: Options
     provenance: dict[str, Any]
+    edited: tuple[str, ...] = ()  # the user's modules that have changed since it began
     failures: list[SessionResult] = field(default_factory=list)  # kept here too, as a full disk may have refused them
 
     def write_spec(self, prepath: Prepath, spec: Spec) -> None:
@@ -54,6 +58,7 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
         "settings": settings_to_save(request),
         "git_commit": git_commit(),
         "versions": saved_spec.package_versions(),
+        "code": code_digests(spec),
     }
     diff = git_diff() if provenance["git_commit"] else None
     prepath = create_experiment_folder(Path(options.data_dir).expanduser().absolute(), spec.name)
@@ -68,6 +73,14 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
         if not SessionResult.read_all(prepath.folder):
             shutil.rmtree(prepath.folder, ignore_errors=True)
         raise
+
+
+def code_digests(spec: Spec) -> dict[str, str]:
+    """Return digests of the user's code that the spec names, or that stands behind its environment's id."""
+    paths = list(import_paths(spec.to_dict()))
+    if spec.env and (entry_point := find_spec(spec.env.name).entry_point):
+        paths += import_paths(entry_point)
+    return source_digests(paths)
 
 
 def settings_to_save(request: Request) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lab.env.config import EPISODE_COLUMNS
 from lab.experiment.tables import Table
 from lab.runtime.stage import Stage
-from lab.runtime.state import State
+from lab.runtime.state import State, require_parts
 from lab.util.paths import Prepath
 
 Row = dict[str, Any]
@@ -43,6 +43,7 @@ class Curve:
         return {"table": self.table.state_dict(), "rewards": list(self._rewards)}
 
     def load_state_dict(self, state: State) -> None:
+        require_parts(state, ("table", "rewards"), "a table")
         self.table.load_state_dict(state["table"])
         self._rewards.extend(state["rewards"])
 
@@ -90,8 +91,14 @@ class Journal:
             self._curves["eval"].add(row, self._row_reward)
         return row
 
-    def add_evaluation(self, stage: Stage, seconds: float, score: float) -> None:
-        self._curves["eval"].add(self._describe(stage, seconds), score)
+    def add_evaluation(self, stage: Stage, seconds: float, score: float) -> Row:
+        return self._curves["eval"].add(self._describe(stage, seconds), score)
+
+    def rows(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """Yield each row that was logged, with its table's name."""
+        for name, curve in self._curves.items():
+            if name != "eval" or self._evaluates:
+                yield from ((name, row) for row in curve.table)
 
     def flush(self) -> None:
         for table in self._tables:
@@ -112,6 +119,8 @@ class Journal:
         }
 
     def load_state_dict(self, state: State) -> None:
+        require_parts(state, ("episodes", "curves", "episode_count", "recent", "since_row", "row_reward"), "the tables")
+        require_parts(state["curves"], self._curves, "the tables")
         self._episodes.load_state_dict(state["episodes"])
         for name, curve_state in state["curves"].items():
             self._curves[name].load_state_dict(curve_state)

@@ -8,6 +8,12 @@ from lab.experiment.schema import Meta, Spec
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
 
+EVALUATION = "evaluation"  # the `stage` of a Progress while a session evaluates
+
+
+class Interrupted(BaseException):
+    """The session was asked to stop. Not an Exception, so that nothing on the way takes it for a failure."""
+
 
 def session_seed(meta: Meta) -> int:
     """Return the seed of the session that a session's own spec describes."""
@@ -30,6 +36,7 @@ class SessionPlan:
     verbose: bool = False  # whether debug messages are wanted outside dev mode too
     render: bool = False
     sends_rows: bool = False  # whether callbacks wait for each row
+    edited: tuple[str, ...] = ()  # the user's modules that have changed since the experiment began
 
     @property
     def seed(self) -> int:

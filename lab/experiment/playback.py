@@ -1,6 +1,8 @@
 """The modes that use a saved policy: `eval`, `enjoy`, `record` and `export`. None changes a training file."""
 
 import logging
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,8 +26,11 @@ from lab.util.errors import DamagedFileError, InputError
 from lab.util.mode import lab_mode
 from lab.util.paths import RESULT_SUFFIX, Prepath
 from lab.util.seeding import derive_seed, preserved_global_random
+from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
+
+LINE_SECONDS = 5.0  # between lines of progress
 
 
 def read_policy(path: Path, trust: Trust) -> Policy:
@@ -104,14 +109,19 @@ class Evaluation:
     video: Path | None = None
 
 
+@showing_own_frames()
 def evaluate(sessions: list[SavedSession], episodes: int) -> Evaluation:
     require_positive("episodes", episodes)
     sessions = sorted(sessions, key=lambda session: session.prepath.session or 0)
     with lab_mode("eval"):
-        played = [run_episodes(each.env, each.policy, episodes, each.seed("eval")) for each in sessions]
+        played = [
+            run_episodes(each.env, each.policy, episodes, each.seed("eval"), progress=logging_progress(episodes))
+            for each in sessions
+        ]
     return _summarise(sessions, played)
 
 
+@showing_own_frames()
 def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, render: bool = True) -> Evaluation:
     """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
     from lab.env import video
@@ -128,7 +138,7 @@ def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, r
         elif render:
             rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
         else:
-            rows, path = run_episodes(*play), None
+            rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
     return _summarise([session], [rows], path)
 
 
@@ -141,6 +151,18 @@ def export(session: SavedSession, out: str | Path | None = None) -> Path:
     with lab_mode("export"):
         export_onnx(session.policy, path)
     return path
+
+
+def logging_progress(episodes: int) -> Callable[[int], None]:
+    started = said = time.monotonic()
+
+    def say(ended: int) -> None:
+        nonlocal said
+        if time.monotonic() - said >= LINE_SECONDS:
+            said = time.monotonic()
+            log.info("%d/%d episodes in %.0f s", ended, episodes, said - started)
+
+    return say
 
 
 def _summarise(

@@ -8,7 +8,7 @@ from lab.agent.policy import Policy
 from lab.experiment.runs import policy_path
 from lab.runtime.checkpoint import write_state
 from lab.runtime.stage import Stage
-from lab.runtime.state import State
+from lab.runtime.state import State, require_parts
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
 from lab.world_model.config import KIND
@@ -68,4 +68,5 @@ class PolicyKeeper:
         return {"score": self.best_score, "policy": self._best}
 
     def load_state_dict(self, state: State) -> None:
+        require_parts(state, ("score", "policy"), "the best policy")
         self.best_score, self._best = state["score"], state["policy"]

@@ -11,12 +11,13 @@ from lab.env.evaluation import Actor, run_episodes
 from lab.env.making import make_env
 from lab.env.random_actor import RandomActor
 from lab.experiment.checking import validated
-from lab.experiment.playback import find_sessions, scores
+from lab.experiment.playback import find_sessions, logging_progress, scores
 from lab.experiment.request import Request, require_positive
 from lab.experiment.runs import RANDOM
 from lab.util.errors import InputError
 from lab.util.mode import lab_mode
 from lab.util.seeding import derive_seed, draw_seed
+from lab.util.tracebacks import showing_own_frames
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Recording:
     mean: float
 
 
+@showing_own_frames()
 def record(
     run: str | Path,
     request: Request,
@@ -64,5 +66,5 @@ def _write(env: EnvConfig, actor: Actor, label: str, episodes: int, seed: int, o
     from lab.experience.saving import recording_to
 
     with recording_to(out, *_spaces(env), 1, force=force, metadata={"algorithm_name": label}) as recorder:
-        played = run_episodes(env, actor, episodes, seed, observers=[recorder.observe])
+        played = run_episodes(env, actor, episodes, seed, [recorder.observe], progress=logging_progress(episodes))
     return Recording(out, **scores(played))

@@ -1,14 +1,18 @@
 """What may differ between a saved run and the command that resumes it."""
 
 import logging
+import math
 from dataclasses import replace
 from typing import Any
 
+from lab.experiment.experiment import code_digests, settings_to_save
 from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import SavedSpec, package_versions
 from lab.experiment.schema import Spec
 from lab.experiment.search import confirmation
+from lab.experiment.search.ledger import Ledger
+from lab.experiment.search.space import Space
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
@@ -18,7 +22,6 @@ from lab.util.paths import Prepath
 
 log = logging.getLogger(__name__)
 
-MAY_GROW = ("env.max_frame", "dataset.max_step", "meta.max_session", "meta.max_trial")
 MAY_CHANGE = (
     "agent.algorithm.gpu",
     "agent.net.gpu",
@@ -34,23 +37,26 @@ MAY_CHANGE = (
     "meta.search_resources.gpu",
 )
 SETTLED_AT_START = ("meta.seed", "meta.log_frequency", "meta.eval_frequency", "dataset.fingerprint")  # unless given
+SCHEDULE_FRAMES = ("_spec.frame", "_spec.step_size", "_spec.start_step", "_spec.end_step")
 
 
-def resumed_spec(saved: SavedSpec, request: Request, searching: bool) -> Spec:
+def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, searching: bool) -> Spec:
     """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
     request.trust.require(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
     old, new = flatten(before.to_dict()), flatten(_with_data_found(_wanted(saved, request), before).to_dict())
+    least, given = _least_sizes(experiment, before, searching), _newly_set(saved, request)
     changes, faults = {}, []
     for path in sorted(old.keys() | new.keys()):
         was, wanted = old.get(path), new.get(path)
-        if was == wanted or _stays_as_saved(path, old, new, searching, before.budget_path):
+        if was == wanted or _means_no_change(path, wanted, searching):
             continue
-        grows = path in MAY_GROW and not (path == "meta.max_session" and before.meta.distributed)
-        if path in MAY_CHANGE or (grows and was and wanted and wanted > was):
+        if not f"{path}.".startswith(given) and _stays_as_saved(path, old, new, before.budget_path):
+            log.info("%s stays as saved: %s", path, was)
+        elif path in MAY_CHANGE or (path in least and wanted and wanted >= min(was, least[path])):
             changes[path] = wanted
         else:
-            rule = "can only grow" if grows else "cannot change"
+            rule = f"can only grow from the {least[path]} reached" if path in least else "cannot change"
             faults.append(f"{path} {rule} when a run is resumed (saved {was!r}, found {wanted!r})")
     if faults:
         raise fault_list(str(saved.path.parent), faults)
@@ -67,8 +73,37 @@ def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> Non
     for folder in (experiment.folder, experiment.folder / confirmation.SUBFOLDER):
         for result in SessionResult.read_all(folder):
             session = replace(experiment, folder=folder).for_trial(result.trial).for_session(result.session)
-            if result.status == "done" and Checkpoints(session).load() is None:
+            if result.status == "done" and result.budget < spec.budget and Checkpoints(session).load() is None:
                 raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
+
+
+def edited_code(saved: SavedSpec, spec: Spec) -> tuple[str, ...]:
+    """Return the user's modules that have changed since the run began, and warn of them."""
+    now = code_digests(spec)
+    edited = tuple(name for name, digest in saved.provenance.get("code", {}).items() if now.get(name, digest) != digest)
+    if edited:
+        log.warning("the code in %s was edited since the run began, so resuming it is not exact", ", ".join(edited))
+    return edited
+
+
+def _least_sizes(experiment: Prepath, spec: Spec, searching: bool) -> dict[str, int]:
+    """Return the keys that set how much work there is, each with the value that covers what has been begun."""
+    results = SessionResult.read_all(experiment.folder)
+    least = {spec.budget_path: max((min(result.frames, result.budget) for result in results), default=0)}
+    if spec.offline and spec.env and spec.env.max_frame:  # which has no bearing on it
+        least["env.max_frame"] = 0
+    if not spec.meta.distributed:
+        least["meta.max_session"] = max((result.session + 1 for result in results), default=0)
+    if searching:
+        grid_points = Space(spec).trials // spec.meta.max_trial
+        least["meta.max_trial"] = math.ceil(len(Ledger.open(experiment).trials) / grid_points)
+    return least
+
+
+def _newly_set(saved: SavedSpec, request: Request) -> tuple[str, ...]:
+    """Return the paths, each ending in a dot, that this command sets otherwise than the earlier ones did."""
+    earlier = saved.provenance.get("settings", {})
+    return tuple(f"{path}." for path, value in settings_to_save(request).items() if earlier.get(path) != value)
 
 
 def _wanted(saved: SavedSpec, request: Request) -> Spec:
@@ -91,13 +126,17 @@ def _with_data_found(wanted: Spec, before: Spec) -> Spec:
     return wanted.model_copy(update={"dataset": dataset.model_copy(update={"path": path})})
 
 
-def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], searching: bool, budget: str) -> bool:
+def _means_no_change(path: str, wanted: Any, searching: bool) -> bool:
     unused = not searching and path.startswith(("search.", "meta.search_", "meta.max_trial"))
-    unset = path in SETTLED_AT_START and new.get(path) is None
+    return unused or (path in SETTLED_AT_START and wanted is None)
+
+
+def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], budget: str) -> bool:
+    """Tell whether a SPEC may differ here, though nobody asked for a change."""
     # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
-    follows_budget = path.startswith("agent.") and (old.get(path), new.get(path)) == (old[budget], new.get(budget))
+    follows_budget = path.endswith(SCHEDULE_FRAMES) and (old.get(path), new.get(path)) == (old[budget], new.get(budget))
     pinned = path == "agent.warm_start" and old[path] and new[path]  # saved as a file, and given as a run
-    return path == "name" or bool(pinned) or unused or unset or follows_budget
+    return path == "name" or bool(pinned) or follows_budget
 
 
 def _warn_of_other_versions(then: dict[str, str]) -> None:

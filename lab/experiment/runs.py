@@ -77,11 +77,6 @@ def as_policy_file(run: str | Path) -> Path | None:
     return path.absolute() if path.suffix == ".safetensors" and path.is_file() else None
 
 
-def find_policy_file(run: str | Path, request: Request, data_dir: str | Path) -> Path:
-    """Return RUN if it is a policy's file, and otherwise the best policy of its best session."""
-    return as_policy_file(run) or policy_path(best_first(find_run(run, request, data_dir), "best")[0][0], "best")
-
-
 def _best_trial(experiment: Prepath, results: list[SessionResult]) -> int | None:
     """Return a search's winner or, until there is one, the trial that leads by its objective."""
     begun = {result.trial for result in results}

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 from lab.experiment.analysing import is_analysed, run_analysis
 from lab.experiment.experiment import Experiment
-from lab.experiment.plan import LoggedRow, LogLine, Progress, SessionPlan
+from lab.experiment.plan import EVALUATION, LoggedRow, LogLine, Progress, SessionPlan
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.experiment.session_task import SUBFOLDERS, record_ending, record_failure, run_session
 from lab.experiment.signals import stopping_on_signals
+from lab.experiment.warm_starts import with_own_source
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Outcome, Task
 from lab.runtime.executors.inline import InlineExecutor
@@ -65,7 +66,7 @@ class Scheduler:
         experiment.write_spec(prepath, spec)
         plans = [
             SessionPlan(
-                spec.with_meta(session=meta.session + session, max_session=spec.processes_per_session),
+                _spec_of_session(spec, prepath.for_session(session)),
                 prepath.for_session(session),
                 device_slot(trial, session, meta.max_session, self._options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
@@ -75,6 +76,7 @@ class Scheduler:
                 verbose=log.isEnabledFor(logging.DEBUG),
                 render=self._options.render and session == 0,
                 sends_rows=bool(self._options.callbacks),
+                edited=experiment.edited,
             )
             for session in range(spec.sessions_per_trial)
         ]
@@ -167,7 +169,8 @@ class Scheduler:
         if isinstance(message, LogLine):
             logging.getLogger(message.logger).log(message.level, "%s", message.text)
         elif isinstance(message, Progress):
-            self._positions[task] = message.position
+            if message.stage != EVALUATION:
+                self._positions[task] = message.position
             if self._options.progress:
                 self._options.progress(message)
         return None
@@ -176,9 +179,14 @@ class Scheduler:
         try:
             answers = [callback(dict(row)) for callback in self._options.callbacks]  # all see it, even if one stops
         except Exception as error:
-            log.debug("a callback raised", exc_info=True)
+            log.exception("a callback raised")
             return f"a callback raised {type(error).__name__}: {error}"
         return any(answers)
+
+
+def _spec_of_session(trial: Spec, session: Prepath) -> Spec:
+    number = trial.meta.session + (session.session or 0)
+    return with_own_source(trial.with_meta(session=number, max_session=trial.processes_per_session), session)
 
 
 def _reserved_cores(spec: Spec) -> float:

@@ -2,30 +2,28 @@
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
-from lab.env.evaluation import run_episodes
+from lab.analysis.tensorboard import EventWriter
+from lab.experiment.evaluating import Evaluator
 from lab.experiment.journal import Journal, Row, mean_or_none
 from lab.experiment.logs import DETAIL
-from lab.experiment.plan import LoggedRow, Progress, SessionPlan
-from lab.experiment.policies import PolicyKeeper, build_policy, sound_policy_state
+from lab.experiment.plan import Interrupted, LoggedRow, Progress, SessionPlan
+from lab.experiment.policies import PolicyKeeper, sound_policy_state
 from lab.experiment.result import SessionResult
+from lab.experiment.stages import OpenStages
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import Stage
-from lab.runtime.state import State
+from lab.runtime.state import State, require_parts
 from lab.runtime.stopwatch import Stopwatch
-from lab.util.errors import LabError
-from lab.util.seeding import derive_seed, global_random_state, preserved_global_random, set_global_random_state
+from lab.util.errors import InputError, LabError
+from lab.util.seeding import global_random_state, preserved_global_random, set_global_random_state
 
 log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.25  # between looks at the clock, the signals and the progress display
-
-
-class Interrupted(BaseException):
-    """The session was asked to stop. Not an Exception, so that nothing on the way takes it for a failure."""
+PARTS = ("stages", "logged_at", "evaluated_at", "journal", "best", "random", "exact_resume", "seconds")
 
 
 class Session:
@@ -38,21 +36,23 @@ class Session:
     def __init__(
         self,
         plan: SessionPlan,
-        stages: list[Stage],
+        stages: OpenStages,
         result: SessionResult,
         link: Link,
         stopwatch: Stopwatch,
-        on_row: Callable[[Row, str], None] | None = None,
+        events: EventWriter | None = None,
     ) -> None:
         self._plan, self._meta = plan, plan.spec.meta
         self._stages, self._result, self._link, self._stopwatch = stages, result, link, stopwatch
-        self._on_row = on_row
+        self._events, self._evaluator = events, Evaluator(plan, link)
         self._journal = Journal(plan.prepath, stages, evaluates=self._meta.rigorous_eval > 0)
         self._policies = PolicyKeeper(plan.prepath)
         self._checkpoints = Checkpoints(plan.prepath)
         self._index = 0  # of the stage that is running
         self._logged_at = self._evaluated_at = 0  # its positions
+        self._saved_at = (0, 0)  # the stage and the position of the last checkpoint
         self._called_off = False  # by a callback
+        self._takes_turns = False  # whether the environment cannot be open twice
         self._started = self._stage_started = self._saved = time.monotonic()
         self._reported = 0.0
 
@@ -63,6 +63,8 @@ class Session:
     def run(self) -> None:
         """Return when done or paused. Raise Interrupted, with everything saved, when asked to stop."""
         self._restore()
+        if self._events:
+            self._events.start_over(self._journal.rows(), time.monotonic() - self._started)
         try:
             self._run_stages()
         finally:
@@ -83,36 +85,41 @@ class Session:
             pause_at = self._plan.pause_at
             self._advance_to(min(self.stage.budget, pause_at or self.stage.budget))
             if pause_at and self.stage.position < self.stage.budget and not self._called_off:
-                self._note_pause(self._evaluate(self._meta.final_eval_episodes, "final"))
+                self._note_pause(self._evaluate_alone(self._meta.final_eval_episodes, "final"))
                 self._result.status = "paused"
                 return
             self._close_tables()
-        self._result.eval_returns = self._evaluate(self._meta.final_eval_episodes, "final")
+        self._result.eval_returns = self._evaluate_alone(self._meta.final_eval_episodes, "final")
         self._result.eval_mean = mean_or_none(self._result.eval_returns)
         if self._plan.pause_at:
             self._note_pause(self._result.eval_returns)
 
     def _advance_to(self, end: int) -> None:
         """Advance the stage to `end`, and leave a checkpoint there or wherever it is interrupted."""
-        stage = self.stage
         log_every = self._interval(self._meta.log_frequency, parts=100)
         evaluate_every = self._interval(self._meta.eval_frequency, parts=10) if self._meta.rigorous_eval else None
         try:
             while True:
-                if stage.position >= _next_multiple(self._logged_at, log_every):
+                if self.stage.position >= _next_multiple(self._logged_at, log_every):
                     self._log_row()
-                if evaluate_every and stage.position >= _next_multiple(self._evaluated_at, evaluate_every):
+                if evaluate_every and self.stage.position >= _next_multiple(self._evaluated_at, evaluate_every):
                     self._log_evaluation()
-                if stage.position >= end or self._called_off:
+                if self.stage.position >= end or self._called_off:
                     break
                 self._attend_to_clock()
-                due = (_next_multiple(stage.position, every) for every in (log_every, evaluate_every) if every)
-                stage.advance(min(end, *due), time.monotonic() + min(SLICE_SECONDS, self._meta.checkpoint_seconds))
-                self._journal.add_episodes(stage.take_episodes())
+                due = (_next_multiple(self.stage.position, every) for every in (log_every, evaluate_every) if every)
+                self._advance_a_slice(min(end, *due))
         except Interrupted:
-            self._checkpoint()
+            if self._stages.are_open:  # else they were saved before they were closed
+                self._checkpoint()
             raise
         self._checkpoint()
+
+    def _advance_a_slice(self, until: int) -> None:
+        self.stage.advance(until, time.monotonic() + min(SLICE_SECONDS, self._meta.checkpoint_seconds))
+        self._journal.add_episodes(self.stage.take_episodes())
+        if self._journal.recent_return is None and self.stage.name == "train":
+            self._evaluator.note_no_episode(self.stage.position)
 
     def _interval(self, frequency: int | None, parts: int) -> int:
         """The spec's frequencies count in the unit of its budget, which is that of the `train` stage."""
@@ -154,8 +161,8 @@ class Session:
         log.debug("%s", row)
         if not self._meta.rigorous_eval and self._journal.has_enough_episodes:
             self._policies.consider(self.stage, self._journal.recent_return)
-        if self._on_row:
-            self._on_row(row, self.stage.name)
+        if self._events:
+            self._events.write(row, self.stage.name)
         if self._plan.sends_rows:
             self._call_back(row)
         self._stopwatch.lap("logging")
@@ -171,27 +178,42 @@ class Session:
             self._called_off = True
 
     def _log_evaluation(self) -> None:
-        score = mean_or_none(self._evaluate(self._meta.rigorous_eval, "periodic"))
+        score = mean_or_none(self._evaluate_in_training())
         self._evaluated_at = self.stage.position
         if score is not None:
-            self._journal.add_evaluation(self.stage, self._stage_seconds(), score)
+            row = self._journal.add_evaluation(self.stage, self._stage_seconds(), score)
             self._policies.consider(self.stage, score)
+            if self._events:
+                self._events.write(row, "eval")
 
-    def _evaluate(self, episodes: int, purpose: str) -> list[float]:
-        """Score a copy of the policy. Periodic evaluations share their seeds, which makes them fair to compare."""
-        state = sound_policy_state(self.stage) if episodes else None
-        if state is None or self._plan.spec.env is None:
-            return []
-
-        def attend() -> None:
-            if self._link.stop_requested():
-                raise Interrupted
-
+    def _evaluate_in_training(self) -> list[float]:
+        """Evaluate beside the training environment or, if it cannot be open twice, in its place."""
+        episodes = self._meta.rigorous_eval
+        if not self._takes_turns:
+            try:
+                return self._evaluate(sound_policy_state(self.stage), episodes, "periodic")
+            except InputError as error:
+                self._takes_turns = True
+                log.warning("%s. So training closes its own copy for each evaluation, and resumes after it", error)
+        if self._saved_at != (self._index, self.stage.position):
+            self._checkpoint()
         with preserved_global_random():
-            policy, seed = build_policy(state, trust=True), derive_seed(self._plan.seed, purpose)
-            played = run_episodes(self._plan.spec.env, policy, episodes, seed, between_steps=attend)
+            returns = self._evaluate_alone(episodes, "periodic")
+            self._stages.reopen()
+            self._stages.load((self._checkpoints.load() or {})["stages"])
         self._stopwatch.lap("evaluating")
-        return [float(episode["total_reward"]) for episode in played]
+        return returns
+
+    def _evaluate_alone(self, episodes: int, purpose: str) -> list[float]:
+        """Close the stages first, since their environment may hold a device."""
+        policy = sound_policy_state(self.stage)
+        self._stages.close()
+        return self._evaluate(policy, episodes, purpose)
+
+    def _evaluate(self, policy: State | None, episodes: int, purpose: str) -> list[float]:
+        returns = self._evaluator.returns(policy, episodes, purpose)
+        self._stopwatch.lap("evaluating")
+        return returns
 
     def _note_pause(self, returns: list[float]) -> None:
         self._result.pauses[str(self._plan.pause_at)] = {
@@ -215,19 +237,20 @@ class Session:
         result.profile = {activity: round(seconds, 4) for activity, seconds in self._stopwatch.seconds.items()}
 
     def _checkpoint(self) -> None:
+        # First, since handing over its state may begin a stage, or show that it cannot be resumed exactly.
+        stages = [stage.state_dict() for stage in self._stages[: self._index + 1]]
         latest = sound_policy_state(self.stage)
         self._update_result()
-        self._checkpoints.save(self._state_dict())
+        self._checkpoints.save({"stages": stages, **self._state_dict()})
         self._policies.write(latest)
         self._result.write(self._plan.prepath)
         log.log(DETAIL, "saved at %d; recent return %s", self.stage.position, self._journal.recent_return)
         self._link.saved()
-        self._saved = time.monotonic()
+        self._saved, self._saved_at = time.monotonic(), (self._index, self.stage.position)
         self._stopwatch.lap("saving")
 
     def _state_dict(self) -> State:
         return {
-            "stages": [stage.state_dict() for stage in self._stages[: self._index + 1]],
             "logged_at": self._logged_at,
             "evaluated_at": self._evaluated_at,
             "journal": self._journal.state_dict(),
@@ -251,13 +274,19 @@ class Session:
             self._stopwatch.lap("starting")
             self._checkpoint()  # so that there is always a good one to go back to
             return
-        for stage, stage_state in zip(self._stages, state["stages"], strict=False):
-            stage.load_state_dict(stage_state)
+        require_parts(state, PARTS, "the session")
+        require_parts(state["random"], {"python", "numpy", "torch"} | {"cuda"} & set(state["random"]), "the generators")
+        self._stages.load(state["stages"])
         self._index = len(state["stages"]) - 1
+        self._saved_at = (self._index, self.stage.position)
         self._logged_at, self._evaluated_at = state["logged_at"], state["evaluated_at"]
-        self._journal.load_state_dict(state["journal"])
         self._policies.load_state_dict(state["best"])
-        self._result.exact_resume = state["exact_resume"]
+        self._journal.load_state_dict(state["journal"])
+        self._result.exact_resume = state["exact_resume"] and not self._plan.edited
+        if not state["exact_resume"]:
+            log.info("%s was already marked as not exact; its log says why", self._plan.prepath.stem)
+        if self._plan.edited:
+            log.log(DETAIL, "this resume is not exact, as %s changed", ", ".join(self._plan.edited))
         set_global_random_state(state["random"])  # last, since putting an environment back may draw from it
         self._restore_clocks(state["seconds"])
         self._update_result()

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 from lab.analysis.baseline import random_baseline
+from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
 from lab.experiment.logs import DETAIL, logging_to_file
-from lab.experiment.plan import SessionPlan
+from lab.experiment.plan import Interrupted, SessionPlan
 from lab.experiment.result import SessionResult
-from lab.experiment.session import Interrupted, Session
-from lab.experiment.stages import open_stages
+from lab.experiment.session import Session
+from lab.experiment.stages import OpenStages
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import StageContext
@@ -22,6 +23,7 @@ from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random, seed_everything
+from lab.util.tracebacks import own_frames
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,8 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
             result.status = "interrupted"
             record_ending(plan, result)
         except (Exception, SystemExit) as error:
-            record_failure(plan, result, cause_of(error), trace=not isinstance(error, LabError | OSError))
+            log.log(DETAIL, "the whole traceback:", exc_info=True)
+            record_failure(plan, result, cause_of(error), own_frames(error))
         log.log(DETAIL, "%s after %d frames; evaluation mean %s", result.status, result.frames, result.eval_mean)
     release_gpu_memory()  # this process may go on to other work
     link.saved()
@@ -78,26 +81,22 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
     )
     with ExitStack() as stack:
         stack.enter_context(lab_mode(plan.mode))
-        on_row = None
-        if meta.tensorboard:
-            from lab.analysis.tensorboard import EventWriter
-
-            on_row = stack.enter_context(closing(EventWriter(plan.prepath))).write
+        events = stack.enter_context(closing(EventWriter(plan.prepath))) if meta.tensorboard else None
         limit_threads(meta.threads)
         seed_everything(plan.seed)
         log.log(DETAIL, "starting with seed %d", plan.seed)
-        stages = stack.enter_context(open_stages(plan.spec, context))
-        Session(plan, stages, result, link, stopwatch, on_row).run()
+        stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
+        Session(plan, stages, result, link, stopwatch, events).run()
 
 
 def cause_of(error: BaseException) -> str:
     return str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
 
 
-def record_failure(plan: SessionPlan, result: SessionResult, cause: str, *, trace: bool = False) -> None:
+def record_failure(plan: SessionPlan, result: SessionResult, cause: str, frames: str = "") -> None:
     result.status = "failed"
     result.error = cause if "at frame" in cause.lower() else f"{cause} (at frame {result.frames})"
-    log.error("%s failed: %s", plan.prepath.stem, result.error, exc_info=trace)
+    log.error("%s failed: %s%s", plan.prepath.stem, result.error, frames)
     record_ending(plan, result)
 
 

@@ -1,13 +1,17 @@
 """The one place that turns a spec into the stages that its sessions run."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from lab.agent.online import OnlineStage
 from lab.experiment.schema import Spec
 from lab.runtime.stage import Stage, StageContext
-from lab.util.errors import InputError
+from lab.runtime.state import State, load_whole
+from lab.util.errors import DamagedFileError, InputError
 from lab.world_model.config import WorldModelConfig
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -19,6 +23,32 @@ def open_stages(spec: Spec, context: StageContext) -> Iterator[list[Stage]]:
             stack.callback(stage.close)
             stages.append(stage)
         yield stages
+
+
+class OpenStages(list[Stage]):
+    """A session's stages, which can be closed before it ends, and built again."""
+
+    def __init__(self, spec: Spec, context: StageContext) -> None:
+        self._recipe, self._stack = (spec, context), ExitStack()
+        self.reopen()
+
+    def reopen(self) -> None:
+        self[:] = self._stack.enter_context(open_stages(*self._recipe))
+        self.are_open = True
+
+    def load(self, states: list[State]) -> None:
+        """Put back the stages that had begun."""
+        if not 0 < len(states) <= len(self):
+            raise DamagedFileError(f"the checkpoint has {len(states)} stages, and the session {len(self)}")
+        for stage, state in zip(self, states, strict=False):
+            if lacking := load_whole(stage, state, f"the {stage.name} stage"):
+                log.warning("The checkpoint is older than %s, so this resume is not exact.", ", ".join(lacking))
+                stage.exact_resume = False
+
+    def close(self) -> None:
+        """Release their environments. Where each stage stood can still be read."""
+        self.are_open = False
+        self._stack.close()
 
 
 def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:

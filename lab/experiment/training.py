@@ -12,7 +12,7 @@ from lab.experiment.experiment import Experiment, locked, new_experiment, settin
 from lab.experiment.logs import logging_to_file
 from lab.experiment.request import Options, Request
 from lab.experiment.result import SessionResult
-from lab.experiment.resuming import require_extensible, resumed_spec
+from lab.experiment.resuming import edited_code, require_extensible, resumed_spec
 from lab.experiment.runs import find_run
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
@@ -97,12 +97,14 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
         raise InputError(f"{prepath.folder} was made by `{right}`; resume it with {right}@{prepath.folder}")
     with locked(prepath.folder):
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
-        spec = resumed_spec(saved, request, searching=was_search)
+        spec = resumed_spec(prepath, saved, request, searching=was_search)
         if was_search:
             request.trust.require([record.params for record in Ledger.open(prepath).trials], prepath.folder)
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
-        experiment = Experiment(prepath, spec, mode, with_possible_workers(spec, options), provenance)
+        experiment = Experiment(
+            prepath, spec, mode, with_possible_workers(spec, options), provenance, edited_code(saved, spec)
+        )
         require_extensible(prepath, saved, spec)
         files.remove_partial_files(prepath.folder)
         experiment.write_spec(prepath, spec)
