@@ -1,0 +1,40 @@
+"""Kernels whose addresses depend on data. Each checks every index, and fails rather than leave its buffer."""
+
+import torch
+from torch import float32, float64, int64
+
+from lab.engine.kernels.language import TYPES, Array, finish, loop, when
+from lab.engine.kernels.library import kernel
+
+
+def _pick(choices: Array, index: Array) -> Array:
+    place = index.load()
+    with when((place < 0) | (place >= choices.shape[0])):
+        finish(1)
+    return choices.at(place)
+
+
+@kernel(*[(dtype, int64, dtype) for dtype in TYPES], axes=(0, 0, 1))
+def gather(out: Array, index: Array, source: Array) -> None:
+    for i in loop(0, out.shape[0]):
+        out.at(i).store(_pick(source.at(i), index.at(i)).load())
+
+
+@kernel(*[(dtype, int64, dtype) for dtype in TYPES], axes=(1, 0, 0))
+def scatter(out: Array, index: Array, source: Array) -> None:
+    for i in loop(0, out.shape[0]):
+        _pick(out.at(i), index.at(i)).store(source.at(i).load())
+
+
+@kernel(*[(dtype, int64, dtype) for dtype in (float32, float64, int64)], axes=(1, 0, 0))
+def scatter_add(out: Array, index: Array, source: Array) -> None:
+    for i in loop(0, out.shape[0]):
+        place = _pick(out.at(i), index.at(i))
+        place.store(place.load() + source.at(i).load())
+
+
+@kernel((torch.bool,))
+def require(condition: Array) -> None:
+    for i in loop(0, condition.shape[0]):
+        with when(~condition.at(i).load()):
+            finish(1)

@@ -1,0 +1,240 @@
+"""Finding what a step reads from Python objects, which a replay would freeze, and what it changes, which it would skip.
+
+The search spreads from the step's own object, its closure and the globals that it names, along whatever is read.
+"""
+
+import dis
+import logging
+import operator
+import random
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from lab.engine.recording.guards import ABSENT, PLAIN, Guards, Read, is_same
+from lab.engine.recording.hazards import PASS_IT, RETURN_IT, Hazard, is_library, users_line
+
+_MOST_ITEMS, _MOST_BYTES = 1024, 2**16  # that are worth comparing before each replay
+_MODULE_INTERNALS = {name for name in vars(nn.Module()) if name != "training"} | {"_compiled_call_impl"}
+_DRAW_IT = "Draw them before the step and pass them as an argument, or use torch's own random functions"
+
+
+class Watch:
+    def __init__(self, step: Callable[..., Any]) -> None:
+        self.hazard: Hazard | None = None
+        self._step, self._undo, self._busy = step, ExitStack(), False
+        self._objects: dict[int, Read] = {}  # all that has been reached
+        self._attributes: dict[tuple[int, str], tuple[Any, Read]] = {}
+        self._items: dict[tuple[int, Any], tuple[Any, Read]] = {}
+        self._measured: dict[Callable[[Any], Any], list[Any]] = {len: [], frozenset: [], _content: []}
+        self._promises: list[tuple[Read, Callable[[], Any], Any, str]] = []  # each measure must not change in the step
+        self._seen: set[Any] = set()  # classes with traps, and code whose globals are known
+        self._random_line = ""
+
+    def __enter__(self) -> Self:
+        self._global_random = _global_random_state()
+        self._reach(Read("self", "", self._step))
+        self._read_attribute(RemovableHandle, "next_id", "the hooks", "")  # which counts all that any module is given
+        self._undo.callback(sys.setprofile, sys.getprofile())
+        sys.setprofile(self._on_call)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+        for (_, name), (owner, read) in self._attributes.items():
+            if not is_same(_stored(owner, name), read.value):
+                self._note(f"changes `{read.label}`", read, RETURN_IT)
+        for read, measure, before, verb in self._promises:
+            if measure() != before:
+                self._note(f"{verb} `{read.label}`", read, RETURN_IT if verb == "changes" else _DRAW_IT)
+        if _global_random_state() != self._global_random:
+            self._note("draws from Python's or NumPy's global generator", Read("", self._random_line, None), _DRAW_IT)
+
+    def guards(self, storages: list[torch.UntypedStorage]) -> Guards:
+        """Tensors are guarded by their addresses, which are what a replay uses."""
+        guards, used = Guards(), {storage._cdata for storage in storages}
+        tensors = [(read, read.value) for read in self._objects.values() if isinstance(read.value, Tensor)]
+        tensors = [(read, tensor) for read, tensor in tensors if tensor.untyped_storage()._cdata in used]
+        covered = {tensor.untyped_storage()._cdata for _, tensor in tensors}
+        guards.add(getattr, [(read, owner, name, ABSENT) for (_, name), (owner, read) in self._attributes.items()])
+        guards.add(operator.getitem, [(read, owner, key) for (_, key), (owner, read) in self._items.items()])
+        guards.add(Tensor.data_ptr, tensors)
+        guards.add(
+            torch.UntypedStorage.data_ptr, [(guards.failed, each) for each in storages if each._cdata not in covered]
+        )
+        for measure, rows in self._measured.items():
+            guards.add(measure, rows)
+        return guards
+
+    def plain_reads(self) -> Iterator[Read]:
+        """Yield the numbers, text and arrays that were read, each value as text that another process can compare."""
+        for _, read in (*self._attributes.values(), *self._items.values()):
+            if isinstance(read.value, np.ndarray):
+                yield read._replace(value=str(zlib.crc32(_content(read.value))))
+            elif isinstance(read.value, PLAIN) and not read.label.endswith((".training", "the hooks")):
+                yield read._replace(value=repr(read.value))
+
+    def _note(self, cause: str, read: Read, cure: str) -> None:
+        self.hazard = self.hazard or Hazard(cause, read.line, cure)
+
+    def _promise(self, read: Read, measure: Callable[[], Any], verb: str = "changes") -> None:
+        self._promises.append((read, measure, measure(), verb))
+
+    def _reach(self, read: Read) -> None:
+        value = read.value
+        if isinstance(value, PLAIN) or id(value) in self._objects:
+            return
+        self._objects[id(value)] = read
+        if isinstance(value, Tensor):
+            self._promise(read, partial(_address, value))
+        elif isinstance(value, np.ndarray | list | tuple | dict | deque | set):
+            self._reach_into(read)
+        elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            self._promise(read, partial(_random_state, value), "draws from")
+        elif isinstance(value, Iterator):
+            self._note(f"uses the iterator `{read.label}`", read, PASS_IT)
+        elif isinstance(value, MethodType | partial):
+            parts = (value.__self__,) if isinstance(value, MethodType) else (value.func, *value.args, value.keywords)
+            for part in parts:
+                self._reach(read._replace(value=part))
+        elif isinstance(value, FunctionType):
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                self._read_attribute(cell, "cell_contents", name, read.line)
+        elif type(value).__module__.startswith("lab.engine"):
+            self._reach(read._replace(value=getattr(value, "step", None)))
+        elif not isinstance(value, type | ModuleType | logging.Logger):
+            self._reach_object(read)
+
+    def _reach_into(self, read: Read) -> None:
+        value = read.value
+        if value.nbytes > _MOST_BYTES if isinstance(value, np.ndarray) else len(value) > _MOST_ITEMS:
+            self._note(f"reads `{read.label}`, which is too large to watch for changes", read, PASS_IT)
+            return
+        if not isinstance(value, tuple):
+            measure = _content if isinstance(value, np.ndarray) else frozenset if isinstance(value, set) else len
+            self._measured[measure].append((read, value))
+            self._promise(read, partial(measure, value))
+        if not isinstance(value, np.ndarray | set):
+            for place, key in enumerate(value if isinstance(value, dict) else range(len(value))):
+                self._read_item(value, key, f"{read.label}[{key if isinstance(key, PLAIN) else place!r}]", read.line)
+
+    def _reach_object(self, read: Read) -> None:
+        value, kind = read.value, type(read.value)
+        if kind not in self._seen:
+            try:
+                for special in ("__getattribute__", "__setattr__"):
+                    self._set_trap(kind, special)
+                self._seen.add(kind)
+            except TypeError:  # a built-in type takes no trap, so all of it counts as read
+                for name in getattr(value, "__dict__", ()):
+                    self._read_attribute(value, name, f"{read.label}.{name}", read.line)
+                self._promise(read, lambda: len(getattr(value, "__dict__", ())))
+
+    def _set_trap(self, kind: type, special: str) -> None:
+        inner, own = getattr(kind, special), vars(kind).get(special)
+
+        def trap(owner: Any, name: str, *value: Any) -> Any:
+            if not self._busy and id(owner) in self._objects and (id(owner), name) not in self._attributes:
+                self._unobserved(self._on_access, owner, name)
+            return inner(owner, name, *value)
+
+        setattr(kind, special, trap)
+        self._undo.callback(partial(setattr, kind, special, own) if own else partial(delattr, kind, special))
+
+    def _unobserved(self, action: Callable[..., None], *arguments: Any) -> None:
+        self._busy = True
+        try:
+            action(*arguments)
+        finally:
+            self._busy = False
+
+    def _on_access(self, owner: Any, name: str) -> None:
+        label = self._objects[id(owner)].label
+        if isinstance(owner, nn.Module):
+            parts = [part for key, part in vars(owner).items() if key in _MODULE_INTERNALS and isinstance(part, dict)]
+            for part in (part for part in parts if part and id(part) not in self._objects):
+                self._reach(Read(label, users_line(), part))
+            if name in _MODULE_INTERNALS or any(name in part for part in parts):
+                return
+        inherited = getattr(type(owner), name, None)
+        is_code = hasattr(inherited, "__get__") and not isinstance(inherited, MemberDescriptorType)
+        if not name.startswith("__") and (not is_code or name in getattr(owner, "__dict__", ())):
+            self._read_attribute(owner, name, f"{label}.{name}", users_line())
+
+    def _read_attribute(self, owner: Any, name: str, label: str, line: str) -> None:
+        read = Read(label, line, _stored(owner, name))
+        self._attributes.setdefault((id(owner), name), (owner, read))
+        self._reach(read)
+
+    def _read_item(self, owner: Any, key: Any, label: str, line: str) -> None:
+        read = Read(label, line, owner[key])
+        self._items.setdefault((id(owner), key), (owner, read))
+        self._promise(read, lambda: _holds(owner, key, read.value))
+        self._reach(read)
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and not self._busy and frame.f_code not in self._seen:
+            self._seen.add(frame.f_code)
+            if not is_library(frame.f_globals.get("__name__", "")):
+                self._unobserved(self._read_globals, frame)
+
+    def _read_globals(self, frame: FrameType) -> None:
+        """Which global a function reads cannot be trapped, so each that it names counts, with its attributes so named."""
+        code, scope = frame.f_code, frame.f_globals
+        if scope.get("__name__", "").startswith("lab."):  # ours are constants
+            return
+        names = {each.argval: each.positions for each in dis.get_instructions(code) if each.opcode in dis.hasname}
+        for name, positions in names.items():
+            value, line = scope.get(name), f"{code.co_filename}:{positions and positions.lineno}"
+            self._random_line = line if name == "random" else self._random_line
+            if isinstance(value, type | ModuleType):
+                if not is_library(value.__module__ if isinstance(value, type) else value.__name__):
+                    for key in names.keys() & vars(value).keys():
+                        if not hasattr(vars(value)[key], "__get__"):
+                            self._read_attribute(value, key, f"{name}.{key}", line)
+            elif name in scope:
+                self._read_item(scope, name, name, line)
+
+
+def _stored(owner: Any, name: str) -> Any:
+    with suppress(ValueError):  # an empty cell
+        return getattr(owner, name, ABSENT)
+    return ABSENT
+
+
+def _holds(owner: Any, key: Any, value: Any) -> bool:
+    with suppress(LookupError):
+        return is_same(owner[key], value)
+    return False
+
+
+def _address(tensor: Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        return tensor.data_ptr()
+
+
+def _content(array: np.ndarray) -> bytes:
+    return array.tobytes()
+
+
+def _random_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    _, keys, *rest = generator.get_state()
+    return keys.tobytes(), rest
+
+
+def _global_random_state() -> Any:
+    return random.getstate(), _random_state(np.random)

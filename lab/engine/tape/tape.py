@@ -1,0 +1,67 @@
+"""A recorded step, ready to be replayed on a CPU."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lab.engine.kernels import library
+from lab.engine.recording.trace import Trace
+from lab.engine.tape.layout import allocate, encode, tensor_of
+from lab.engine.tape.lowering import Lowering
+from lab.engine.tape.passes import optimise
+from lab.engine.tape.program import Instruction
+
+
+class Tape:
+    """Reads its arguments from `inputs` and leaves its results in `outputs`. It keeps alive all that it points at."""
+
+    def __init__(self, trace: Trace, inputs: list[Tensor], seconds: dict[str, float]) -> None:
+        lowering = Lowering(trace)
+        outputs = [torch.empty(place.shape, dtype=place.dtype) for place in trace.outputs]
+        for output, place in zip(outputs, trace.outputs, strict=True):
+            lowering.program.view_of(output).copy(lowering.view(place))
+        self.instructions = optimise(lowering.program)
+        allocate(self.instructions)
+        self._inputs, self._outputs = ([each.numpy() for each in tensors] for tensors in (inputs, outputs))
+        self._library, self._seconds = library.load(), seconds
+        self._errors: dict[int, Exception | None] = {}  # by the instruction's address
+        self._code: list[np.ndarray] = []
+        self._parts: list[Callable[[], Any]] = []
+        for in_torch, run in itertools.groupby(self.instructions, key=lambda each: each.call is not None):
+            if in_torch:
+                self._parts += [partial(self._call, each, list(map(tensor_of, each.views))) for each in run]
+            else:
+                self._parts.append(partial(self._library.run, self._assemble(list(run))))
+
+    def load(self, arguments: Sequence[Any]) -> None:
+        """Copy in the first arguments; any others keep their values."""
+        for array, argument in zip(self._inputs, arguments, strict=False):
+            array[...] = argument.numpy() if type(argument) is Tensor else argument
+
+    def run(self) -> list[np.ndarray]:
+        for part in self._parts:
+            if failed := part():
+                raise copy.copy(self._errors[failed]) or RuntimeError
+        return [output.copy() for output in self._outputs]
+
+    def _assemble(self, instructions: list[Instruction]) -> int:
+        rows = [(each, words) for each in instructions for words in encode(each, self._library)]
+        self._code.append(np.array([*itertools.chain.from_iterable(words for _, words in rows), 0], np.int64))
+        first = address = self._code[-1].ctypes.data
+        for instruction, words in rows:
+            self._errors[address] = instruction.error
+            address += 8 * len(words)
+        return first
+
+    def _call(self, instruction: Instruction, tensors: list[Tensor]) -> None:
+        assert instruction.call is not None
+        start = perf_counter()
+        instruction.call(tensors)
+        self._seconds[instruction.name] = self._seconds.get(instruction.name, 0) + perf_counter() - start
