@@ -131,6 +131,8 @@ class Collector:
         ledger.returns += reward
         if ledger.logs_actions:
             ledger.action_log += action.tobytes()
+        elif ledger.action_log:  # a checkpoint's, from before the environment saved itself
+            ledger.action_log.clear()
         if self._copies.misfits:
             self._report_misfits()
         self._leaves, self.observation, self.mask = leaves, next_observation, next_mask
@@ -179,8 +181,6 @@ class Collector:
             copy: (saved, steps[copy], self._ledger.actions(copy), unstepped)
             for copy, saved in enumerate(state["copies"])
         }
-        if not self._ledger.logs_actions:
-            self._ledger.action_log.clear()
         with preserved_global_random():
             reached = self._call("restore", arguments)
         lost = [copy for copy in range(self.num_envs) if not self._is_back(copy, reached[copy])]

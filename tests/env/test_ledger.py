@@ -29,6 +29,10 @@ def test_earlier_actions_are_written_once_and_all_come_back(tmp_path, monkeypatc
 
 def test_no_actions_are_kept_where_the_environment_saves_itself():
     with Collector(EnvConfig(name=toys.Wearing, kwargs={"limit": None}), 0) as collector:
-        play(collector, 50, seed=0)
+        play(collector, 20, seed=0)
+        state = collector.state_dict()
+        state["ledger"]["actions"] = np.zeros((20, 1), np.int64)  # as version 0.1.0 saved it
+        collector.load_state_dict(state)
+        play(collector, 30, seed=0)
         ledger = collector.state_dict()["ledger"]
     assert (ledger["ticks"], ledger["segments"], len(ledger["actions"])) == (50, [], 0)
