@@ -23,7 +23,7 @@ STORED = Path(__file__).with_name("stored") / "runs_v1"
 ANSWERS = {path.stem: json.loads(path.read_text()) for path in sorted(STORED.glob("*.json"))}
 
 # The layout of these is free to change, and going on as the release did shows that they came back.
-FREE_PARTS = {"replay", "copies", "recorder", "seconds", "exact_resume"}
+FREE_PARTS = {"replay", "copies", "actions", "recorder", "seconds", "exact_resume"}
 
 
 @pytest.fixture
