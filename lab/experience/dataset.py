@@ -16,7 +16,7 @@ from lab.experience.episode import Episode
 from lab.experience.places import Location, Place
 from lab.experience.schema import Field, Schema
 from lab.experience.source import AmbiguousError, Fault, IndexedSource, ReadOptions, Source, parsing
-from lab.experience.spaces import infer_action_space, space_fields, widest_space
+from lab.experience.spaces import infer_action_space, space_fields, widest_space, with_flat_choices
 from lab.experience.tree import leaves
 from lab.util.errors import DamagedFileError, InputError
 
@@ -114,6 +114,10 @@ class Dataset:
                 return source.action_space
         return infer_action_space(self.schema.action, (episode.actions for episode in self))
 
+    @property
+    def stores_action_space(self) -> bool:
+        return any(source.action_space is not None for source in self.sources)
+
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the observations, actions, rewards and endings in order, wherever and however they are kept."""
@@ -205,7 +209,7 @@ class _InMemory(IndexedSource):
     def __init__(self, episodes: list[Episode], observation_space: Space | None, action_space: Space | None) -> None:
         super().__init__(Place("memory"), ReadOptions())
         self.files = []
-        self._episodes = episodes
+        self._episodes = episodes = [with_flat_choices(episode, action_space) for episode in episodes]
         self.observation_space, self.action_space = observation_space, action_space
         self.count = len(episodes)
         for index, episode in enumerate(episodes):

@@ -24,11 +24,12 @@ def check_destination(place: Place, force: bool, reading: Iterable[Source] = ())
     if any(place in source.files or any(file.is_within(place) for file in source.files[:1]) for source in reading):
         raise InputError(f"{place} holds the data that is being read; choose another destination")
     files, sidecar = place.files(), place.parent / f"{place.name}.spec"
-    if not force and (files or (Path(place.name).suffix and sidecar.is_file())):
-        taken = place if files else sidecar
-        raise InputError(f"{taken} exists; choose another destination, or replace it with --force")
-    if place.is_file():
-        return [place, sidecar] if sidecar.is_file() else [place]
+    with reaching(place):
+        if not force and (files or (Path(place.name).suffix and sidecar.is_file())):
+            taken = place if files else sidecar
+            raise InputError(f"{taken} exists; choose another destination, or replace it with --force")
+        if place.is_file():
+            return [place, sidecar] if sidecar.is_file() else [place]
     if not files:
         return []
     old = [file for source in sources_in([place], ReadOptions()) for file in source.files if file.is_file()]

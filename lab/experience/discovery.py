@@ -1,23 +1,19 @@
-"""Finding the sources in a place, and telling their formats from their content."""
+"""Finding the sources in a place."""
 
 import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from lab.experience.episode import Episode
-from lab.experience.formats import chunks, runs
-from lab.experience.formats.tfrecord import framing
-from lab.experience.places import Location, Place, natural_order, reaching
-from lab.experience.source import Fault, ReadOptions, Source, parsing
-from lab.util.errors import DamagedFileError, InputError
+from lab.experience.detection import Unreadable, identify, identify_lone_metadata
+from lab.experience.formats import minari_layout, minari_tables, runs
+from lab.experience.places import Location, Place, natural_order
+from lab.experience.source import ReadOptions, Source
+from lab.util.errors import InputError
 
-HEAD_BYTES = 4096
-HDF5_MARKS = [(offset, b"\x89HDF\r\n\x1a\n") for offset in (0, 512, 1024, 2048)]
-_HDF5_NAME = re.compile(r".*\.(hdf5|h5)", re.IGNORECASE)
-_TFRECORD_NAME = re.compile(r".*\.tfrecords?([-_][0-9][0-9of-]*)?(\.(gz|zlib))?", re.IGNORECASE)
+_DATA_NAME = re.compile(r".*\.(arrow|feather|h5|hdf5|jsonl|mat|np[yz]|parquet|pickle|pkl|tar|zip)", re.IGNORECASE)
 _NEVER_DATA = re.compile(r".*(\.(spec|json|csv|log|md|txt|png|jpe?g|mp4|html|safetensors)|\.tfevents\..*)", re.I)
 
 
@@ -26,25 +22,34 @@ def find_sources(
 ) -> list[Source]:
     """Every source in the places given, unopened: in their order, and in natural order within each."""
     sources: dict[str, Source] = {}
-    for each in [location] if isinstance(location, str | os.PathLike) else location:
-        place = Place.parse(each)
+    places = [Place.parse(each) for each in ([location] if isinstance(location, str | os.PathLike) else location)]
+    for place in [place for place in places if not place.name.startswith("._")] or places:  # a Mac leaves these
         if not (matches := place.matches()):
             raise InputError(f"there is nothing at {place}")
-        if not (found := sources_in(matches, options, name_filter)):
+        found, foreign = _survey(matches, options, name_filter)
+        if not found:
             wanted = f" whose name matches {name_filter!r}" if name_filter else ""
             raise InputError(
                 f"{place} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder"
             )
-        if len(formats := {source.format for source in found} - {_Unreadable.format}) > 1:
+        if len(formats := {source.format for source in found} - {Unreadable.format}) > 1:
             found[-1].note(
                 f"{place} holds several formats ({', '.join(sorted(formats))}), which are read as one dataset; "
                 "if one is a copy of another, give its own path or a --name-filter"
             )
+        for source in found if foreign else ():
+            others = f" and {len(foreign) - 1} more" if foreign[1:] else ""
+            source.note(f"passed over, being in no format that the lab reads: {foreign[0]}{others}")
         sources |= {source.name: source for source in found}
     return list(sources.values())
 
 
 def sources_in(roots: Sequence[Place], options: ReadOptions, name_filter: str | None = None) -> list[Source]:
+    return _survey(roots, options, name_filter)[0]
+
+
+def _survey(roots: Sequence[Place], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Place]]:
+    """The sources, and the files whose names promise data but that belong to none."""
     names = {file: file.path.removeprefix(root.parent.path).lstrip("/") for root in roots for file in root.files()}
     folders, loose = _group_runs(list(names), roots)
     sources: list[Source] = [
@@ -52,11 +57,23 @@ def sources_in(roots: Sequence[Place], options: ReadOptions, name_filter: str | 
         for folder, files in folders.items()
         if _passes(names[files[0]].removesuffix(files[0].path.removeprefix(folder.path)), name_filter)
     ]
-    loose = [file for file in loose if _passes(names[file], name_filter) and not _NEVER_DATA.fullmatch(file.name)]
+    tables, loose = _group_tables(loose)
+    sources += [
+        minari_tables.TableSource(metadata, options, parts)
+        for metadata, parts in tables.items()
+        if _passes(names[parts[0]].rsplit("/", 2)[0], name_filter)
+    ]
+    loose = [file for file in loose if _passes(names[file], name_filter)]
     with ThreadPoolExecutor(8) as pool:
-        identify = pool.map if any(root.origin for root in roots) else map
-        sources += filter(None, identify(lambda file: _identify(file, options), loose))
-    return sorted(sources, key=lambda source: natural_order(source.place.path))
+        each = pool.map if any(root.origin for root in roots) else map
+        candidates = [file for file in loose if not _NEVER_DATA.fullmatch(file.name)]
+        sources += filter(None, each(lambda file: identify(file, options), candidates))
+    taken = {file for source in sources for file in source.files}
+    rest = [file for file in loose if file not in taken]
+    with_data = {file.parent for file in names if file in tables or file.name == minari_layout.DATA_FILE}
+    sources += filter(None, (identify_lone_metadata(file, options) for file in rest if file.parent not in with_data))
+    sources.sort(key=lambda source: natural_order(source.place.path))
+    return sources, [file for file in rest if _DATA_NAME.fullmatch(file.name)]
 
 
 def _passes(path: str, name_filter: str | None) -> bool:
@@ -80,53 +97,13 @@ def _group_runs(files: list[Place], roots: Sequence[Place]) -> tuple[dict[Place,
     return grouped, loose
 
 
-def _identify(file: Place, options: ReadOptions) -> Source | None:
-    """Content decides. Where it fits no format but the name promises one, the file is damaged, not foreign."""
-    with reaching(file):
-        head = file.read(HEAD_BYTES)
-        if chunks.is_chunk(head) or chunks.NAME.fullmatch(file.name):
-            return chunks.ChunkSource(file, options)
-        if any(head.startswith(mark, offset) for offset, mark in HDF5_MARKS):
-            return _identify_hdf5(file, options)
-        sidecar = file.parent / f"{file.name}.spec"
-        if sidecar.is_file():
-            from lab.experience.formats.tfagents import TFAgentsSource
-
-            return TFAgentsSource(file, options, [sidecar])
-    if framing.is_tfrecord(head) or _TFRECORD_NAME.fullmatch(file.name):
-        from lab.experience.formats.plain import PlainSource
-
-        return PlainSource(file, options)
-    return _Unreadable(file, options, "it is not an HDF5 file") if _HDF5_NAME.fullmatch(file.name) else None
-
-
-def _identify_hdf5(file: Place, options: ReadOptions) -> Source | None:
-    from lab.experience.formats.d4rl import D4RLSource
-    from lab.experience.formats.hdf5_files import open_hdf5
-    from lab.experience.formats.minari import DATA_FILE, METADATA_FILE, MinariSource
-    from lab.experience.formats.run_hdf5 import RunHdf5Source, holds_runs
-
-    try:
-        with parsing(), open_hdf5(file) as root:
-            if "episode_0" in root or file.name == DATA_FILE:
-                metadata = file.parent / METADATA_FILE
-                return MinariSource(file, options, [metadata] if metadata.is_file() else [])
-            if "actions" in root or "observations" in root:
-                return D4RLSource(file, options)
-            return RunHdf5Source(file, options) if holds_runs(root) else None
-    except DamagedFileError as error:
-        return _Unreadable(file, options, str(error))
-
-
-class _Unreadable(Source):
-    format = "unknown"
-
-    def __init__(self, place: Place, options: ReadOptions, reason: str) -> None:
-        super().__init__(place, options)
-        self._reason = reason
-
-    def open(self) -> None:
-        raise DamagedFileError(self._reason)
-
-    def read(self) -> Iterator[Episode | Fault]:
-        yield Fault(self.name, None, self._reason)
+def _group_tables(files: list[Place]) -> tuple[dict[Place, list[Place]], list[Place]]:
+    """Give the metadata of each of Minari's Arrow and Parquet datasets its tables, and return the other files too."""
+    present, grouped, loose = set(files), defaultdict(list), []
+    for file in files:
+        metadata = file.parent.parent / minari_layout.METADATA_FILE
+        if minari_tables.PART.search(file.path) and metadata in present:
+            grouped[metadata].append(file)
+        else:
+            loose.append(file)
+    return grouped, loose

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any, Self
 
 from lab.util.errors import InputError, LabError
@@ -51,13 +51,15 @@ class Place:
     def parent(self) -> Self:
         return replace(self, path=posixpath.dirname(self.path))
 
+    @property
+    def real_path(self) -> str:
+        return self.path if self.origin else Path(self.path).resolve().as_posix()
+
     def is_file(self) -> bool:
-        return self.fs.isfile(self.path) if self.origin else Path(self.path).is_file()
+        return self._remote_kind() == "file" if self.origin else Path(self.path).is_file()
 
     def is_within(self, other: Self) -> bool:
-        ours, theirs = (
-            place.path if place.origin else Path(place.path).resolve().as_posix() for place in (self, other)
-        )
+        ours, theirs = self.real_path, other.real_path
         return bool(self.origin) == bool(other.origin) and f"{ours}/".startswith(theirs.rstrip("/") + "/")
 
     def open(self) -> IO[bytes]:
@@ -96,14 +98,34 @@ class Place:
         """This place if it exists, else whatever its name matches as a glob."""
         with reaching(self):
             self.fs.invalidate_cache()
-            if self.fs.exists(self.path):
+            if self._remote_kind() if self.origin else self.fs.exists(self.path):
                 return [self]
-            paths = self.fs.glob(self.path) if self.origin else glob.glob(self.path, recursive=True)  # noqa: PTH207
+            paths = self._glob_remote() if self.origin else self._glob_local()
         return [replace(self, path=path) for path in sorted(paths, key=natural_order)]
+
+    def _remote_kind(self) -> str | None:
+        """fsspec's own `isfile` and `exists` answer no when the look-up fails."""
+        try:
+            return self.fs.info(self.path)["type"]
+        except FileNotFoundError:
+            return None
+
+    def _glob_remote(self) -> list[str]:
+        """As on a disk, a wildcard does not match a hidden name."""
+        spelt_out = self.path.count("/.")
+        return [path for path in self.fs.glob(self.path) if path.count("/.") <= spelt_out]
+
+    def _glob_local(self) -> list[str]:
+        return [PurePath(path).as_posix() for path in glob.glob(self.path, recursive=True)]  # noqa: PTH207
 
     def _find_remote(self) -> list[str]:
         self.fs.invalidate_cache()
-        return self.fs.find(self.path)
+        try:
+            return self.fs.find(self.path)
+        except PermissionError:  # leave to read an object does not bring leave to list
+            if self.is_file():
+                return [self.path]
+            raise
 
     def _find_local(self) -> Iterator[str]:
         if self.is_file():

@@ -12,10 +12,11 @@ from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode, Outcome
 from lab.experience.places import Location, Place
 from lab.experience.spaces import space_fields
-from lab.experience.stores import ChunkFolder, MemoryStore
+from lab.experience.stores import ChunkFolder, MemoryStore, to_state
 from lab.experience.tree import Tree, concatenate, fill, leaves, map_tree, take
 from lab.runtime.state import State
 from lab.spec.config import Config, PositiveCount
+from lab.util import files
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
 
@@ -112,9 +113,7 @@ class Recorder:
         folder = Place.parse(
             config.folder if remote or config.folder.startswith("~") else prepath.folder / config.folder
         )
-        # Experiments that share a folder are told apart by their own folders' names, which their subfolders lack.
-        named = (part for part in reversed(prepath.folder.parts) if part.startswith(f"{prepath.name}_"))
-        label = "training" if folder.is_within(Place.parse(prepath.folder)) else next(named, prepath.folder.name)
+        label = "training" if folder.is_within(Place.parse(prepath.folder)) else _label_among_others(prepath)
         options: dict[str, Any] = {"max_size": config.max_size, "infos": config.infos, "label": label}
         return cls(str(folder / prepath.stem), observation_space, action_space, num_envs, **options)
 
@@ -233,7 +232,18 @@ class Recorder:
         )
 
 
+def _label_among_others(prepath: Prepath) -> str:
+    """Runs that share a folder may agree in name, time and seed, so each session draws a label once, and keeps it."""
+    file = prepath.file("_recording_label.txt", "info")
+    if not file.is_file():
+        named = (part for part in reversed(prepath.folder.parts) if part.startswith(f"{prepath.name}_"))
+        files.write(file, f"{next(named, prepath.folder.name)}_{secrets.token_hex(4)}")
+    return files.read(file).strip()
+
+
 def _stack(field: Any, *batches: Any) -> np.ndarray:
+    if field.dtype == "str":  # a collector's arrays are as wide as the longest text that the space allows
+        batches = tuple(np.asarray(batch).tolist() for batch in batches)
     try:
         return np.array(batches, dtype=field.dtype).reshape(len(batches), len(batches[0]), *field.shape)
     except ValueError:
@@ -244,12 +254,12 @@ def _cast(fields: Tree, batch: Tree) -> Tree:
     return map_tree(lambda field, leaf: np.asarray(leaf, field.dtype).reshape(len(leaf), *field.shape), fields, batch)
 
 
-def _in_order(tree: Tree) -> list[np.ndarray]:
-    return list(leaves(tree).values())
+def _in_order(tree: Tree) -> list[Any]:
+    return [to_state(column) for column in leaves(tree).values()]
 
 
-def _from_order(template: Tree, arrays: Sequence[np.ndarray]) -> Tree:
-    return fill(template, dict(zip(leaves(template), arrays, strict=True)))
+def _from_order(template: Tree, arrays: Sequence[Any]) -> Tree:
+    return fill(template, dict(zip(leaves(template), map(np.asarray, arrays), strict=True)))
 
 
 def _number(info: Mapping[str, Any], key: str) -> float:

@@ -155,7 +155,7 @@ def _write(
         raise dataset.emptiness()
     writer = importlib.import_module(f"lab.experience.formats.{FORMATS[to].module}").write
     saved = Saved(str(place), to, parts={part: 0 for part in parts if part})
-    job = Job(dataset, place.name, WriteOptions(**options))
+    job = Job(dataset, place, WriteOptions(**options))
 
     def counted(part: str, episodes: Iterable[Episode]) -> Iterator[Episode]:
         for episode in episodes:
@@ -171,7 +171,7 @@ def _write(
         for part, (inner, episodes) in parts.items():
             path = scratch / place.name / inner
             path.parent.mkdir(exist_ok=True)
-            job.name = inner or place.name
+            job.destination = place / inner if inner else place
             writer(counted(part, episodes), path, job)
         if not saved.steps:
             raise dataset.emptiness()

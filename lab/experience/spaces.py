@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from lab.experience.episode import Episode
 from lab.experience.schema import Field
 from lab.experience.tree import MAX_DEPTH, Tree, map_tree
 from lab.util.errors import InputError
 
 MAX_ELEMENTS = 2**24  # of one Box: its bounds are held in full
+_NEARLY_ONE = 0.9  # samples from the usual range of actions, [-1, 1], fall just short of its ends
 
 
 def space_to_json(space: Space, compact: bool = False) -> dict[str, Any]:
@@ -116,29 +119,44 @@ def _widest_leaf(field: Field) -> Space:
     return spaces.Text(2**16, min_length=0) if field.dtype == "str" else box(field)
 
 
+def with_flat_choices(episode: Episode, action_space: Space | None) -> Episode:
+    """Some files keep a Discrete space's choices as a column, of shape (T, 1). Give those the space's own shape."""
+    if isinstance(action_space, spaces.Discrete) and getattr(episode.actions, "shape", ())[1:] == (1,):
+        return replace(episode, actions=episode.actions[:, 0])
+    return episode
+
+
 def infer_action_space(fields: Tree, actions: Iterable[Tree]) -> Space:
-    """Integers are choices up to the largest seen. Floats span [-1, 1], or ± the largest seen if that is more."""
-    ranges = map_tree(lambda field: np.zeros((2, *field.shape), field.dtype), fields)
+    """Integers are choices up to the largest seen. Floats span the least to the greatest seen, in each dimension."""
+    ranges = map_tree(lambda field: np.zeros((0, *field.shape), field.dtype), fields)
     for columns in actions:
-        map_tree(_widen, ranges, columns)
-    return combine_spaces(map_tree(_action_leaf, fields, ranges))
+        ranges = map_tree(_widened, ranges, columns)
+    space = combine_spaces(map_tree(_action_leaf, fields, ranges))
+    if isinstance(space, spaces.MultiDiscrete) and space.shape == (1,):  # a column of single choices
+        return discrete(space.nvec.item(), space.start.item(), fields.dtype)
+    return space
 
 
-def _widen(bounds: np.ndarray, column: np.ndarray) -> None:
-    if column.dtype.kind in "iuf":
-        column = np.where(np.isfinite(column), column, 0)
-        bounds[:] = np.minimum(bounds[0], column.min(axis=0)), np.maximum(bounds[1], column.max(axis=0))
+def _widened(bounds: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """The least and the greatest value of both. NaN stands for no finite value."""
+    if column.dtype.kind not in "iuf":
+        return bounds
+    values = np.concatenate([bounds, column])
+    if values.dtype.kind == "f":
+        values[np.isinf(values)] = np.nan
+    return np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
 def _action_leaf(field: Field, bounds: np.ndarray) -> Space:
-    if bounds.dtype.kind == "f":
-        reach = np.abs(bounds).max(axis=0, initial=1)
-        return box(field, -reach, reach)
-    if bounds.dtype.kind not in "iu" or bounds.astype(np.float64).max(initial=0) >= np.iinfo(bounds.dtype).max:
+    if not len(bounds):
         return _widest_leaf(field)
-    low, high = bounds.astype(object)
+    if bounds.dtype.kind == "f":
+        low, high = bounds = np.nan_to_num(bounds)
+        usual = (low < -_NEARLY_ONE) & (high > _NEARLY_ONE) & (abs(bounds) <= 1).all(axis=0)
+        return box(field, np.where(usual, -1, low), np.where(usual, 1, high))
+    low, high = np.stack([np.minimum(bounds[0], 0), np.maximum(bounds[1], 0)]).astype(object)
     if np.max(high - low, initial=0) >= np.iinfo(bounds.dtype).max:
         return _widest_leaf(field)
-    if field.shape:
-        return spaces.MultiDiscrete(high - low + 1, dtype=bounds.dtype.type, start=low)
-    return discrete(high - low + 1, low, field.dtype)
+    if not field.shape:
+        return discrete(high - low + 1, low, field.dtype)
+    return spaces.MultiDiscrete(high - low + 1, dtype=bounds.dtype.type, start=low)

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from gymnasium import Space
 
 from lab.experience.dataset import Dataset, load, open_source
@@ -24,6 +25,11 @@ from lab.util.errors import LabError
 
 MAX_CHUNK_BYTES = 2**28  # many copies can end long episodes at once, and a chunk is read whole
 _OWN_CHUNKS = ReadOptions(max_episode_bytes=2**62)
+
+
+def to_state(column: np.ndarray) -> np.ndarray | list[str]:
+    """A state's arrays hold only numbers, so text becomes a list. `np.asarray` is the inverse."""
+    return column.tolist() if column.dtype.kind == "U" else column
 
 
 class MemoryStore:
@@ -47,10 +53,11 @@ class MemoryStore:
         return Dataset.from_episodes([*self._episodes, *self._unfinished], *self._spaces)
 
     def state_dict(self) -> State:
-        return {"arrays": list(map(list, chunks.pack(list(self._episodes)).items()))}
+        return {"arrays": [[name, to_state(column)] for name, column in chunks.pack(list(self._episodes)).items()]}
 
     def rewind(self, state: State, written: int) -> None:
-        self._episodes = deque(chunks.unpack(dict(state["arrays"]), Schema(*map(space_fields, self._spaces))))
+        arrays = {name: np.asarray(column) for name, column in state["arrays"]}
+        self._episodes = deque(chunks.unpack(arrays, Schema(*map(space_fields, self._spaces))))
         self._unfinished = ()
         self._steps = sum(map(len, self._episodes))
 

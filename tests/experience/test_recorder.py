@@ -119,6 +119,22 @@ def test_experiments_that_share_a_folder_keep_each_other_s_recordings(tmp_path):
     assert sum(map(len, load(tmp_path / "shared"))) == 48
 
 
+def test_runs_of_one_name_begun_in_one_second_keep_each_other_s_recordings(tmp_path):
+    config, name = RecordConfig(folder=str(tmp_path / "shared")), "run_2026_01_31_120000"
+
+    def recorder(data_dir):
+        return Recorder.for_session(config, Prepath(tmp_path / data_dir / name, "run", 0, 0), *SPACES, 3)
+
+    with recorder("one") as one, recorder("two") as two:
+        drive(one, 0, 8)
+        drive(two, 0, 20)
+    assert sum(map(len, load(tmp_path / "shared"))) == 3 * (8 + 20)
+    (tmp_path / "one").rename(tmp_path / "moved")
+    with recorder("moved") as again:  # from nothing, so it replaces its own
+        drive(again, 0, 4)
+    assert sum(map(len, load(tmp_path / "shared"))) == 3 * (4 + 20)
+
+
 def test_killed_recordings_load_and_resume(tmp_path):
     code = "import pathlib, sys, tests.experience.recording as run\n"
     code += "run.record_with_checkpoints(pathlib.Path(sys.argv[1]), 10**9)"

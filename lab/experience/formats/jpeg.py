@@ -23,6 +23,14 @@ def encode(picture: np.ndarray) -> bytes:
     return content.getvalue()
 
 
+def encode_as_png(picture: np.ndarray) -> bytes:
+    from PIL import Image
+
+    content = io.BytesIO()
+    Image.fromarray(picture).save(content, "PNG", compress_level=1)
+    return content.getvalue()
+
+
 def shape_of(content: bytes) -> tuple[int, int, int]:
     from PIL import Image
 
@@ -30,13 +38,13 @@ def shape_of(content: bytes) -> tuple[int, int, int]:
         return image.height, image.width, len(image.getbands())
 
 
-def decode(content: bytes, shape: tuple[int, ...]) -> np.ndarray:
+def decode(content: bytes, shape: tuple[int, ...], or_png: bool = False) -> np.ndarray:
     from PIL import Image
 
     try:
-        with Image.open(io.BytesIO(content), formats=["JPEG"]) as image:
+        with Image.open(io.BytesIO(content), formats=["JPEG", "PNG"] if or_png else ["JPEG"]) as image:
             if (found := (image.height, image.width, len(image.getbands()))) != (*shape, 1)[:3]:
                 raise DamagedFileError(f"a JPEG has the shape {found}, not {shape}")
             return np.asarray(image).reshape(shape)
     except (OSError, ValueError, Image.DecompressionBombError):
-        raise DamagedFileError("a JPEG is cut off or corrupt") from None
+        raise DamagedFileError(f"a JPEG{' or PNG' * or_png} is cut off or corrupt") from None

@@ -1,5 +1,6 @@
 """Minari's HDF5 layout. What Minari has no place for goes into attributes named lab_*, which it ignores."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -23,51 +24,40 @@ from lab.experience.formats.hdf5_files import (
     per_step,
     read_rows,
 )
+from lab.experience.formats.minari_layout import (
+    DATA_FILE,
+    METADATA_FILE,
+    VERSION,
+    MinariStorage,
+    namespace,
+    read_metadata,
+)
 from lab.experience.formats.writing import Job
 from lab.experience.schema import Field, Schema
-from lab.experience.source import AmbiguousError, check_version
-from lab.experience.spaces import space_fields, space_from_json, space_to_json
+from lab.experience.source import AmbiguousError
+from lab.experience.spaces import space_fields, space_to_json, with_flat_choices
 from lab.experience.tree import Tree, count_rows, leaves, map_tree, take
 from lab.util.errors import DamagedFileError
-from lab.util.files import decode_text
 
-DATA_FILE = "main_data.hdf5"
-METADATA_FILE = "metadata.json"
-MINARI_VERSION = "0.5.0"  # the oldest with this layout: a reader refuses versions newer than itself
-VERSION = 1  # of the lab_* attributes
-MAX_METADATA_BYTES = 2**26
-_STORAGE_KEYS = re.compile(r"total_.*|data.*|jpeg_encoding|.*_space|minari_version|lab_version")
+# A reader refuses versions newer than itself, so a dataset names the oldest that can read it.
+PLAIN_SINCE, ENCODED_PICTURES_SINCE, RAW_PICTURES_SINCE = "0.5.0", "0.5.3", "0.5.4"
 
 
-class MinariSource(Hdf5Source):
-    format = "minari"
-
+class MinariSource(MinariStorage, Hdf5Source):
     def open(self) -> None:
         with open_hdf5(self.place) as file:
-            metadata = self._read_metadata(file)
-            check_version(metadata.get("lab_version", VERSION), VERSION)
-            self.metadata = {key: value for key, value in metadata.items() if not _STORAGE_KEYS.fullmatch(key)}
-            self.count = int(metadata.get("total_episodes", len(file)))
+            self.take_metadata(self._read_metadata(file), len(file))
             if self.count != len(file):
                 raise DamagedFileError(f"it holds {len(file)} episodes, but its metadata says {self.count}")
-            if "observation_space" in metadata and "action_space" in metadata:
-                self.observation_space = space_from_json(json.loads(metadata["observation_space"]))
-                self.action_space = space_from_json(json.loads(metadata["action_space"]))
-                fields = space_fields(self.observation_space), space_fields(self.action_space)
-                self.schema = Schema(*fields, has_rewards=not metadata.get("lab_no_rewards"))
-            elif self.count:  # Minari would build the environment that env_spec names; we run no code for a file
+            if self.count and not self.schema:
                 self.schema = Schema.of(self._episode(file, 0))
-        self.metadata.pop("lab_no_rewards", None)
 
     def reader(self, file: h5py.File) -> Callable[[int], Episode]:
         return partial(self._episode, file)
 
     def _read_metadata(self, file: h5py.File) -> dict[str, Any]:
         if len(self.files) > 1:
-            try:
-                return dict(json.loads(decode_text(self.files[1].read(MAX_METADATA_BYTES))))
-            except (RecursionError, TypeError, ValueError) as error:
-                raise DamagedFileError(f"its {METADATA_FILE} cannot be read: {error}") from None
+            return read_metadata(self.files[1])
         if "total_episodes" not in file.attrs:  # where Minari 0.4 kept it
             raise DamagedFileError(f"its {METADATA_FILE} is missing")
         return {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
@@ -77,14 +67,11 @@ class MinariSource(Hdf5Source):
         flags = [member(group, name) for name in ("rewards", "terminations", "truncations")]
         rewards, terminations, truncations = (column.reshape(len(column)) for column in self._read(tuple(flags)))
         steps, attributes = len(rewards), group.attrs
-        if not len(terminations) == len(truncations) == steps:
-            raise DamagedFileError("its rewards, terminations and truncations differ in length")
-        if terminations[:-1].any() or truncations[:-1].any():
-            self.note("some episodes have end flags before their last step; only the last step's are kept")
+        ending = self.ending(rewards, terminations, truncations)
         observations = self._values(group, "observations", self.schema and self.schema.observation)
         if count_rows(observations) != steps + 1:
             raise DamagedFileError(f"it has {count_rows(observations)} observations for {steps} steps")
-        ended = (None, None) if "lab_unknown_ending" in attributes else (bool(terminations[-1]), bool(truncations[-1]))
+        ended = (None, None) if "lab_unknown_ending" in attributes else ending
         outcome, seed = attributes.get("lab_outcome"), attributes.get("seed")
         return Episode(
             take(observations, slice(steps)) if "lab_no_final_observation" in attributes else observations,
@@ -110,13 +97,8 @@ class MinariSource(Hdf5Source):
             return tuple(self._values(group, f"{path}/_index_{index}", part) for index, part in enumerate(fields))
         column = self._read(member(group, path))
         if fields.dtype == "uint8" and len(fields.shape) > 1 and column.ndim <= 2:
-            self.options.check_episode_size(len(column) * fields.nbytes)
-            return np.stack([jpeg.decode(row.tobytes(), fields.shape) for row in column])
-        if column[0].size != fields.size:
-            raise DamagedFileError(f"its {path} are {Field.of(column)}, but their space is {fields}")
-        if Field.of(column).dtype != fields.dtype:
-            self.note(f"{path} are stored as {column.dtype} and read as {fields.dtype}, which their space says")
-        return column.astype(fields.dtype, copy=False).reshape(len(column), *fields.shape)
+            return self.pictures(column, fields)
+        return self.shaped(path, column, fields)
 
     def _read(self, datasets: Tree) -> Tree:
         return read_rows(datasets, self.options)
@@ -124,32 +106,35 @@ class MinariSource(Hdf5Source):
 
 def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
     dataset, count, steps = job.dataset, 0, 0
-    both_spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
-    pictures = {name: _pictures(space) for name, space in both_spaces.items()} if job.options.jpeg else None
+    pictures = {"observations": _pictures(dataset.observation_space), "actions": _pictures(dataset.action_space)}
+    fields = [field for field in leaves(pictures).values() if field]
+    encode = _picture_encoder(fields, job)
+    encoders = map_tree(lambda field: field and encode, pictures)
     with create_hdf5(path / "data" / DATA_FILE) as file:
         for episode in episodes:
-            _write_episode(file.create_group(f"episode_{count}"), count, episode, pictures, job)
+            group = file.create_group(f"episode_{count}")
+            _write_episode(group, count, with_flat_choices(episode, dataset.action_space), encoders, job)
             count, steps = count + 1, steps + len(episode)
-    name = re.sub(r"[^-\w]", "_", job.name)
+    name = re.sub(r"[^-\w]", "_", job.destination.name)
     metadata = {
         **dataset.sources[0].metadata,
         **job.options.metadata,
-        "dataset_id": name if re.search(r"-v[0-9]+$", name) else f"{name}-v0",
+        "dataset_id": namespace(job.destination) + (name if re.search(r"-v[0-9]+$", name) else f"{name}-v0"),
         "total_episodes": count,
         "total_steps": steps,
         "data_format": "hdf5",
-        "jpeg_encoding": job.options.jpeg,
+        "jpeg_encoding": encode is not None,
         "observation_space": json.dumps(space_to_json(dataset.observation_space)),
         "action_space": json.dumps(space_to_json(dataset.action_space)),
         "dataset_size": round((path / "data" / DATA_FILE).stat().st_size / 1e6, 1),
-        "minari_version": MINARI_VERSION,
-        "lab_version": VERSION,
+        "minari_version": (ENCODED_PICTURES_SINCE if encode else RAW_PICTURES_SINCE) if fields else PLAIN_SINCE,
+        "lab_version": VERSION if encode is jpeg.encode_as_png else 1,
         **({} if dataset.schema.has_rewards else {"lab_no_rewards": True}),
     }
     (path / "data" / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
 
 
-def _write_episode(group: h5py.Group, index: int, episode: Episode, pictures: Tree, job: Job) -> None:
+def _write_episode(group: h5py.Group, index: int, episode: Episode, encoders: Tree, job: Job) -> None:
     observations, rewards = episode.observations, job.rewards(episode).astype(np.float64)
     attributes = {"id": index, "total_steps": len(episode), "seed": episode.seed, "lab_outcome": episode.outcome}
     with np.errstate(invalid="ignore", over="ignore"):
@@ -162,10 +147,9 @@ def _write_episode(group: h5py.Group, index: int, episode: Episode, pictures: Tr
         job.lose("kind of ending: unknown, so Minari will see neither flag")
         attributes["lab_unknown_ending"] = True
     values = {"observations": observations, "actions": episode.actions}
-    if pictures:
-        values = map_tree(lambda jpegs, column: list(map(jpeg.encode, column)) if jpegs else column, pictures, values)
-        if any(leaves(pictures).values()):
-            job.lose(f"pictures: {jpeg.LOSS}")
+    values = map_tree(lambda encode, column: list(map(encode, column)) if encode else column, encoders, values)
+    if jpeg.encode in leaves(encoders).values():
+        job.lose(f"pictures: {jpeg.LOSS}")
     columns = {"rewards": rewards, "terminations": episode.terminations, "truncations": episode.truncations}
     _write_tree(group, as_groups(values | columns | {"infos": episode.infos, "lab_timestamps": episode.timestamps}))
     group.attrs.update({key: value for key, value in attributes.items() if value is not None})
@@ -185,15 +169,22 @@ def _write_tree(group: h5py.Group, tree: dict[str, Any]) -> None:
             group.create_dataset(name, data=value, compression="gzip" if Field.of(value).is_picture else None)
 
 
+def _picture_encoder(pictures: list[Field], job: Job) -> Callable[[np.ndarray], bytes] | None:
+    """Minari 0.5.3 hands every picture to Pillow, so those that are to stay exact are PNG where they all can be."""
+    if job.options.jpeg:
+        for picture in itertools.filterfalse(jpeg.can_hold, pictures):
+            raise AmbiguousError(f"JPEG cannot hold pictures of shape {picture.shape}; leave out --jpeg")
+        return jpeg.encode
+    return jpeg.encode_as_png if pictures and all(each.shape[2:] in ((), (3,), (4,)) for each in pictures) else None
+
+
 def _pictures(space: Space) -> Tree:
-    """Which leaves Minari takes for pictures. With JPEG on, it expects every one of them to be encoded."""
+    """The field of each leaf that Minari takes for a picture, else None. It expects all of them encoded, or none."""
     if isinstance(space, spaces.Dict):
         return {key: _pictures(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_pictures, space))
     if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
-        return False
-    picture = min(space.shape[:2]) >= 32 and bool(np.all(space.low == 0) and np.all(space.high == 255))
-    if picture and not jpeg.can_hold(space_fields(space)):
-        raise AmbiguousError(f"JPEG cannot hold pictures of shape {space.shape}; leave out --jpeg")
-    return picture
+        return None
+    is_picture = min(space.shape[:2]) >= 32 and np.all(space.low == 0) and np.all(space.high == 255)
+    return space_fields(space) if is_picture else None

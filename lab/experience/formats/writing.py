@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lab.experience.episode import Episode
+from lab.experience.places import Place
 from lab.experience.schema import Field
 from lab.experience.source import Convention
 from lab.experience.tree import Tree, leaves
@@ -39,7 +40,7 @@ class Job:
     """One conversion."""
 
     dataset: "Dataset"  # for its schema, spaces and metadata; the episodes come separately
-    name: str  # of the destination
+    destination: Place  # where what is being written will lie
     options: WriteOptions
     losses: Counter[str] = field(default_factory=Counter)  # what was lost, and in how many episodes
 
