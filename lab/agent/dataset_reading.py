@@ -1,7 +1,7 @@
 """From a dataset's episodes to the learner's units, refusing whatever does not fit the environment."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,30 +10,32 @@ from gymnasium import Space, spaces
 from lab.agent.actions import Actions, BoxActions
 from lab.agent.algorithms.base import Setup
 from lab.agent.dataset_config import DatasetConfig
-from lab.agent.memory.recorded import EncodedEpisode, Recorded
+from lab.agent.dataset_fitting import check_action_space, fit_observations
+from lab.agent.memory.recorded import EncodedEpisode, Recorded, Steps
 from lab.env.collector import Step
+from lab.env.config import EnvConfig
 from lab.env.normalisers import LearnerView
+from lab.env.preprocessing import Transform
 from lab.env.spaces import batch_leaves, choice_counts, space_leaves
 from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode
-from lab.experience.schema import Field
-from lab.experience.spaces import space_fields
-from lab.experience.tree import leaves
 from lab.util.errors import InputError
 from lab.util.machine import available_memory
 
 _BOUND_TOLERANCE = 1e-3  # in half-ranges; some formats round what they store
 
 
-def read_steps(dataset: Dataset, config: DatasetConfig, setup: Setup, needs_rewards: bool) -> Recorded:
-    """Read the whole dataset as this algorithm sees it."""
-    _check_observations(dataset, setup.observations.space)
-    _check_action_space(dataset, setup.actions.space)
+def read_steps(
+    dataset: Dataset, config: DatasetConfig, setup: Setup, needs_rewards: bool, env: EnvConfig | None = None
+) -> Recorded:
+    """Read the whole dataset as this algorithm sees it. Raw pictures are preprocessed as those of `env` are."""
+    prepare = fit_observations(dataset.schema.observation, setup.observations.space, env)
+    check_action_space(dataset, setup.actions.space)
     if needs_rewards and not dataset.schema.has_rewards:
         raise InputError("dataset.path: the data has no rewards, so only BehaviourCloning can learn from it")
     if config.action_clipping is not None and not isinstance(setup.actions, BoxActions):
         raise InputError(f"dataset.action_clipping needs Box actions, but these are {setup.actions.space}")
-    return Recorded(_encoded(dataset, config, setup), setup.observations)
+    return Recorded(_encoded(dataset, prepare, config, setup), setup.observations)
 
 
 def learner_rewards(view: LearnerView, reward: np.ndarray, terminal: np.ndarray, ended: np.ndarray) -> np.ndarray:
@@ -42,11 +44,30 @@ def learner_rewards(view: LearnerView, reward: np.ndarray, terminal: np.ndarray,
     return view(Step(unused, unused, reward, unused, terminal, ended, None, None, None, [], False))[0]
 
 
-def _encoded(dataset: Dataset, config: DatasetConfig, setup: Setup) -> Iterator[EncodedEpisode]:
+def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
+    """Return the rewards of whole episodes as the learner sees them, given all of them at once.
+
+    `normalize_reward` divides by the deviation of the discounted return so far, as it does online.
+    """
+
+    def view(reward: np.ndarray, **without: Any) -> np.ndarray:
+        config = env.model_copy(update={"normalize_reward": False, **without})
+        return learner_rewards(LearnerView(config, gamma, len(reward)), reward, steps.terminal, steps.terminal)
+
+    reward = view(steps.reward, clip_reward=None)
+    if env.normalize_reward:
+        from scipy.signal import lfilter
+
+        episodes = np.split(reward, np.flatnonzero(np.diff(steps.episode)) + 1)
+        reward = reward / (np.concatenate([lfilter([1], [1, -gamma], each) for each in episodes]).std() or 1)
+    return view(reward, reward_scale=None)
+
+
+def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Setup) -> Iterator[EncodedEpisode]:
     room = available = available_memory()
     for number, episode in enumerate(dataset):
         try:
-            encoded = _encode(episode, config, setup)
+            encoded = _encode(replace(episode, observations=prepare(episode.observations)), config, setup)
         except ValueError as error:
             raise InputError(f"dataset.path: episode {number} {error}") from None
         room -= sum(part.nbytes for part in encoded.features.values())
@@ -93,40 +114,3 @@ def _own_units(recorded: np.ndarray, actions: Actions) -> np.ndarray:
         step = np.argwhere(outside)[0, 0]
         raise ValueError(f"has the action {recorded[step]} at step {step}, which is outside {actions.space}{remedy}")
     return action
-
-
-def _check_observations(dataset: Dataset, space: Space) -> None:
-    found, wanted = (leaves(tree, "observation") for tree in (dataset.schema.observation, space_fields(space)))
-    for path in found | wanted:
-        if not (path in found and path in wanted and _alike(found[path], wanted[path])):
-            raise _mismatch(path, found.get(path, "absent"), wanted.get(path, "absent"))
-
-
-def _check_action_space(dataset: Dataset, space: Space) -> None:
-    """The values are checked as they are read. A space that was stored must agree too, unless it has no bounds."""
-    field = dataset.schema.action
-    if not isinstance(field, Field) or field.dtype == "str" or field.size != math.prod(space.shape or ()):
-        raise _mismatch("the action", field, space)
-    if all(source.action_space is None for source in dataset.sources):
-        if isinstance(space, spaces.Box) and space.dtype.kind == "f" and np.dtype(field.dtype).kind != "f":
-            raise _mismatch("the action", field, space)
-        return
-    stored = dataset.action_space
-    if isinstance(stored, spaces.Box) and isinstance(space, spaces.Box):
-        there, here = (np.ravel([each.low, each.high]) for each in (stored, space))
-        agree = not stored.is_bounded() or np.allclose(there, here)
-    else:
-        agree = choice_counts(stored) == choice_counts(space)
-    if not agree:
-        raise _mismatch("the action", stored, space)
-
-
-def _alike(found: Field, wanted: Field) -> bool:
-    """Formats differ in the width of their numbers and in axes of length 1, but pictures must be just the same."""
-    if wanted.is_picture:
-        return found.shape == wanted.shape and (found.dtype == "uint8") == (wanted.dtype == "uint8")
-    return found.dtype != "str" and [n for n in found.shape if n != 1] == [n for n in wanted.shape if n != 1]
-
-
-def _mismatch(what: str, found: object, wanted: object) -> InputError:
-    return InputError(f"the dataset does not fit the environment: {what} is {found} in the data, but {wanted} in env")

@@ -1,6 +1,7 @@
 """Offline learning as a stage: one batch of a dataset for each gradient step. No environment is ever stepped."""
 
 import logging
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,7 +13,8 @@ from lab.agent.algorithms.offline import Offline
 from lab.agent.assembly import assemble
 from lab.agent.config import AgentConfig
 from lab.agent.dataset_config import DatasetConfig
-from lab.agent.dataset_reading import learner_rewards, read_steps
+from lab.agent.dataset_fitting import first_action_space, own_action_space
+from lab.agent.dataset_reading import learner_rewards, offline_rewards, read_steps
 from lab.agent.learning import LearningStage
 from lab.agent.memory.recorded import Steps
 from lab.agent.records import VECTOR, select
@@ -27,6 +29,7 @@ from lab.util.seeding import derive_seed
 
 logger = logging.getLogger(__name__)
 
+VERSION = 2  # of how data becomes rewards and an action space; a session keeps the one that it began with
 MOST_VALIDATION_STEPS = 4096  # evenly spaced, so that a row of the table stays cheap
 ROWS_AT_ONCE = 512
 
@@ -37,14 +40,27 @@ class OfflineStage(LearningStage):
 
     def __init__(self, agent: AgentConfig, config: DatasetConfig, env: EnvConfig | None, context: StageContext) -> None:
         self.budget, self._seed = config.max_step or 0, context.seed
-        dataset = config.open()
         self._fingerprint = config.fingerprint
-        spaces, masked = ((dataset.observation_space, dataset.action_space), False) if env is None else _meet(env)
+        self._build = partial(self._read_and_assemble, agent, config, env, context)
+        self._build(VERSION)
+
+    def _read_and_assemble(
+        self, agent: AgentConfig, config: DatasetConfig, env: EnvConfig | None, context: StageContext, version: int
+    ) -> None:
+        self._version, dataset = version, config.open()
+        if env is None:
+            actions = first_action_space(dataset) if version == 1 else own_action_space(dataset, config.action_clipping)
+            spaces, masked = (dataset.observation_space, actions), False
+        else:
+            spaces, masked = _meet(env)
         algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
-        replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps)
+        replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps, env=env)
+        if env is not None and version > 1:
+            whole = replay.recorded.steps
+            replay.recorded.steps = whole._replace(reward=offline_rewards(whole, env, agent.algorithm.gamma))
         steps = replay.recorded.select(config.subsample, algorithm.bootstraps)
-        if env is not None:
+        if env is not None and version == 1:  # which divided by the deviation of single rewards
             view = LearnerView(env, agent.algorithm.gamma, len(steps.row))
             steps = steps._replace(reward=learner_rewards(view, steps.reward, steps.terminal, steps.terminal))
         replay.steps, self._held_out = _split(steps, config, algorithm.bootstraps)
@@ -85,11 +101,16 @@ class OfflineStage(LearningStage):
         return torch.cat(losses).mean().item()
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"fingerprint": self._fingerprint}
+        version = {"version": self._version} if self._version > 1 else {}
+        return super().state_dict() | {"fingerprint": self._fingerprint} | version
 
     def load_state_dict(self, state: State) -> None:
         if state["fingerprint"] != self._fingerprint:
             raise InputError("dataset.path: the data has changed since this session's checkpoint was written")
+        if (version := state.get("version", 1)) != self._version:
+            self._build(version)
+            space = self.algorithm.setup.actions.space
+            logger.info("This session keeps the scale of rewards that it began with, and its action space, %s", space)
         super().load_state_dict(state)
 
 

@@ -11,6 +11,7 @@ from lab.agent.dataset_config import DatasetConfig
 from lab.agent.dataset_reading import learner_rewards, read_steps
 from lab.agent.memory.recorded import Steps
 from lab.agent.records import VECTOR, Transition, select
+from lab.env.config import EnvConfig
 from lab.env.normalisers import LearnerView
 
 logger = logging.getLogger(__name__)
@@ -18,11 +19,11 @@ logger = logging.getLogger(__name__)
 STEPS_AT_ONCE = 256
 
 
-def fill_replay(algorithm: Algorithm, config: DatasetConfig, view: LearnerView) -> None:
+def fill_replay(algorithm: Algorithm, config: DatasetConfig, view: LearnerView, env: EnvConfig | None = None) -> None:
     """Add the dataset's steps. They count towards `training_start_step`, and the normalisers learn from them."""
     assert isinstance(algorithm, OffPolicy)
     setup, replay = algorithm.setup, algorithm.replay
-    recorded = read_steps(config.open(), config, setup, needs_rewards=True)
+    recorded = read_steps(config.open(), config, setup, needs_rewards=True, env=env)
     steps = recorded.select(config.subsample, bootstrapped=True)
     if (count := len(steps.row)) > replay.capacity:
         logger.warning("agent.memory.max_size leaves room for the last %d of %d steps", replay.capacity, count)

@@ -32,7 +32,7 @@ class Steps(NamedTuple):
 
 
 class Recorded:
-    """Holds `features`, one row for each observation, and the `steps` that refer to them. It never changes."""
+    """Holds `features`, one row for each observation, and the `steps` that refer to them."""
 
     def __init__(self, episodes: Iterable[EncodedEpisode], observations: Observations) -> None:
         self.observations = observations
