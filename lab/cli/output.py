@@ -28,10 +28,11 @@ def report_error(error: BaseException) -> Outcome:
     if isinstance(error, KeyboardInterrupt):
         message, status = "interrupted", INTERRUPTED
     elif isinstance(error, UnicodeEncodeError):
-        message = f"{error.object[:200]!r} cannot be written in {error.encoding}; use a UTF-8 locale, or PYTHONUTF8=1"
-        status = BAD_INPUT
+        message, status = f"{error.object[:200]!r} cannot be written in {error.encoding}", BAD_INPUT
     else:
         message, status = str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
+    if sys.getfilesystemencoding() != "utf-8" and (isinstance(error, UnicodeError) or "\\udc" in ascii(message)):
+        message += "; use a UTF-8 locale, or set PYTHONUTF8=1"  # the second is a name that could not be decoded
     print(printable(f"error: {message}"), file=sys.stderr)
     return Outcome({"error": message}, "", status)
 

@@ -3,6 +3,7 @@
 import json
 import os
 
+from tests.analysis.folders import new_experiment
 from tests.experiment.support import finished, spec_file, started
 
 
@@ -31,3 +32,5 @@ def test_a_name_that_the_locale_cannot_write_gets_a_message(tmp_path, monkeypatc
     ran = finished(spec, "train", cwd=tmp_path)
     assert ran.status == 2 and "use a UTF-8 locale" in ran.err and "Traceback" not in ran.err
     assert not list(tmp_path.glob("data/*"))
+    new_experiment(tmp_path / "data", name="größe")
+    assert "use a UTF-8 locale" in finished("report", "data", cwd=tmp_path).err
