@@ -51,8 +51,7 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
             taken.append(name)
     _narrow_new_spreads(algorithm, saved["policy_outputs"])
     for optimiser in algorithm.parts(Optimiser).values():
-        if optimiser.slow_weights is not None:
-            optimiser.slow_weights.copy_(optimiser.weights)
+        optimiser.restart_lookahead()
     for target in algorithm.parts(Target).values():
         target.follow(rate=1.0)
     if normaliser := algorithm.setup.observations.normaliser:

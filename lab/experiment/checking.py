@@ -25,6 +25,7 @@ from lab.util.tracebacks import showing_own_frames
 log = logging.getLogger(__name__)
 
 
+@showing_own_frames()
 def validated(request: Request) -> Spec:
     if request.raw is None:
         raise InputError("there is no spec to run: give one, or a run to resume")
@@ -36,7 +37,6 @@ def runnable(request: Request, data_dir: str | Path) -> Spec:
     return with_pinned_source(validated(request).with_pinned_data(), request, data_dir)
 
 
-@showing_own_frames()
 def check(request: Request, data_dir: str | Path) -> Spec:
     """Validate the spec and its search block, build its environment and agent, and return it resolved."""
     spec = runnable(request, data_dir)
@@ -48,7 +48,6 @@ def check(request: Request, data_dir: str | Path) -> Spec:
     return spec.resolved()
 
 
-@showing_own_frames()
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
     if mode == "search":
@@ -58,7 +57,9 @@ def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     _rehearse(spec, request, strict=False, debug=mode == "dev")
 
 
+@showing_own_frames()
 def _rehearse(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
+    """Build the stages and close them. Unless `strict`, only what is blamed on the spec is raised."""
     for caution in cautions(spec):
         log.warning("%s: %s", spec.name, caution)
     meta = spec.meta

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from lab.analysis.tensorboard import EventWriter
+from lab.env.errors import EnvError
 from lab.experiment.evaluating import Evaluator
 from lab.experiment.journal import Journal, Row, mean_or_none
 from lab.experiment.logs import DETAIL
@@ -192,9 +193,9 @@ class Session:
         if not self._takes_turns:
             try:
                 return self._evaluate(sound_policy_state(self.stage), episodes, "periodic")
-            except InputError as error:
+            except (InputError, EnvError) as error:
                 self._takes_turns = True
-                log.warning("%s. So training closes its own copy for each evaluation, and resumes after it", error)
+                log.warning("%s. In case it cannot be open twice, training closes its copy for each evaluation", error)
         if self._saved_at != (self._index, self.stage.position):
             self._checkpoint()
         with preserved_global_random():
@@ -275,7 +276,8 @@ class Session:
             self._checkpoint()  # so that there is always a good one to go back to
             return
         require_parts(state, PARTS, "the session")
-        require_parts(state["random"], {"python", "numpy", "torch"} | {"cuda"} & set(state["random"]), "the generators")
+        require_parts(state["random"].keys() - {"cuda"}, ("python", "numpy", "torch"), "the generators")
+        require_parts(state["seconds"], ("session", "stage", "profile"), "the clocks")
         self._stages.load(state["stages"])
         self._index = len(state["stages"]) - 1
         self._saved_at = (self._index, self.stage.position)

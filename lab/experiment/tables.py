@@ -3,20 +3,17 @@
 import csv
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lab.analysis.tables import escape_formula, unescape_formula
 from lab.runtime.state import State
 from lab.util.files import atomic_path
 
 log = logging.getLogger(__name__)
-
-# A spreadsheet would run such text, unless an apostrophe comes first. Those already there count, so it can be undone.
-_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 class Table:
@@ -109,7 +106,7 @@ class Table:
 def read_column(path: Path, name: str) -> Iterator[float]:
     """Yield the finite numbers in one of a table's columns, without holding the table in memory."""
     lines = _lines(path)
-    header = list(map(_text, next(lines, [])))
+    header = list(map(unescape_formula, next(lines, [])))
     for cells in lines:
         value = _value(dict(zip(header, cells, strict=False)).get(name, ""))
         if isinstance(value, float) and math.isfinite(value):
@@ -124,15 +121,11 @@ def _lines(path: Path) -> Iterator[list[str]]:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return None if math.isnan(value) else value
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def _text(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+    return escape_formula(value) if isinstance(value, str) else value
 
 
 def _value(cell: str) -> float | str | None:
     try:
         return float(cell)
     except ValueError:
-        return _text(cell) or None
+        return unescape_formula(cell) or None

@@ -27,7 +27,7 @@ class Stateful(Protocol):
     def load_state_dict(self, state: State) -> None: ...
 
 
-def require_parts(state: State, names: Collection[str], owner: str) -> None:
+def require_parts(state: Collection[str], names: Collection[str], owner: str) -> None:
     """Refuse a state that lacks one of these parts, or has any other."""
     if lacking := [name for name in names if name not in state]:
         raise DamagedFileError(f"the checkpoint of {owner} lacks {', '.join(map(repr, lacking))}")

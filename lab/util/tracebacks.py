@@ -25,5 +25,6 @@ def showing_own_frames() -> Iterator[None]:
     try:
         yield
     except LabError as error:
-        error.args = (f"{error}{own_frames(error)}",)
+        if (frames := own_frames(error)) not in str(error):
+            error.args = (f"{error}{frames}",)
         raise

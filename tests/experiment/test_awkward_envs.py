@@ -82,10 +82,22 @@ class OneRig(Shareable):
         self.device.close()
 
 
-@pytest.mark.parametrize("periodic", [0, 2])
-def test_an_environment_that_cannot_be_open_twice_gives_the_same_run(periodic):
+class ConnectsOnReset(Shareable):
+    rig = None
+
+    def reset(self, **options):
+        self.rig = self.rig or OneRig()
+        return super().reset(**options)
+
+    def close(self):
+        if self.rig:
+            self.rig.close()
+
+
+@pytest.mark.parametrize(("kind", "periodic"), [(OneRig, 0), (OneRig, 2), (ConnectsOnReset, 2)])
+def test_an_environment_that_cannot_be_open_twice_gives_the_same_run(kind, periodic):
     values = {"meta.rigorous_eval": periodic, "meta.eval_frequency": 67, "env.max_frame": 150}
-    shareable, rig = (lab.train(tiny(values | {"env.name": env}, DQN), workers=1) for env in (Shareable, OneRig))
+    shareable, rig = (lab.train(tiny(values | {"env.name": env}, DQN), workers=1) for env in (Shareable, kind))
     assert outcome(rig.folder) == outcome(shareable.folder)
     assert lab.evaluate(rig, trust=True).returns == lab.evaluate(shareable, trust=True).returns
     assert len(lab.record(rig, trust=True, episodes=2).returns) == 2
