@@ -130,7 +130,8 @@ class _Unpacker:
         return [self.value(node, next(models, None)) for node in nodes]
 
     def _single(self, kind: str, contents: list[Any], like: Any) -> Any:
-        match kind, *contents:
+        entry: list[Any] = [kind, *contents]
+        match entry:
             case "same", label if label in self.labelled:
                 return self.labelled[label]
             case "namedtuple", nodes, module, name if found := _named_tuple(module, name):

@@ -97,7 +97,7 @@ def _check(whole: "_WholePolicy", path: Path) -> None:
         except NotImplementedError as error:
             logger.warning("The model is not checked, as this version of onnx cannot run it: %s", error)
             return
-        if not whole.would_choose(action, tuple(map(torch.from_numpy, inputs.values()))):
+        if not whole.would_choose(np.asarray(action), tuple(map(torch.from_numpy, inputs.values()))):
             raise LabError(f"the exported model would not act as the policy does, on a batch of {count}. {advice}")
 
 
