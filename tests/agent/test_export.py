@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from lab.agent.export import export_onnx
@@ -32,15 +33,12 @@ class Sized(nn.Module):
         return batch.reshape(len(batch), -1)
 
 
-class Drifting(Sized):
-    calls = 0
-
+class TwoFaced(Sized):
     def forward(self, batch):
-        Drifting.calls += 1
-        return batch + Drifting.calls / 10
+        return -batch if torch.compiler.is_compiling() else batch
 
 
-@pytest.mark.parametrize(("kind", "message"), [("Sized", "only batches of 2"), ("Drifting", "would not act as")])
+@pytest.mark.parametrize(("kind", "message"), [("Sized", "only batches of 2"), ("TwoFaced", "would not act as")])
 def test_a_model_that_is_wrong_is_not_written(kind, message, tmp_path):
     with pytest.raises(LabError, match=message):
         export_onnx(policy_with({"type": f"{__name__}:{kind}", "actor_init_std": 1}), tmp_path / "policy.onnx")
