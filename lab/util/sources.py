@@ -1,28 +1,19 @@
-"""The user's own source code: telling it from the lab's and the libraries', and noticing edits."""
+"""Noticing edits to the user's own source code."""
 
 import ast
 import hashlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
-from pathlib import Path
 from types import ModuleType
 
 from lab.util.errors import InputError
 from lab.util.imports import import_module, import_object
+from lab.util.tracebacks import is_users
 
-_NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
 _STOCK_PACKAGES = ("lab", "gymnasium", "ale_py", "torch")  # their versions are saved instead
-
-
-def is_users(file: str) -> bool:
-    """Tell whether a file belongs neither to the lab, nor to Python, nor to an installed package."""
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    return not (file.startswith("<frozen") or installed or any(map(path.is_relative_to, _NOT_THE_USERS)))
 
 
 def source_digests(paths: Iterable[str]) -> dict[str, str]:

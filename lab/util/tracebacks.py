@@ -1,15 +1,24 @@
 """The part of a traceback that is about the user's own code."""
 
 import re
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lab.util.errors import LabError
-from lab.util.sources import is_users
 
 _FRAME = re.compile(r'^( *)File "(?P<file>.+)", line \d+.*(?:\n\1  .*)*', re.MULTILINE)
 _MOST_FRAMES = 8
+_NOT_THE_USERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+
+
+def is_users(file: str) -> bool:
+    """Tell whether a file belongs neither to the lab, nor to Python, nor to an installed package."""
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return not (file.startswith("<frozen") or installed or any(map(path.is_relative_to, _NOT_THE_USERS)))
 
 
 def own_frames(error: BaseException) -> str:
