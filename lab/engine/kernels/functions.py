@@ -1,12 +1,13 @@
 """Elementary functions on float32 vectors, to within a few units in the last place."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from lab.engine.kernels.language import Number, intrinsic, where
+from lab.engine.kernels.language import Number, Variable, intrinsic, when, where
 
 
 def maximum(x: Number, y: Any) -> Number:
@@ -78,6 +79,24 @@ def erf(x: Number) -> Number:
     tail = _polynomial(t, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(-x * x)
     terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
     return where(absolute(x) < 0.5, x * _polynomial(x * x, terms), where(x < 0, tail - 1, 1 - tail))
+
+
+def wave(name: str, x: Number) -> Number:
+    """`sin` or `cos`. Half turns are taken off in double precision; the C library, which is slow, takes huge angles."""
+    lead, wide = 0.5 * (name == "cos"), x.to(torch.float64)
+    turns = intrinsic("rint", wide * (1 / math.pi) + lead)
+    r = (wide - (turns - lead) * math.pi).to(torch.float32)
+    series = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+    result, huge = Variable(where(turns.to(torch.int32) & 1 == 0, series, -series)), ~(absolute(x) < 1e4)
+    with when(huge.fold(operator.or_) if x.lanes > 1 else huge):
+        result.set(where(huge, intrinsic(name, x), result.get()))
+    return result.get()
+
+
+def remainder(x: Number, y: Number) -> Number:
+    """It takes the sign of `y`. An integer division by 0 or -1 could end the process, even in a lane that is unused."""
+    rest = x % (y if x.dtype.is_floating_point else where(absolute(y) > 1, y, 1))
+    return where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
 
 
 def _polynomial(x: Number, coefficients: Sequence[float]) -> Number:

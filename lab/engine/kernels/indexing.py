@@ -3,7 +3,7 @@
 import torch
 from torch import float32, float64, int64
 
-from lab.engine.kernels.language import TYPES, Array, finish, loop, when
+from lab.engine.kernels.language import LANES, TYPES, Array, finish, loop, vectors, when
 from lab.engine.kernels.library import kernel
 
 
@@ -16,8 +16,13 @@ def _pick(choices: Array, index: Array) -> Array:
 
 @kernel(*[(dtype, int64, dtype) for dtype in TYPES], axes=(0, 0, 1))
 def gather(out: Array, index: Array, source: Array) -> None:
-    for i in loop(0, out.shape[0]):
-        out.at(i).store(_pick(source.at(i), index.at(i)).load())
+    one_dense_row = (index.strides[0] == 0) & (source.strides[0] == 1) & (out.strides[0] == 1)
+    with when(one_dense_row):
+        for i, count in vectors(out.shape[0]):
+            out.at(i).store(_pick(source.at(i), index).load(LANES, count), count)
+    with when(~one_dense_row):
+        for i in loop(0, out.shape[0]):
+            out.at(i).store(_pick(source.at(i), index.at(i)).load())
 
 
 @kernel(*[(dtype, int64, dtype) for dtype in TYPES], axes=(1, 0, 0))

@@ -12,7 +12,8 @@ import torch
 from torch import bool as flag
 from torch import float32, float64, int64
 
-from lab.engine.kernels.functions import absolute, erf, exp, expm1, log, log1p, maximum, minimum, sigmoid, sqrt, tanh
+from lab.engine.kernels import functions
+from lab.engine.kernels.functions import absolute, exp, expm1, log, log1p, maximum, minimum, sigmoid, sqrt, tanh
 from lab.engine.kernels.language import (
     LANES,
     TYPES,
@@ -35,9 +36,9 @@ FLOATS = {
     "log1p": log1p,
     "tanh": tanh,
     "sigmoid": sigmoid,
-    "erf": erf,
-    "sin": lambda x: intrinsic("sin", x),
-    "cos": lambda x: intrinsic("cos", x),
+    "erf": functions.erf,
+    "sin": lambda x: functions.wave("sin", x),
+    "cos": lambda x: functions.wave("cos", x),
     "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "logaddexp": lambda x, y: where(x == y, x + math.log(2), maximum(x, y) + log1p(exp(-absolute(x - y)))),
     "xlogy": lambda x, y: where((x == 0) & (y == y), 0, x * log(y)),
@@ -69,7 +70,6 @@ REALS = {
     "ceil": lambda x: intrinsic("ceil", x),
     "trunc": lambda x: intrinsic("trunc", x),
     "round": lambda x: intrinsic("rint", x),
-    "remainder": lambda x, y: where(((rest := x % y) != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest),
     "addcdiv": lambda x, y, z, value: x + value * y / z,
     "lerp": lambda x, y, weight: where(absolute(weight) < 0.5, x + weight * (y - x), y - (y - x) * (1 - weight)),
 }
@@ -79,6 +79,7 @@ NUMBERS = {
     "rsub": lambda x, y, alpha: y - alpha * x,
     "mul": lambda x, y: x * y,
     "addcmul": lambda x, y, z, value: x + value * y * z,
+    "remainder": functions.remainder,
     "neg": lambda x: -x,
     "abs": absolute,
     "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),

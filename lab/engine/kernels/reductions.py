@@ -49,6 +49,16 @@ def _reduce(combine: Combine, neutral: float, out: Array, source: Array) -> None
             out.at(i).store(total(source.at(i), 1))
 
 
+def _accumulate(combine: Combine, neutral: float, out: Array, source: Array) -> None:
+    wide = float64 if out.dtype.is_floating_point else int64
+    for i in loop(0, out.shape[0]):
+        total = Variable(number(neutral, wide))
+        for k in loop(0, out.shape[1]):
+            total.set(combine(total.get(), source.at(i, k).load().to(wide)))
+            out.at(i, k).store(total.get())
+
+
+_SIGNATURES = [(dtype, dtype) for dtype in (float32, float64, int64)]
 _REDUCTIONS: dict[str, tuple[Combine, float]] = {
     "sum": (operator.add, 0),
     "prod": (operator.mul, 1),
@@ -56,18 +66,9 @@ _REDUCTIONS: dict[str, tuple[Combine, float]] = {
     "amin": (minimum, math.inf),
 }
 for _name, _settings in _REDUCTIONS.items():
-    _signatures = [(dtype, dtype) for dtype in (float32, float64, int64)]
-    kernel(*_signatures, axes=(0, 1), name=_name)(functools.partial(_reduce, *_settings))
-
-
-@kernel((float32, float32), (float64, float64), (int64, int64), axes=(1, 1))
-def cumsum(out: Array, source: Array) -> None:
-    wide = float64 if out.dtype.is_floating_point else int64
-    for i in loop(0, out.shape[0]):
-        total = Variable(number(0, wide))
-        for k in loop(0, out.shape[1]):
-            total.set(total.get() + source.at(i, k).load().to(wide))
-            out.at(i, k).store(total.get())
+    kernel(*_SIGNATURES, axes=(0, 1), name=_name)(functools.partial(_reduce, *_settings))
+for _name in ("sum", "prod"):
+    kernel(*_SIGNATURES, axes=(1, 1), name=f"cum{_name}")(functools.partial(_accumulate, *_REDUCTIONS[_name]))
 
 
 @kernel(*[(dtype, int64, dtype, torch.bool) for dtype in (float32, float64, int64)], axes=(1, 1, 1, 0))

@@ -36,6 +36,20 @@ def clamp(out: View, x: View, low: Any = None, high: Any = None) -> View:
     return x.maximum(low) if high is None else x.minimum(high) if low is None else x.clamp(low, high)
 
 
+@rule("remainder")
+def remainder(out: View, x: Any, divisor: Any) -> View:
+    require(out.dtype.is_floating_point or isinstance(divisor, int))  # a tensor may come to hold a 0, and must raise
+    return out.program.pointwise("remainder", x, divisor, dtype=out.dtype)
+
+
+@rule("nan_to_num")
+def nan_to_num(out: View, x: View, nan: Any = None, high: Any = None, low: Any = None) -> View:
+    require(x.dtype.is_floating_point)
+    most = torch.finfo(x.dtype).max
+    x = x.eq(math.inf).where(most if high is None else high, x.eq(-math.inf).where(-most if low is None else low, x))
+    return x.ne(x).where(nan or 0, x)
+
+
 @rule("threshold_backward")
 def threshold_backward(out: View, gradient: View, x: View, limit: float) -> View:
     return out.program.pointwise("relu_backward", gradient, x - limit if limit else x)

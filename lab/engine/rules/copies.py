@@ -8,7 +8,7 @@ from lab.engine.rules.registry import require, rule
 from lab.engine.tape.views import View
 
 rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")(lambda out, *_, **options: None)
-rule("zero", "zeros", "zeros_like", "new_zeros")(lambda out, *_, **options: 0)
+rule("zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor")(lambda out, *_, **options: 0)
 rule("ones", "ones_like", "new_ones")(lambda out, *_, **options: 1)
 rule("fill", "full", "full_like", "new_full", "scalar_tensor")(lambda out, *arguments, **options: arguments[-1])
 rule("clone", "_to_copy")(lambda out, x, **options: x)
@@ -21,12 +21,6 @@ for _factory in (torch.arange, torch.linspace, torch.eye):
 def _made(out: View, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> View:
     require(not any(isinstance(each, View) for each in arguments))
     return out.program.view_of(make(*arguments, **options))
-
-
-@rule("_foreach_copy")
-def foreach_copy(out: None, targets: list[View], sources: list[View], non_blocking: bool = False) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target.copy(source)
 
 
 @rule("cat")

@@ -46,6 +46,21 @@ def index_select(out: View, x: View, dim: int, index: View) -> None:
     _along("gather", x, dim, _lined_up(index, dim, len(x.shape)), out)
 
 
+@rule("embedding")
+def embedding(out: View, table: View, index: View, *_: Any) -> None:
+    rows = table.restrided(out.shape, (0,) * len(index.shape) + table.strides[1:])
+    _move("gather", rows, (table.shape[0], table.strides[0]), index.unsqueeze(-1), out)
+
+
+@rule("embedding_dense_backward")
+def embedding_backward(out: View, gradient: View, index: View, count: int, padding: int, by_frequency: bool) -> None:
+    require(not by_frequency)
+    rows = gradient.reshape((index.numel, out.shape[1]))
+    index_add(out, out.program.constant(0, out.dtype), 0, index, rows)
+    if padding >= 0:
+        out[padding].copy(0)
+
+
 @rule("flip")
 def flip(out: View, x: View, dims: list[int]) -> View:
     require(x.shape)
@@ -68,7 +83,7 @@ rule("scatter_add")(functools.partial(scatter, kernel="scatter_add"))
 
 @rule("index_add")
 def index_add(out: View, x: View, dim: int, index: View, source: View, alpha: float = 1) -> None:
-    index = _lined_up(index, dim, len(x.shape))
+    index = _lined_up(index, dim, len(out.shape))
     _along("scatter_add", out.copy(x), dim, index, source if alpha == 1 else source * alpha)
 
 
@@ -77,12 +92,15 @@ def index(out: View, x: View, indices: list[View | None]) -> None:
     _move("gather", *_indexed(x, indices), out)
 
 
-@rule("index_put", "_index_put_impl")
-def index_put(out: View, x: View, indices: list[View | None], values: View, accumulate: bool = False, *_: Any) -> None:
+@rule("index_put")
+def index_put(out: View, x: View, indices: list[View | None], values: View, accumulate: bool = False) -> Any:
+    if len(indices) == 1 and (mask := indices[0]) and mask.dtype == torch.bool and not (values.shape or accumulate):
+        return mask.reshape(mask.shape + (1,) * (len(x.shape) - len(mask.shape))).where(values, x)
     table, axis, offsets = _indexed(out, indices)
     require(len(values.shape) <= len(table.shape) and values.buffer is not out.buffer)
     out.copy(x)
     _move("scatter_add" if accumulate else "scatter", table, axis, offsets, values.expand(table.shape))
+    return None
 
 
 def _indexed(x: View, indices: list[View | None]) -> tuple[View, tuple[int, int], View]:

@@ -81,6 +81,6 @@ def nll_backward(out: View, gradient: View, x: View, target: View, weight: Any, 
 
 
 def _classes(x: View, target: View, weight: Any, ignored: int) -> tuple[View, View]:
-    require(weight is None and len(x.shape) == 2)
+    require(weight is None and len(x.shape) == 2 and x.numel)
     counted = (column := target.to(torch.int64).unsqueeze(1)).ne(ignored)
     return counted, counted.where(column, 0)

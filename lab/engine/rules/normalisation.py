@@ -37,9 +37,9 @@ def layer_norm_backward(
     out: Any, gradient: View, x: View, shape: list[int], mean: View, inverse_std: View, weight: Any, *_: Any
 ) -> tuple[View, ...]:
     samples, normal = list(range(len(x.shape) - len(shape))), (x - mean) * inverse_std
-    require(samples and x.numel)
+    require(x.numel)
     to_inputs = _through_statistics(_scaled(gradient, weight, None), normal, list(range(-len(shape), 0)))
-    return to_inputs * inverse_std, (gradient * normal).sum(samples), gradient.sum(samples)
+    return to_inputs * inverse_std, *(each.sum(samples) if samples else each for each in (gradient * normal, gradient))
 
 
 def _by_channel(x: View, *vectors: View | None) -> list[Any]:

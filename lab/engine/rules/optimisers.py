@@ -1,11 +1,11 @@
-"""The operators behind `torch.optim.Adam(fused=True)` and its AdamW."""
+"""The operators behind optimisers: fused Adam and AdamW, and those that take lists of tensors."""
 
 import functools
 from typing import Any
 
 import torch
 
-from lab.engine.rules.registry import require, rule
+from lab.engine.rules.registry import require, rule, rule_for
 from lab.engine.tape.views import View
 
 
@@ -22,5 +22,19 @@ def adam(decoupled: bool, out: None, *lists: list[View], lr: Any, weight_decay: 
         program.emit("adam", changed, [gradients, *numbers, settings], 0)
 
 
+def foreach(name: str, outs: list[View] | None, targets: list[View], *arguments: Any, **options: Any) -> None:
+    """Apply the rule for one tensor to each. Without `outs`, that is in place."""
+    require(not any(isinstance(each, torch.dtype) or getattr(each, "shape", ()) for each in arguments))
+    family = getattr(torch.ops.aten, "linalg_vector_norm" if name == "norm" else name)
+    single = rule_for(family.Tensor if "Tensor" in family.overloads() else family.default)
+    for place, (out, target) in enumerate(zip(outs or targets, targets, strict=True)):
+        own = (each[place] if isinstance(each, list) else each for each in arguments)
+        value = single(out, target, *own, **options)
+        out.copy(value.reshape(()) if name == "norm" else value)
+
+
+_FOREACH = "abs add addcdiv addcmul clamp_max clamp_min copy div lerp maximum minimum mul neg norm sqrt sub zero"
+for _name in _FOREACH.split():
+    rule(f"_foreach_{_name}")(functools.partial(foreach, _name))
 rule("_fused_adam")(functools.partial(adam, False))
 rule("_fused_adamw")(functools.partial(adam, True))

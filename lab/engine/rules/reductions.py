@@ -12,17 +12,11 @@ from lab.engine.tape.views import View
 
 _LONGEST_SORT = 256  # the kernel's time grows with the square of a row's length
 
-for _name, _kernel in {
-    "sum": "sum",
-    "prod": "prod",
-    "amax": "amax",
-    "amin": "amin",
-    "max": "amax",
-    "min": "amin",
-}.items():
-    rule(_name)(
-        lambda out, x, dims=None, keepdim=False, dtype=None, kernel=_kernel: x.to(out.dtype).reduce(kernel, dims)
-    )
+rule("sum")(lambda out, x, dims=None, keepdim=False, dtype=None: x.to(out.dtype).sum(dims))
+rule("prod")(lambda out, x, dims=None, keepdim=False, dtype=None: x.to(out.dtype).reduce("prod", dims))
+rule("amax", "max.default")(lambda out, x, dims=None, keepdim=False: x.reduce("amax", dims))
+rule("amin", "min.default")(lambda out, x, dims=None, keepdim=False: x.reduce("amin", dims))
+rule("vdot")(lambda out, x, y: (x * y).sum())
 rule("mean")(lambda out, x, dims=None, keepdim=False, dtype=None: x.to(out.dtype).mean(dims))
 rule("any")(lambda out, x, dims=None, keepdim=False: _count(x.to(torch.bool), dims) > 0)
 rule("all", "_is_all_true")(lambda out, x, dims=None, keepdim=False: _count(~x.to(torch.bool), dims).eq(0))
@@ -94,10 +88,13 @@ def log_softmax(out: View, x: View, dim: int, half_to_float: bool) -> View:
     return shifted - shifted.exp().sum(dim).log()
 
 
-@rule("cumsum")
-def cumsum(out: View, x: View, dim: int, dtype: Any = None) -> None:
+def _accumulate(kernel: str, out: View, x: View, dim: int, dtype: Any = None) -> None:
     require(x.shape)
-    out.program.emit("cumsum", [out.movedim(dim, -1)], [x.to(out.dtype).movedim(dim, -1)], len(x.shape) - 1)
+    out.program.emit(kernel, [out.movedim(dim, -1)], [x.to(out.dtype).movedim(dim, -1)], len(x.shape) - 1)
+
+
+rule("cumsum")(functools.partial(_accumulate, "cumsum"))
+rule("cumprod")(functools.partial(_accumulate, "cumprod"))
 
 
 @rule("sort.default", "sort.stable")

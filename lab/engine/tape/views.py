@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from lab.engine.kernels.language import TYPES
+
 if TYPE_CHECKING:
     from lab.engine.tape.program import Program
 
@@ -129,9 +131,16 @@ class View:
     def copy(self, source: Any) -> View:
         """Write a view or a number into this one."""
         source = source if isinstance(source, View) else self.program.constant(source, self.dtype)
-        if not self.coincides(source := source.expand(self.shape)):
+        if self.dtype == source.dtype and self.dtype not in TYPES:  # no kernel knows it, but its bytes can be moved
+            self._as_bytes().copy(source._as_bytes())
+        elif not self.coincides(source := source.expand(self.shape)):
             self.program.emit("copy", [self], [source], len(self.shape))
         return self
+
+    def _as_bytes(self) -> View:
+        size = self.dtype.itemsize
+        strides = (*(stride * size for stride in self.strides), 1)
+        return View(self.buffer, self.offset, (*self.shape, size), strides, torch.uint8)
 
     def reduce(self, name: str, dims: Any = None) -> View:
         """Reduce these axes, or all, to a length of 1."""
