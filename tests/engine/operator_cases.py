@@ -1,5 +1,6 @@
 """What the property tests run. A case takes a `Draw`, and each table names the types for which kernels must serve."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -34,7 +35,7 @@ def add(dtypes, cases: dict[str, Callable], **options) -> None:
 
 
 def each(names: str, case: Callable, module=torch, suffix: str = "") -> dict[str, Callable]:
-    return {name + suffix: lambda d, f=getattr(module, name): case(d, f) for name in names.split()}
+    return {name + suffix: functools.partial(case, f=getattr(module, name)) for name in names.split()}
 
 
 def unary(d, f):
@@ -87,7 +88,7 @@ add(
     {
         "with alpha": lambda d: (d.x().add(d.y(), alpha=3), d.x().sub(d.y(), alpha=2)),
         "from a number": lambda d: (2 - d.x(), 2 / d.x()),
-        "remainder": lambda d: d.x() % d.pick(1, 3, *[-1, -4] * d.dtype.is_signed),
+        "remainder": lambda d: d.x() % d.pick(1, 3, -1, -4),
         "addcmul": lambda d: torch.addcmul(d.x(), d.y(), d.y(), value=2),
         "rectify": lambda d: d.x().detach().relu(),
         "clamp": lambda d: (d.x().clamp(-1, 2), d.x().clamp(min=0.5), d.x().clamp(max=1), d.x().clamp(2, 1)),
@@ -359,13 +360,13 @@ add(
 # Optimisers
 
 
-def adam(d, fused):
+def adam(d, f):
     weights, gradients, first = ([d.own(40).as_strided((n,), (1,)) for n in (1, 37)] for _ in range(3))
     second = [d.between(0.1, 1, 40, written=True).as_strided((n,), (1,)) for n in (1, 37)]
     steps = [d.index(1, 50, (), dtype=float32) for _ in weights]
     rate = d.between(0.01, 0.1, ()) if d.pick(True, False) else 0.05
     options = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-3, "amsgrad": False, "maximize": False}
-    fused(weights, gradients, first, second, [], steps, lr=rate, weight_decay=d.pick(0.0, 0.1), **options)
+    f(weights, gradients, first, second, [], steps, lr=rate, weight_decay=d.pick(0.0, 0.1), **options)
 
 
 def lists(d, count: int):

@@ -1,6 +1,7 @@
 """The compiled library as new processes see it: its cache, and processors with fewer instructions."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,12 @@ for key in set(library.KERNELS) - {wanted, ("copy", wanted[1])}:  # so that it c
 print("ready", flush=True)
 sys.stdin.read()
 print(Engine("fused").capture(lambda x: -x)(2.0).item())
+"""
+WITH_EIGHT_LANES = """
+import sys, pytest
+status = pytest.main(sys.argv[1:])
+assert sys.modules["lab.engine.kernels.language"].LANES == 8
+sys.exit(status)
 """
 
 
@@ -93,10 +100,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(load, tmp_path, caplog):
 @pytest.mark.skipif(LANES < 16, reason="the other tests already run without AVX-512")
 def test_the_kernels_also_hold_with_avx_512_off():
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("operators", "programs", "safety")]
-    features = ",".join(
-        each.replace("+", "-") if "avx512" in each or "avx10" in each else each for each in FEATURES.split(",")
-    )
-    program = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]) or sys.modules['lab.engine.kernels.language'].LANES - 8)"
-    command = [sys.executable, "-c", program, "-qx", "-p", "no:cacheprovider", *files]
+    features = re.sub(r"\+(avx512|avx10)", r"-\1", FEATURES)
+    command = [sys.executable, "-c", WITH_EIGHT_LANES, "-qx", "-p", "no:cacheprovider", *files]
     done = subprocess.run(command, env=os.environ | {"NUMBA_CPU_FEATURES": features}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -75,7 +75,17 @@ def test_integers_keep_all_their_bits_and_wrap_as_in_pytorch(dtype):
     x = torch.tensor([limits.min, limits.min + 1, 0, 1, limits.max - 1, limits.max] * 4, dtype=dtype)
 
     def step():
+        wrapped = x == -1, x > 2**32, x.maximum(torch.tensor(-3))
         sums = x + 1, x * x, -x, x.abs(), x.sum(), x.cumsum(0), x % 7, x % -1
-        return [*sums, x.max(), x.argmin(), x == limits.max, x > x.flip(0), x.double(), x.int(), x.byte()]
+        return [*wrapped, *sums, x.max(), x.argmin(), x == limits.max, x > x.flip(0), x.double(), x.int(), x.byte()]
 
     torch.testing.assert_close(Recording(step)(), step(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int16, torch.complex64])
+def test_a_type_without_kernels_is_still_copied_and_returned(dtype):
+    x = torch.arange(6).to(dtype).view(2, 3)
+    recording = Recording(step := lambda: [torch.cat([x.T, x.T * 2]), x[1]])
+    x += 1
+    torch.testing.assert_close(recording(), step())
+    assert list(recording.seconds) == ["aten.mul.Tensor"]

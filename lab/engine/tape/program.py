@@ -69,14 +69,12 @@ class Program:
         condition = [operands[0]] if name == "where" else []
         values = operands[len(condition) :]
         dtype = dtype or promoted(values)
+        views = [each.to(dtype) if isinstance(each, View) else self.constant(each, dtype) for each in values]
         if not (dtype.is_floating_point or dtype.is_complex or (dtype == torch.bool and name.startswith("bitwise"))):
             dtype = torch.int64  # which gives the same low bits as a narrower type would
-        reads = condition + [
-            each.to(dtype) if isinstance(each, View) else self.constant(each, dtype) for each in values
-        ]
-        shape = (
-            np.broadcast_shapes(*shapes) if len(shapes := {view.shape for view in reads} - {()}) != 1 else min(shapes)
-        )
+        reads = condition + [view.to(dtype) for view in views]
+        shapes = {view.shape for view in reads} - {()}
+        shape = min(shapes) if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         like = next(view for view in [*reads, None] if view is None or view.shape == shape)
         out = self.new(shape, torch.bool if name in COMPARISONS else dtype, like)
         self.emit(name, [out], [view.expand(shape) for view in reads], len(shape))
