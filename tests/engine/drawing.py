@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from lab.engine.kernels.language import LANES
 from lab.engine.recording.trace import Recorder
 from lab.engine.tape.tape import Tape
 
-LENGTHS = [1, 2, 3, 4, 5, 7, LANES - 1, LANES, LANES + 1, 2 * LANES + 3, 4 * LANES, 5 * LANES + 1]
+LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 35, 64, 81]  # around the widths of SSE, AVX2 and AVX-512
 LIBC = ctypes.CDLL(None)
 
 

@@ -54,8 +54,10 @@ def resized(shape, dim: int, length: int) -> tuple[int, ...]:
 
 add(SINGLE, each("exp expm1 log log2 log1p tanh sigmoid erf sin cos atanh", unary))
 add(SINGLE, each("logaddexp xlogy", binary))
-add(SINGLE, each("relu relu6 elu selu silu mish softplus logsigmoid leaky_relu hardtanh softsign", unary, F))
-add(SINGLE, each("gelu", unary, F), odd_values=False)  # PyTorch's own answer at infinity depends on the layout
+add(SINGLE, each("relu silu mish softplus logsigmoid leaky_relu softsign", unary, F))
+# At NaN or infinity, PyTorch's own vectors and scalars disagree on these gradients, and on GELU itself.
+add(SINGLE, each("relu6 hardtanh elu selu gelu", unary, F), odd_values=False)
+add(SINGLE, each("relu6 hardtanh elu selu celu", unary, F, " of odd values"), backward=False)
 add(REAL, each("reciprocal sqrt rsqrt floor ceil trunc round", unary))
 add(EVERY, each("neg abs sign sgn square isnan isinf isfinite logical_not", unary))
 add(EVERY, each("add sub rsub mul div maximum minimum lt le gt ge eq ne logical_and logical_or", binary))
@@ -71,6 +73,7 @@ add(
         "threshold": lambda d: F.threshold(d.x(), 0.5, -3),
         "activations in place": lambda d: [f(d.x() * 1, inplace=True) for f in (F.relu, F.elu, F.leaky_relu, F.silu)],
     },
+    odd_values=False,
 )
 add(
     REAL,
@@ -276,8 +279,8 @@ def layer_norm(d):
 
 def batch_norm(d):
     channels, (training, tracks) = d.ranked(2, 2, 3, 4)[1], d.pick((True, True), (True, False), (False, True))
-    running = [d.between(0.5, 2, channels, written=True) if tracks else None for _ in "mv"]
-    # PyTorch's own gradient is wrong if the weight has gaps.
+    # PyTorch's own gradient is wrong if these vectors have gaps.
+    running = [d.between(0.5, 2, channels, written=True).as_strided([channels], [1]) if tracks else None for _ in "mv"]
     affine = [d.x(channels).contiguous() if d.pick(True, True, False) else None for _ in "wb"]
     return F.batch_norm(d.x(), *running, *affine, training, momentum=0.2, eps=0.1)
 
@@ -351,7 +354,9 @@ add(
     {
         "addmm_": lambda d: (pair := product(d)) and d.own(d.shape[::2]).addmm_(*pair),
         "product into its operand": lambda d: (x := d.own(n := d.pick(5, 40), n)).copy_(x @ x),
-        "oneDNN's linear": lambda d: torch.ops.mkldnn._linear_pointwise(d.x(9, 20), d.x(7, 20), d.x(7), "none", [], ""),
+        "oneDNN's linear": lambda d: torch.ops.mkldnn._linear_pointwise(
+            *(d.x(shape).contiguous() for shape in [(9, 20), (7, 20), (7,)]), "none", [], ""
+        ),
     },
     backward=False,
     tolerance=1e-4,

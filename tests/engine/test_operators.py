@@ -89,3 +89,8 @@ def test_a_type_without_kernels_is_still_copied_and_returned(dtype):
     x += 1
     torch.testing.assert_close(recording(), step())
     assert list(recording.seconds) == ["aten.mul.Tensor"]
+
+
+def test_equal_values_have_a_variance_of_exactly_zero():
+    x = torch.linspace(0.1, 7, 50)[:, None].repeat(1, 63)
+    assert not Recording(lambda: x.var(1))()[0].any()

@@ -34,9 +34,11 @@ def _count(flags: View, dims: Any) -> View:
 
 
 def _moments(x: View, dims: Any = None, correction: float | None = None, keepdim: bool = False) -> tuple[View, View]:
+    require(x.numel)
     mean = x.mean(dims)
-    centred = x - mean
-    freedom = x.numel // max(mean.numel, 1) - (1 if correction is None else correction)
+    shifted = x - x.restrided(mean.shape, x.strides)  # by its first element, so that equal values vary by exactly 0
+    centred = shifted - shifted.mean(dims)
+    freedom = x.numel // mean.numel - (1 if correction is None else correction)
     return (centred * centred).sum(dims) / max(freedom, 0), mean
 
 
