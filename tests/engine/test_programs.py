@@ -131,6 +131,11 @@ def test_an_update_in_place_is_one_instruction_and_unused_work_is_none():
     assert taped(lambda d: (plain(d).lerp_(plain(d), 0.1), plain(d).exp())[:0]) == ["lerp"]
 
 
+def test_a_result_is_not_built_in_its_destination_while_that_is_still_to_be_read():
+    taped(lambda d: (x := plain(d)).copy_((plain(d) * 2).mul_(x)))
+    taped(lambda d: (x := plain(d)).copy_(torch.empty(32, 32).T.copy_(x).T))
+
+
 def test_an_unused_random_draw_still_moves_the_generator():
     taped(lambda d: (torch.rand(3), torch.rand(3))[1])
 

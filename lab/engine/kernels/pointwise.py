@@ -29,7 +29,9 @@ from lab.engine.kernels.language import (
 )
 from lab.engine.kernels.library import kernel
 
-FLOATS = {
+Table = dict[str, Callable[..., Any]]
+
+FLOATS: Table = {
     "exp": exp,
     "expm1": expm1,
     "log": log,
@@ -60,7 +62,7 @@ FLOATS = {
     "softplus": lambda x, beta, limit: where(x * beta > limit, x, log1p(exp(x * beta)) / beta),
     "softplus_backward": lambda g, x, beta, limit: where(x * beta > limit, g, g * sigmoid(x * beta)),
 }
-REALS = {
+REALS: Table = {
     "div": lambda x, y: x / y,
     "reciprocal": lambda x: 1 / x,
     "sqrt": sqrt,
@@ -73,7 +75,7 @@ REALS = {
     "addcdiv": lambda x, y, z, value: x + value * y / z,
     "lerp": lambda x, y, weight: where(absolute(weight) < 0.5, x + weight * (y - x), y - (y - x) * (1 - weight)),
 }
-NUMBERS = {
+NUMBERS: Table = {
     "add": lambda x, y, alpha: x + alpha * y,
     "sub": lambda x, y, alpha: x - alpha * y,
     "rsub": lambda x, y, alpha: y - alpha * x,
@@ -89,7 +91,7 @@ NUMBERS = {
     "clamp": lambda x, low, high: minimum(maximum(x, low), high),
 }
 COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
-BITS = {
+BITS: Table = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,

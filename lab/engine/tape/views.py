@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
 from lab.engine.kernels.language import TYPES
 
@@ -33,11 +32,11 @@ def _operator(name: str, *extra: Any, reflected: bool = False) -> Callable[..., 
     return apply
 
 
-def _rearranging(method: Callable[..., Tensor]) -> Callable[..., View]:
+def _rearranging(name: str) -> Callable[..., View]:
     """Borrow one of torch's view methods, by applying it to a tensor that has no memory."""
 
     def apply(self: View, *arguments: Any) -> View:
-        moved = method(torch.empty_strided(self.shape, self.strides, device="meta"), *arguments)
+        moved = getattr(torch.empty_strided(self.shape, self.strides, device="meta"), name)(*arguments)
         offset = self.offset + int(moved.storage_offset()) * self.dtype.itemsize
         return View(self.buffer, offset, tuple(moved.shape), moved.stride(), self.dtype)
 
@@ -62,10 +61,8 @@ class View:
     tanh, sigmoid, log1p, erf = map(_operator, ("tanh", "sigmoid", "log1p", "erf"))
     maximum, minimum, clamp, where = map(_operator, ("maximum", "minimum", "clamp", "where"))  # condition.where(a, b)
     addcmul = _operator("addcmul", 1)
-    __getitem__, _view, permute, movedim = map(
-        _rearranging, (Tensor.__getitem__, Tensor.view, Tensor.permute, Tensor.movedim)
-    )
-    narrow, unsqueeze, transpose = map(_rearranging, (Tensor.narrow, Tensor.unsqueeze, Tensor.transpose))
+    __getitem__, _view, permute, movedim = map(_rearranging, ("__getitem__", "view", "permute", "movedim"))
+    narrow, unsqueeze, transpose = map(_rearranging, ("narrow", "unsqueeze", "transpose"))
 
     @property
     def program(self) -> Program:
