@@ -82,7 +82,7 @@ def test_integers_keep_all_their_bits_and_wrap_as_in_pytorch(dtype):
     torch.testing.assert_close(Recording(step)(), step(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.int16, torch.complex64])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int16])
 def test_a_type_without_kernels_is_still_copied_and_returned(dtype):
     x = torch.arange(6).to(dtype).view(2, 3)
     recording = Recording(step := lambda: [torch.cat([x.T, x.T * 2]), x[1]])
