@@ -148,6 +148,8 @@ def export(session: SavedSession, out: str | Path | None = None) -> Path:
     path = Path(out).expanduser() if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")
+    if path.suffix.lower() not in ("", ".onnx"):
+        raise InputError(f"a policy is exported as ONNX, not as {path.suffix}; name it {path.with_suffix('.onnx')}")
     with lab_mode("export"):
         export_onnx(session.policy, path)
     return path

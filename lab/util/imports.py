@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from lab.util.errors import InputError
+from lab.util.tracebacks import own_frames
 from lab.util.users_modules import users_modules
 
 # Classes made in a function or a notebook cannot be imported, yet this process must find them again by their path.
@@ -24,7 +25,8 @@ def import_module(name: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise InputError(f"there is no module {name!r} in the current folder or on the Python path") from None
-        raise InputError(f"importing {name!r} failed with {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}{own_frames(error)}"
+        raise InputError(f"importing {name!r} failed with {cause}") from error
 
 
 def import_object(path: Any) -> Any:

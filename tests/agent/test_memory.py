@@ -136,7 +136,7 @@ def test_100_000_atari_steps_take_under_0_8_gigabytes():
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_its_size():
-    with pytest.raises(InputError, match=r"max_size: 1,000,000,000 frames need 70\d\d.\d GB"):
+    with pytest.raises(InputError, match=r"max_size: 1,000,000,000 frames need 7\.0\d TB"):
         make_replay(10**9, ATARI)
 
 
@@ -220,7 +220,7 @@ def test_the_cross_entropy_filter_keeps_the_best_episodes():
 
 
 def test_a_rollout_that_cannot_fit_is_refused_with_its_size():
-    with pytest.raises(InputError, match=r"rollout: 2,000,000,000,000 frames need [\d.]+ GB"):
+    with pytest.raises(InputError, match=r"rollout: 2,000,000,000,000 frames need [\d.]+ TB"):
         make_stage(quick_agent("PPO", algorithm={"time_horizon": 10**12}), toy("Counter", num_envs=2))
 
 

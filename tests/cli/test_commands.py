@@ -124,6 +124,12 @@ def test_record_writes_a_saved_or_a_random_policys_episodes(trained):
     assert [cli(*words, "--out", out, *force).status for force in ([], ["--force"])] == [2, 0]
 
 
+def test_export_refuses_the_name_of_another_format(trained, tmp_path):
+    with pytest.raises(lab.InputError, match=r"as ONNX, not as \.pt; name it .*policy\.onnx"):
+        lab.export(trained[1], out=tmp_path / "policy.pt")
+    assert not (tmp_path / "policy.pt").exists()
+
+
 def test_export_writes_the_policy_as_onnx(trained):
     assert cli(f"export@{trained[1]}", "--out", "new/policy.onnx").status == 0
     model, policy = onnxruntime.InferenceSession("new/policy.onnx"), lab.load_policy(trained[1])

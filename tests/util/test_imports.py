@@ -27,6 +27,7 @@ def test_objects_come_from_the_current_folder(folder):
         ("users_absent:A", "no module 'users_absent'"),
         ("users_own:Other", "has no 'Other'"),
         ("users_broken:A", "failed with ModuleNotFoundError.*no_such_dependency"),
+        ("users_broken:A", r'File ".*users_broken.py", line 1'),
     ],
 )
 def test_a_bad_path_names_its_cause(folder, path, cause):

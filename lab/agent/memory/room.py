@@ -2,6 +2,7 @@
 
 import gc
 
+from lab.util.describe import format_bytes
 from lab.util.errors import InputError
 from lab.util.machine import available_memory
 
@@ -15,6 +16,6 @@ def check_room(setting: str, frames: int, bytes_each: int) -> None:
         gc.collect()  # an earlier session's memory may linger in this process, held by reference cycles
     if needed > (available := available_memory()):
         raise InputError(
-            f"{setting}: {frames:,} frames need {needed / 1e9:.1f} GB, but {available / 1e9:.1f} GB "
+            f"{setting}: {frames:,} frames need {format_bytes(needed)}, but {format_bytes(available)} "
             f"of memory is available; at most {available // bytes_each:,} would fit"
         )
