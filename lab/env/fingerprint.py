@@ -3,17 +3,22 @@
 A redone episode can look the same and yet go on differently: a generator, a counter or a running mean outlives it.
 """
 
+import dis
 import inspect
 import logging
 import sys
 import types
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+from lab.util.tracebacks import is_users
 
 # A checksum for each "Class.attribute", or None for one that cannot be looked into.
 Fingerprint = dict[str, str | None]
@@ -25,6 +30,12 @@ _RUN_USERS_CODE = (gym.wrappers.TransformAction, gym.wrappers.TransformObservati
 _BOOKKEEPING = ("spec", "render_mode", "_cached_spec", "_saved_kwargs", "_np_random_seed")
 _PLAIN = (bool, int, float, complex, str, type(None), range, PurePath)
 _CONSTANT = (type, types.ModuleType, logging.Logger, np.ufunc, property, staticmethod, classmethod)
+_ONLY_DRAWS = ("pygame.", "gymnasium.envs.mujoco.mujoco_rendering")  # modules
+# The rest of an MjData follows from these, or counts the solver's work.
+_MUJOCO_STATE = (
+    *("time", "qpos", "qvel", "act", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"),
+    *("eq_active", "mocap_pos", "mocap_quat", "userdata", "plugin_state"),
+)
 
 
 class Inspector:
@@ -93,13 +104,30 @@ def _attributes(layer: gym.Env) -> dict[str, Any]:
 
 
 def _variables(function: types.FunctionType) -> dict[str, Any]:
-    """The data outside a function that it uses."""
-    used = inspect.getclosurevars(function)
-    return {
-        key: value
-        for key, value in sorted({**used.globals, **used.nonlocals}.items())
-        if not (callable(value) or isinstance(value, _CONSTANT))
-    }
+    """The data outside a function that it uses, itself or through the user's functions that it names."""
+    variables, functions = {}, [function]
+    for each in functions:  # which grows on the way
+        for name, value in _outside(each):
+            if inspect.isfunction(value) and value not in functions and is_users(value.__code__.co_filename):
+                functions.append(value)
+            elif not (callable(value) or isinstance(value, _CONSTANT)):
+                variables[name] = value
+    return dict(sorted(variables.items()))
+
+
+def _outside(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """`inspect.getclosurevars` would take `self.x` for a global `x`, and miss what a comprehension uses."""
+    code, scope = function.__code__, function.__globals__
+    yield from ((name, scope[name]) for name in _global_names(code) if name in scope)
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            yield name, cell.cell_contents
+
+
+@cache
+def _global_names(code: types.CodeType) -> list[str]:
+    own = [each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")]
+    return own + [name for inner in code.co_consts if inspect.iscode(inner) for name in _global_names(inner)]
 
 
 def checksum(value: Any, layers: Sequence[gym.Env] = ()) -> str | None:
@@ -130,6 +158,8 @@ class _Reader:
     def _content(self, value: Any) -> Any:
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             value = value.numpy(force=True)
+        if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
+            value = pandas.util.hash_pandas_object(value, categorize=False).to_numpy()  # or its caches would count
         if isinstance(value, np.memmap) and value.mode == "r":  # it cannot change, and may be vast
             return b""
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -151,7 +181,9 @@ def _parts(value: Any) -> Iterable[Any]:
         return _attributes(value).items()
     if isinstance(value, types.FunctionType):
         return _variables(value).items()
-    if isinstance(value, _CONSTANT):
+    if isinstance(value, _CONSTANT) or type(value).__module__.startswith(_ONLY_DRAWS):
         return []
+    if (mujoco := sys.modules.get("mujoco")) and isinstance(value, mujoco.MjData):
+        return [getattr(value, name) for name in _MUJOCO_STATE]
     reduced = value.__reduce_ex__(4)
     return [reduced] if isinstance(reduced, str) else [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]

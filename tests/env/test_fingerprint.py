@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from gymnasium.spaces import Discrete
 
 from lab.env.collector import Collector
@@ -42,6 +44,37 @@ class ModulesGenerator(toys.DiscreteBandit):
 
     def pay(self, action):
         return SHARED.random()
+
+
+def shared_noise():
+    return sum(SHARED.random() for _ in range(2))
+
+
+class HelpersGenerator(toys.DiscreteBandit):
+    def pay(self, action):
+        return shared_noise()
+
+
+class ReadsPrices(toys.DiscreteBandit):
+    def __init__(self):
+        self.prices = pd.DataFrame({"price": [1.5, 2.5]}, index=pd.date_range("2020", periods=2))
+
+    def pay(self, action):
+        return self.prices.loc[self.prices.index[action], "price"]
+
+
+class OwnPole(CartPoleEnv):
+    pass
+
+
+class OwnRobot(HopperEnv):
+    pass
+
+
+class GrowsHeavier(HopperEnv):
+    def reset_model(self):
+        self.model.body_mass[1] += 1
+        return super().reset_model()
 
 
 class Slips(toys.Counter):
@@ -85,6 +118,7 @@ def resumed(tmp_path, steps, unchecked=False, **settings):
         ({"name": OwnGenerator}, 5, "OwnGenerator.noise did not come back"),
         ({"name": ForgetsItsGenerator}, 5, "ForgetsItsGenerator.noise did not come back"),
         ({"name": ModulesGenerator}, 5, "ModulesGenerator.SHARED did not come back"),
+        ({"name": GrowsHeavier, "max_t": 2}, 6, "GrowsHeavier.model did not come back"),
         ({"name": Slips}, 3, "Slips.action_space did not come back"),
         ({"name": toys.Faulty}, 7, "Faulty.steps did not come back"),
         ({"name": HoldsALock}, 2, "HoldsALock.lock cannot be checked"),
@@ -109,6 +143,10 @@ def test_what_outlives_an_episode_is_named(settings, steps, cause, tmp_path, cap
         ({"name": "CartPole-v1", "wrappers": ["gymnasium.wrappers:RecordEpisodeStatistics"]}, 100),
         ({"name": toys.DiscreteBandit, "num_envs": 3}, 5),
         ({"name": SavesItself}, 5),
+        ({"name": ReadsPrices}, 5),
+        ({"name": OwnPole, "max_t": 3, "from_pixels": True}, 4),
+        ({"name": OwnRobot, "max_t": 10}, 25),
+        ({"name": OwnRobot, "max_t": 10}, 20),
     ],
 )
 def test_what_comes_back_whole_is_exact(settings, steps, tmp_path):
@@ -121,6 +159,18 @@ def test_what_comes_back_whole_is_exact(settings, steps, tmp_path):
 def test_a_checkpoint_without_fingerprints_is_exact_for_stock_environments_only(name, exact, tmp_path, caplog):
     assert resumed(tmp_path, 20, unchecked=True, name=name, max_t=10).exact_resume == exact
     assert ("nothing to check Counter against" in caplog.text) != exact
+
+
+def test_a_generator_counts_however_a_method_reaches_it():
+    before = checksum(HelpersGenerator())
+    shared_noise()
+    assert checksum(HelpersGenerator()) != before
+
+
+def test_a_global_with_the_name_of_an_attribute_does_not_count(monkeypatch):
+    before = checksum(OwnGenerator())
+    monkeypatch.setitem(globals(), "noise", 1)
+    assert checksum(OwnGenerator()) == before
 
 
 def test_drawing_from_a_space_between_runs_changes_nothing():
