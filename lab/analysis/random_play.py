@@ -4,6 +4,7 @@ The limits on episodes and steps make the result the same on every machine. The 
 slow environments.
 """
 
+import logging
 import multiprocessing
 import os
 import statistics
@@ -97,6 +98,7 @@ def _serve(settings: dict[str, Any], sender: Connection) -> None:
     """Play on a thread, so that a step that never returns still leaves time to answer."""
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 1)  # the session's own environment prints the same
+    logging.disable(logging.WARNING)  # and has had the same warnings
     ours = set(sys.modules)
     opened: set[str] = set()
     returns: list[float] = []

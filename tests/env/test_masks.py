@@ -13,9 +13,10 @@ from tests.env.test_collector import collect
 
 BY_METHOD = {"name": "tests.env.cue_envs:MaskByMethod", "num_envs": 2}
 IN_OBSERVATION = {"name": "tests.env.cue_envs:MaskInObservation", "num_envs": 2}
+FLATTENED = IN_OBSERVATION | {"wrappers": ["gymnasium.wrappers:FlattenObservation"]}
 
 
-@pytest.mark.parametrize("env", [BY_METHOD, IN_OBSERVATION, BY_METHOD | {"max_t": 4}])
+@pytest.mark.parametrize("env", [BY_METHOD, IN_OBSERVATION, BY_METHOD | {"max_t": 4}, FLATTENED])
 def test_random_play_takes_only_legal_moves(env):
     _, steps = collect(steps=30, **env)
     assert {reward for step in steps for reward in step.reward} == {0, 1}
@@ -44,6 +45,26 @@ def test_a_policy_that_is_given_no_mask_says_so_once(caplog):
     assert "illegal" not in caplog.text
     policy.act(observation), policy.act(observation)
     assert caplog.text.count("illegal") == 1
+
+
+class MasksByPlayer(gym.Wrapper):
+    def action_masks(self, player):
+        return [True, False]
+
+
+class MasksInInfoToo(MaskByMethod):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": [0, 0, 0, 1]}
+
+    def action_masks(self):
+        raise NotImplementedError
+
+
+def test_a_method_is_left_alone_if_it_needs_arguments_or_info_has_the_mask():
+    with Collector(EnvConfig(name="CartPole-v1", wrappers=[MasksByPlayer]), 0) as collector:
+        assert collector.mask is None
+    with Collector(EnvConfig(name=MasksInInfoToo), 0) as collector:
+        assert collector.mask.tolist() == [[False, False, False, True]]
 
 
 class FewerMoves(gym.Wrapper):
