@@ -26,6 +26,7 @@ class Munchausen(OffPolicy):
         self.actor = setup.actor(setup.actions.choices[0])
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
         self.target = Target(self.actor, self.optimiser, setup.net)
+        self.step = self.captured(self._step)
 
     def act(self, observation, mask):
         actions = self.setup.actions
@@ -35,6 +36,10 @@ class Munchausen(OffPolicy):
         return Choice(action)
 
     def learn(self, batch):
+        self.count_step()
+        return self.step(batch)
+
+    def _step(self, batch):
         tau = self.config.temperature
         with torch.no_grad():
             log_policy = (self.target.network(batch.observation) / tau).log_softmax(1)
@@ -46,5 +51,4 @@ class Munchausen(OffPolicy):
         self.optimiser.descend(loss)
         if self.setup.net.update_type == "polyak":
             self.target.follow()
-        self.opt_step += 1
         return {"loss": loss}, target - value

@@ -17,6 +17,7 @@ from lab.agent.idle_settings import idle_settings
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
 from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
+from lab.engine import Engine
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.runtime.stage import StageContext
 from lab.util.devices import choose_device
@@ -56,7 +57,8 @@ def assemble(
     device = torch.device(choose_device(agent.net.gpu, context.device_slot, worthwhile))
     rng = np.random.default_rng(derive_seed(context.seed, "algorithm"))
     torch.default_generator.manual_seed(derive_seed(context.seed, "weights"))
-    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng)
+    engine = Engine.for_stage(context, device)
+    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
     _check_actor(algorithm)
     checking = context.prepath is None  # which happens once, before any session starts

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from lab.agent.containers import NotPlainError, pack, unpack
-from lab.agent.cuda_graphs import Captured
 from lab.agent.parts import is_array, is_part, load_part, load_tensor, save_part
+from lab.engine import Captured
 from lab.runtime.state import State
 from lab.spec.config import Config
 from lab.util.errors import InputError

@@ -65,7 +65,7 @@ class Gaussian:
     def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         mean = outputs[:, : self.size]
         if self.log_std is None:
-            log_std = outputs[:, self.size : self.outputs].clip(*LOG_STD_RANGE)
+            log_std = np.minimum(np.maximum(outputs[:, self.size : self.outputs], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
         else:
             log_std = self.log_std.numpy(force=True)
         return mean + np.exp(log_std) * rng.standard_normal(mean.shape, dtype=np.float32)

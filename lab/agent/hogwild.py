@@ -23,7 +23,7 @@ from lab.agent.warm_start import warm_start
 from lab.env.config import EnvConfig
 from lab.runtime.stage import Stage, StageContext
 from lab.runtime.state import Segment, State, load_whole
-from lab.util.errors import InputError, LabError
+from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 from lab.util.processes import start_process
 from lab.util.seeding import derive_seed, seed_everything
@@ -43,11 +43,9 @@ class HogwildStage(Stage):
     """
 
     def __init__(self, agent: AgentConfig, env: EnvConfig, context: StageContext, mode: str, workers: int) -> None:
-        if context.engine == "fused":
-            raise InputError("meta.engine: meta.distributed runs on the torch engine; set auto or torch")
         self.budget = env.max_frame or 0
         self._stopwatch = context.stopwatch
-        context = replace(context, engine="torch", workers=1, open_executor=None)
+        context = replace(context, workers=1, open_executor=None)
         self._own = _Learner(agent, env, context)
         self._started: list[_Remote] = []
         self._frames = [0] * workers
@@ -62,12 +60,19 @@ class HogwildStage(Stage):
         buffers = self._own.publish(mode)
         for rank in range(1, len(self._frames)):
             slot = (context.device_slot or 0) + (rank if mode == "synced" else 0)
-            own_context = StageContext(derive_seed(context.seed, "worker", rank), "torch", context.threads, slot)
+            own_context = StageContext(derive_seed(context.seed, "worker", rank), context.engine, context.threads, slot)
             self._started.append(_Remote(rank, agent, env, own_context))
         for other in self._started:
             other.call("join", buffers, mode)
         self._stopwatch.lap("starting")
         return self._started
+
+    @property
+    def engine(self) -> str:
+        return self._own.stage.engine
+
+    def operator_seconds(self) -> dict[str, float]:
+        return self._own.stage.operator_seconds()
 
     @property
     def position(self) -> int:
@@ -149,6 +154,7 @@ class _Learner:
         return buffers
 
     def join(self, buffers: Buffers, mode: str) -> None:
+        self._joined = buffers, mode
         for name, optimiser in self._optimisers.items():
             if mode == "shared":
                 optimiser.adopt(buffers[name])
@@ -180,7 +186,14 @@ class _Learner:
         return self._segments[name].read()
 
     def load_state_dict(self, state: State) -> None:
+        algorithm = self.stage.algorithm
         load_whole(self.stage, state, "a Hogwild worker")
+        if (
+            self.stage.algorithm is not algorithm
+        ):  # built anew to suit the checkpoint, and so not yet tied to the others
+            self._optimisers = self.stage.algorithm.parts(Optimiser)
+            self.join(*self._joined)
+            self.stage.load_state_dict(state)
         self._overwrite_central()
 
     def begin(self, source: str | None = None) -> None:

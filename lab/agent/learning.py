@@ -3,15 +3,18 @@
 import logging
 import math
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.config import AgentConfig
-from lab.agent.fused import choose_engine
 from lab.agent.inventory import Inventory
+from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.target import Target
 from lab.agent.policy import policy_state
 from lab.agent.warm_start import warm_start
 from lab.runtime.stage import Stage, StageContext
@@ -22,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class LearningStage(Stage):
-    """Trains one algorithm, on whichever engine covers it."""
+    """Trains one algorithm."""
 
     def __init__(self, agent: AgentConfig, algorithm: Algorithm, context: StageContext) -> None:
         self.algorithm, self.context = algorithm, context
@@ -31,8 +34,24 @@ class LearningStage(Stage):
         self._warm_start = agent.warm_start
         if context.prepath is None:
             self.begin()
-        self.learner = choose_engine(algorithm, context)
-        self.engine = "torch" if self.learner is algorithm else "fused"
+        self._engine = algorithm.setup.engine
+        self._start_engine()
+
+    def _start_engine(self) -> None:
+        algorithm = self.algorithm
+        modules = [*algorithm.parts(nn.Module).values(), *(each.network for each in algorithm.parts(Target).values())]
+        for network in (layer for module in modules for layer in module.modules() if isinstance(layer, Network)):
+            network.capture_predictions(self._engine)
+        general = [each.settings for each in self._optimisers.values() if not each.capturable]
+        obstacle = general and f"{general[0].name} with these settings is left to torch.optim, which cannot be recorded"
+        self._engine.start(type(algorithm).__name__, obstacle or None, compile_now=self.context.prepath is not None)
+
+    @property
+    def engine(self) -> str:
+        return self._engine.name
+
+    def operator_seconds(self) -> dict[str, float]:
+        return self._engine.seconds
 
     @property
     def position(self) -> int:
@@ -42,8 +61,6 @@ class LearningStage(Stage):
         """Take in what a new run starts from. A resumed one has it in its checkpoint, and never needs the source."""
         if self._warm_start is not None:
             warm_start(self.algorithm, self._warm_start)
-            for optimiser in self._optimisers.values():
-                optimiser.restart_lookahead()
             self._warm_start = None
 
     def update(self) -> None:
@@ -51,10 +68,11 @@ class LearningStage(Stage):
         for optimiser in self._optimisers.values():
             optimiser.schedule(algorithm.frame)
         algorithm.set_training(True)
-        reported = self.learner.update()
+        reported = algorithm.update()
         for name, value in reported.items():
-            algorithm.diagnostics[name] = value if type(value) is float else torch.as_tensor(value).item()
+            algorithm.diagnostics[name] = value if type(value) is float else _number(value)
         algorithm.set_training(False)
+        self.exact_resume &= self._engine.exact
         if algorithm.opt_step and "loss" in reported and not math.isfinite(algorithm.diagnostics["loss"]):
             raise self._diverged("The loss is")
         if self.context.debug:
@@ -98,11 +116,17 @@ class LearningStage(Stage):
         if not self.position:
             self.begin()
         normaliser = self.algorithm.setup.observations.normaliser
-        return {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
+        state = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
+        return state | self._engine.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         self._warm_start = None
+        self._engine.load_state_dict(state)
         if not self._inventory.load(state["algorithm"]):
             self.exact_resume = False
         if normaliser := self.algorithm.setup.observations.normaliser:
             normaliser.load_state_dict(state["normaliser"])
+
+
+def _number(value: Any) -> float:
+    return (value if isinstance(value, torch.Tensor | np.ndarray) else torch.as_tensor(value)).item()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 
 from lab.agent.records import VECTOR, Features
@@ -76,6 +77,8 @@ class Observations:
         self.vector_size = sum(leaf.size for leaf in self.vectors.values())
         self.normaliser = ObservationNormaliser(self.vector_size, clip) if normalise and self.vectors else None
         self.clip = None if self.normaliser else clip
+        if normaliser := self.normaliser:  # views, which follow its changes even in a replayed step
+            self._statistics = torch.from_numpy(normaliser.mean), torch.from_numpy(normaliser.inverse_std)
         self._lone_vector = self.vectors.get("")
 
     @property
@@ -134,8 +137,8 @@ class Observations:
             if isinstance(single, np.ndarray):
                 scaled = normaliser(single)
             else:
-                scaled = (single - single.new_tensor(normaliser.mean)) * single.new_tensor(normaliser.inverse_std)
-                scaled = scaled.clip(-normaliser.clip, normaliser.clip)
+                mean, inverse_std = (each.to(single.device) for each in self._statistics)
+                scaled = ((single - mean) * inverse_std).clip(-normaliser.clip, normaliser.clip)
             return raw | {VECTOR: scaled.reshape(raw[VECTOR].shape)}
         if self.clip is not None and self.vectors:
             return raw | {VECTOR: raw[VECTOR].clip(-self.clip, self.clip)}

@@ -46,8 +46,8 @@ class OnlineStage(LearningStage):
         self._dataset = dataset  # until the replay holds it
         try:
             spaces, copies = (collector.observation_space, collector.action_space), collector.num_envs
-            self._assemble(agent, context)
             self._view = LearnerView(env, agent.algorithm.gamma, copies)
+            self._assemble(agent, context)
             if record is not None and context.prepath is not None:
                 from lab.experience.recorder import Recorder
 
@@ -76,12 +76,12 @@ class OnlineStage(LearningStage):
         if self._dataset is not None:
             from lab.agent.prefill import fill_replay
 
-            fill_replay(self.algorithm, self._dataset, self._view)
+            fill_replay(self.algorithm, self._dataset, self._view, self._env_config)
             self._dataset = None
 
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, lap = self.algorithm, self.collector, self.context.stopwatch.lap
-        observations, to_env, act = self._observations, algorithm.setup.actions.to_env, self.learner.act
+        observations, to_env, act = self._observations, algorithm.setup.actions.to_env, algorithm.act
         if not algorithm.frame:
             self.begin()
             self._see(observations.encode(collector.observation))
@@ -160,7 +160,7 @@ class OnlineStage(LearningStage):
             logger.warning(
                 "This run began without its environment's action masks, and trains on so. A new one uses them"
             )
-            if self.engine != "torch" or self.algorithm.parts(Replay):  # these set room aside for masks
+            if self.algorithm.parts(Replay):  # which sets room aside for masks
                 self._assemble(self._agent_config, self.context)
         super().load_state_dict(state)
         self._dataset = None

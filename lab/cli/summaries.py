@@ -46,7 +46,7 @@ def _of_session(session: SessionResult, unit: str) -> str:
         line += f", {session.frames:,} {unit} in {format_number(session.wall_t)} s ({session.engine} engine)"
     if session.eval_mean is not None:
         line += f", evaluation mean {format_number(session.eval_mean)}"
-    return line if session.exact_resume else f"{line}; its environment could not be resumed exactly"
+    return line if session.exact_resume else f"{line}; exact_resume is false, and its log says why"
 
 
 def _of_best(best: dict[str, Any]) -> list[str]:
@@ -63,6 +63,12 @@ def _of_profile(sessions: list[SessionResult]) -> list[str]:
             seconds[activity] = seconds.get(activity, 0.0) + spent
     total = sum(seconds.values()) or 1.0
     rows = [f"  {activity:<12}{format_number(spent):>9} s {spent / total:7.1%}" for activity, spent in seconds.items()]
+    operators = sum((Counter(session.operators) for session in sessions), Counter[str]())
+    if operators:
+        rows.append("Operators that fell to PyTorch within replayed steps:")
+        rows += [
+            f"  {format_number(spent):>9} s {spent / total:7.1%}  {name}" for name, spent in operators.most_common()
+        ]
     return ["Where the sessions' time went:", *rows]
 
 

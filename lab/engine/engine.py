@@ -1,16 +1,20 @@
 """One session's captured steps: whether they are replayed, and what the log and the checkpoint say of them."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from lab.engine.captured import Captured
 from lab.engine.history import History
 from lab.engine.recording.hazards import Hazard
+from lab.engine.recording.trace import Recorder
+from lab.runtime.stage import StageContext
 from lab.runtime.state import State
 from lab.util.errors import InputError
 
@@ -22,17 +26,18 @@ class Engine:
 
     def __init__(self, mode: str = "off", device: torch.device | None = None) -> None:
         self.mode, self.device = mode, device or torch.device("cpu")
-        self.replays = mode != "off" if self.device.type == "cuda" else self.device.type == "cpu" and self._wants_tapes
+        self.replays = mode in {"cpu": ("auto", "fused"), "cuda": ("auto", "torch")}.get(self.device.type, ())
         self.steps: dict[str, Captured] = {}
         self.seconds: dict[str, float] = {}  # spent in each operator that fell to PyTorch within a replay
         self.exact = True  # false once a result may depend on when a recording was made
-        self.busy = False  # while a step is being recorded, those that it calls are simply part of it
+        self.recorder: Recorder | None = None  # while a step is recorded, those that it calls are simply part of it
         self.resumed = self._started = False
+        self._loaded: State = {}
         self._said: set[tuple[str, str]] = set()
 
-    @property
-    def _wants_tapes(self) -> bool:
-        return self.mode in ("auto", "fused")
+    @classmethod
+    def for_stage(cls, context: StageContext, device: torch.device) -> Self:
+        return cls("off" if context.debug else context.engine, device)
 
     @property
     def name(self) -> str:
@@ -52,29 +57,40 @@ class Engine:
             self.steps[f"{len(self.steps)}:{captured.name}"] = captured
         return captured
 
-    def start(self, owner: str, compile_now: bool = True) -> None:
-        """Say which engine will run, and have its kernels ready."""
+    def start(self, owner: str, obstacle: str | None = None, compile_now: bool = True) -> None:
+        """Say which engine will run, and have its kernels ready. Given an `obstacle`, nothing is replayed."""
         self._started = True
-        reason = None
-        if not self._wants_tapes:
-            reason = "dev mode checks its gradients" if self.mode == "off" else "the spec asks"
+        if self.replays and self.device.type == "cpu" and compile_now:
+            obstacle = obstacle or _load_kernels()
+        self.replays &= not obstacle
+        if self.mode in ("off", "torch"):
+            reason: str | None = "dev mode checks its gradients" if self.mode == "off" else "the spec asks"
         elif self.device.type != "cpu":
             reason = f"the fused engine does not run on {self.device.type}"
-        elif compile_now and (reason := _load_kernels()):
-            self.replays = False
-        elif self.name == "torch":
-            reason = f"{owner} wraps no step in `self.captured`"
+        else:
+            reason = obstacle or (f"{owner} wraps no step in `self.captured`" if self.name == "torch" else None)
         if reason and self.mode == "fused":
             raise InputError(f"meta.engine is fused, but {reason}. Use auto or torch")
         logger.info("Engine: %s", f"torch, as {reason}" if reason else "fused")
 
+    def live(self, function: Callable[[], Any]) -> Any:
+        """Call a function that takes nothing from the step's tensors. In a step, it is called again for each replay.
+
+        It may return an array, which must go straight into a tensor, or a bool to branch on.
+        """
+        return function() if self.recorder is None or self.device.type != "cpu" else self.recorder.live(function)
+
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        self.busy = True
+    def recording(self, recorder: Recorder) -> Iterator[None]:
+        """The garbage collector waits meanwhile, or else the code that it runs would seem to be the step's."""
+        self.recorder, collects = recorder, gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
-            self.busy = False
+            self.recorder = None
+            if collects:
+                gc.enable()
 
     def say(self, message: str, hazard: Hazard, level: int = logging.INFO) -> None:
         """Log each hazard once, however many steps meet it."""
@@ -83,12 +99,16 @@ class Engine:
             logger.log(level, "%s %s", message, hazard)
 
     def state_dict(self) -> State:
-        return {name: asdict(step.history) for name, step in self.steps.items() if step.history != History()}
+        """Return the part of a stage's state that is the engine's. There is none until a step has been recorded."""
+        now = {name: asdict(step.history) for name, step in self.steps.items() if step.history != History()}
+        return {"engine": self._loaded | now} if now or self._loaded else {}
 
     def load_state_dict(self, state: State) -> None:
-        self.resumed = any(saved["calls"] for saved in state.values())
+        self._loaded = state["engine"] if "engine" in state else {}  # noqa: SIM401 (`get` would mean that it is missed)
+        self.resumed = any(saved["calls"] for saved in self._loaded.values())
         for name, step in self.steps.items():
-            step.restore(History(**state.get(name, {})) if self.replays else History())
+            if self.replays:
+                step.restore(History(**deepcopy(self._loaded.get(name, {}))))
 
 
 def _load_kernels() -> str | None:

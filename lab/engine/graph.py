@@ -27,11 +27,11 @@ class Graph:
         for tensor, argument in zip(self._inputs, arguments, strict=False):
             tensor.copy_(torch.as_tensor(argument), non_blocking=True)
 
-    def run(self) -> list[Tensor]:
+    def run(self, as_arrays: bool) -> Iterator[Any]:
         with torch.cuda.device(self._device):
             self._graph = self._graph or self._capture()
             self._graph.replay()
-            return [output.clone() for output in self._outputs]
+            return iter([output.numpy(force=True) if as_arrays else output.clone() for output in self._outputs])
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         gc.collect()  # an earlier session's graph, if it were freed during the capture, would spoil it

@@ -35,6 +35,7 @@ class SessionResult(BaseModel):
     wall_t: float = 0.0
     random_baseline: float | None = None
     profile: dict[str, float] = {}  # seconds by activity
+    operators: dict[str, float] = {}  # of those, the seconds of each operator that fell to PyTorch in a replayed step
 
     @classmethod
     def read(cls, prepath: Prepath) -> Self | None:

@@ -36,7 +36,7 @@ class Meta(SearchMeta):
     distributed: Literal[False, "shared", "synced"] = False
     """Hogwild: a trial is one session, with `max_session` workers that train the same weights."""
     engine: Literal["auto", "torch", "fused"] = "auto"
-    """What computes the updates. `auto` takes the fused engine wherever it covers the spec."""
+    """What computes the updates. `auto` replays them in compiled kernels wherever that is right and pays."""
     threads: PositiveCount = 1
     """Compute threads in each session. Results depend on it."""
     executor: Literal["local", "ray"] = "local"

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from contextlib import suppress
 
 from lab.analysis.tensorboard import EventWriter
@@ -236,6 +237,7 @@ class Session:
         result.total_reward_ma = self._journal.average(self.stage)
         result.wall_t = round(time.monotonic() - self._started, 3)
         result.profile = {activity: round(seconds, 4) for activity, seconds in self._stopwatch.seconds.items()}
+        result.operators = dict(sum((Counter(stage.operator_seconds()) for stage in self._stages), Counter()))
 
     def _checkpoint(self) -> None:
         # First, since handing over its state may begin a stage, or show that it cannot be resumed exactly.

@@ -56,8 +56,8 @@ def _build(spec: Spec, context: StageContext) -> Iterator[Stage]:
     if isinstance(spec.agent, WorldModelConfig):
         from lab.world_model.pipeline import world_model_stages
 
-        if meta.distributed or spec.record is not None or meta.engine == "fused":
-            raise InputError("a world model cannot have meta.distributed, meta.engine: fused or a record block")
+        if meta.distributed or spec.record is not None:
+            raise InputError("a world model cannot have meta.distributed or a record block")
         assert spec.env is not None
         yield from world_model_stages(spec.agent, spec.env, context, spec.dataset)
         return

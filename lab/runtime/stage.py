@@ -36,9 +36,12 @@ class Stage(ABC):
 
     name = "train"  # its table is S_session_df_<name>.csv
     unit = "frames"  # what `position` and `budget` count
-    engine = "torch"
     exact_resume = True  # whoever clears it, on loading or later, logs why
     budget: int
+
+    @property
+    def engine(self) -> str:
+        return "torch"
 
     @property
     @abstractmethod
@@ -64,6 +67,10 @@ class Stage(ABC):
     def take_episodes(self) -> list[dict[str, Any]]:
         """Return a row for each training episode that has ended since the last call."""
         return []
+
+    def operator_seconds(self) -> dict[str, float]:
+        """Return the time spent in each operator that fell to PyTorch within a replayed step."""
+        return {}
 
     def policy_state(self) -> State | None:
         """Return the policy as it stands, or None if this stage has none."""

@@ -12,6 +12,7 @@ from lab.agent.nets.config import NetConfig, OptimiserConfig
 from lab.agent.nets.network import load_weights, weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.schedules import LearningRateSchedule
+from lab.engine import Engine
 from lab.runtime.checkpoint import write_state
 from lab.runtime.state import State
 from lab.util.errors import NotFiniteError
@@ -41,14 +42,19 @@ class LearningStage(Piecework):
         super().__init__(workshop, name, round_number, self._config.steps)
         self._losses: dict[str, float] = {}
         self._result: Weights | None = None
+        self._operator_seconds: dict[str, float] = {}
 
     @property
     @abstractmethod
     def network(self) -> nn.Module: ...
 
     @abstractmethod
-    def losses(self, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Return a fresh batch's `loss`, and whatever else is worth logging."""
+    def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Return a fresh batch, with its noise."""
+
+    @abstractmethod
+    def losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        """Return the batch's `loss`, and whatever else is worth logging."""
 
     @abstractmethod
     def features(self, rng: np.random.Generator) -> Tensor:
@@ -75,9 +81,23 @@ class LearningStage(Piecework):
     def seed(self) -> int:
         return derive_seed(self.workshop.context.seed, self.part, self.round)
 
+    @cached_property
+    def _engine(self) -> Engine:
+        engine = Engine.for_stage(self.workshop.context, self._optimiser.weights.device)
+        self._captured = engine.capture(self._step)
+        engine.start(f"the {self.part}")
+        return engine
+
+    def _step(self, *batch: Tensor) -> dict[str, Tensor]:
+        losses = self.losses(*batch)
+        self._optimiser.descend(losses["loss"])
+        return {name: loss.detach() for name, loss in losses.items()}
+
     def work(self) -> None:
-        optimiser = self._optimiser
-        losses = self.losses(self.workshop.rng(self.part, self.round, self.done))
+        engine = self._engine
+        self._optimiser.schedule(self.done)
+        losses = self._captured.arrays(*self.batch(self.workshop.rng(self.part, self.round, self.done)))
+        self.workshop.engine, self._operator_seconds = engine.name, engine.seconds
         for name, loss in losses.items():
             value = loss.item()
             if not math.isfinite(value):
@@ -85,8 +105,6 @@ class LearningStage(Piecework):
                     f"the {self.part}'s {name} is {value} at step {self.done}; a lower agent.{self.part}.lr may help"
                 )
             self._losses[name] = value + (1 - SMOOTHING) * (self._losses.get(name, value) - value)
-        optimiser.schedule(self.done)
-        optimiser.descend(losses["loss"])
         self.done += 1
 
     def finish(self) -> None:
@@ -96,8 +114,11 @@ class LearningStage(Piecework):
         self._result = self.workshop.model[self.part] = weights_of(self.network)
         self.workshop.save(self.part)
         self.draw()
-        for large in ("_stream", "_optimiser", "network"):
+        for large in ("_stream", "_optimiser", "network", "_engine", "_captured"):
             vars(self).pop(large)
+
+    def operator_seconds(self) -> dict[str, float]:
+        return self._operator_seconds
 
     def metrics(self) -> dict[str, float]:
         left = 1 - (1 - self._config.final_lr_factor) * self.done / self.budget
@@ -107,6 +128,7 @@ class LearningStage(Piecework):
         state: State = {"done": self.done, "losses": dict(self._losses), "weights": self._result}
         if 0 < self.done < self.budget:
             state |= {"weights": weights_of(self.network), "optimiser": self._optimiser.state_dict()}
+            state |= self._engine.state_dict()
         return state
 
     def load_state_dict(self, state: State) -> None:
@@ -116,6 +138,7 @@ class LearningStage(Piecework):
         elif self.done:
             load_weights(self.network, state["weights"])
             self._optimiser.load_state_dict(state["optimiser"])
+            self._engine.load_state_dict(state)
 
 
 class VisionStage(LearningStage):
@@ -135,10 +158,14 @@ class VisionStage(LearningStage):
         files = [workshop.rollout_folder / name for name in workshop.rollout_files]
         return Stream(files, read_rollouts, workshop.config.algorithm.buffer_megabytes, self.seed)
 
-    def losses(self, rng: np.random.Generator) -> dict[str, Tensor]:
+    def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         config = self.network.config
-        frames = self.network.from_pixels(self._frames(config.batch_size, rng))
-        return self.network.losses(frames, frames.new_tensor(rng.standard_normal((len(frames), config.latent_size))))
+        frames = self._frames(config.batch_size, rng)
+        return frames, rng.standard_normal((len(frames), config.latent_size)).astype(np.float32)
+
+    def losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        frames, noise = batch
+        return self.network.losses(self.network.from_pixels(frames), noise)
 
     def features(self, rng: np.random.Generator) -> Tensor:
         return self.network.encode(self.network.from_pixels(self._frames(SAMPLES, rng)))[0]
@@ -217,13 +244,16 @@ class MemoryStage(LearningStage):
         files = [latent_path(workshop.latent_folder, name) for name in workshop.rollout_files]
         return Stream(files, read_latents, workshop.config.algorithm.buffer_megabytes, self.seed)
 
-    def losses(self, rng: np.random.Generator) -> dict[str, Tensor]:
+    def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         config = self.workshop.config.memory
         tracks = self._stream.choose(self.done, config.batch_size, rng)
-        statistics, actions, real = map(self.network.head.weight.new_tensor, sequences(tracks, config.seq_len, rng))
+        statistics, actions, real = sequences(tracks, config.seq_len, rng)
+        return statistics, actions, real, rng.standard_normal(statistics[:, :, 0].shape, np.float32)
+
+    def losses(self, *batch: Tensor) -> dict[str, Tensor]:
+        statistics, actions, real, noise = batch
         mean, log_variance = statistics.unbind(2)
-        latents = mean + (log_variance / 2).exp() * mean.new_tensor(rng.standard_normal(mean.shape, np.float32))
-        return {"loss": self.network.loss(latents, actions, real)}
+        return {"loss": self.network.loss(mean + (log_variance / 2).exp() * noise, actions, real.float())}
 
     def features(self, rng: np.random.Generator) -> Tensor:
         length = self.workshop.config.memory.seq_len

@@ -17,6 +17,10 @@ class Piecework(Stage):
         self.workshop, self.name, self.round, self.budget = workshop, name, round_number, budget
 
     @property
+    def engine(self) -> str:
+        return self.workshop.engine
+
+    @property
     def position(self) -> int:
         return self.done
 

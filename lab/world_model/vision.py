@@ -59,9 +59,9 @@ class Vision(nn.Module):
         charged = kl.clamp(min=self.config.kl_tolerance * self.config.latent_size).mean()
         return {"loss": error + self.config.kl_weight * charged, "reconstruction_error": error, "kl": kl.mean()}
 
-    def from_pixels(self, frames: np.ndarray) -> Tensor:
+    def from_pixels(self, frames: np.ndarray | Tensor) -> Tensor:
         """Take a batch of uint8 frames, as environments give them."""
-        pixels = torch.tensor(frames, device=self.mean_frame.device)
+        pixels = frames if isinstance(frames, Tensor) else torch.tensor(frames, device=self.mean_frame.device)
         return pixels.reshape(*frames.shape[:3], -1).permute(0, 3, 1, 2) / 255
 
 

@@ -48,6 +48,7 @@ class Workshop:
             "action_space": space_to_json(self.actions.space),
             "image_crop": env.image_crop,
         }
+        self.engine = "torch"  # of the stage that last took a gradient step in this process
         self.rollout_files: list[str] = []  # those of every finished round, in order
 
     @property

@@ -69,10 +69,10 @@ def comparable(state):
     return [comparable(value) for value in state] if isinstance(state, list) else state
 
 
-def assert_resumes_exactly(agent, env, folder, pause=150, end=400):
-    straight = trained(agent, env, end)
-    state = through_disk(trained(agent, env, pause).state_dict(), folder)
-    resumed = make_stage(agent, env)
+def assert_resumes_exactly(agent, env, folder, pause=150, end=400, **options):
+    straight = trained(agent, env, end, **options)
+    state = through_disk(trained(agent, env, pause, **options).state_dict(), folder)
+    resumed = make_stage(agent, env, **options)
     resumed.load_state_dict(state)
     resumed.advance(end, math.inf)
     np.testing.assert_equal(comparable(resumed.algorithm.state_dict()), comparable(straight.algorithm.state_dict()))

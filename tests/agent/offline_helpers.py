@@ -44,9 +44,9 @@ def small_agent(name, **blocks):
     return pydash.merge({"algorithm": {"name": name}, "net": net, "memory": {"batch_size": 32}}, blocks)
 
 
-def offline_stage(agent, path, env=None, steps=0, seed=0, **dataset):
+def offline_stage(agent, path, env=None, steps=0, seed=0, engine="auto", **dataset):
     configs = AgentConfig.model_validate(agent), DatasetConfig(path=path, **dataset)
-    stage = OfflineStage(*configs, env and EnvConfig.model_validate(env), StageContext(seed=seed))
+    stage = OfflineStage(*configs, env and EnvConfig.model_validate(env), StageContext(seed=seed, engine=engine))
     if steps:
         stage.advance(steps, math.inf)
     return stage

@@ -1,4 +1,4 @@
-"""What every algorithm must do, in each action space that it accepts."""
+"""What every algorithm must do, in each action space that it accepts, on both engines."""
 
 import functools
 import json
@@ -41,27 +41,34 @@ CHOOSERS = [name for name in NAMES if spaces.Discrete in algorithm_class(name).a
 CONTEXTS = [np.array([1, 0], np.float32), np.array([0, 1], np.float32)]
 
 
+@pytest.fixture(params=["torch", "auto"])
+def engine(request):
+    return request.param
+
+
 @functools.cache
-def solver(name, bandit):
+def solver(name, bandit, engine):
     blocks = {"algorithm": {"training_frequency": 16}} if name == "Reinforce" else {}
-    return trained(quick_agent(name, **blocks), toy(bandit, num_envs=4, normalize_obs=True), 3000)
+    return trained(quick_agent(name, **blocks), toy(bandit, num_envs=4, normalize_obs=True), 3000, engine=engine)
 
 
 @pytest.mark.parametrize(("name", "bandit"), PAIRS)
-def test_learns_the_known_answer(name, bandit):
-    assert score(solver(name, bandit), toy(bandit)) > 0.9
+def test_learns_the_known_answer(name, bandit, engine):
+    stage = solver(name, bandit, engine)
+    assert score(stage, toy(bandit)) > 0.9
+    assert stage.engine == {"auto": "fused", "torch": "torch"}[engine]
 
 
 @pytest.mark.parametrize(("name", "bandit"), PAIRS)
 def test_matches_its_export_on_raw_observations(name, bandit, tmp_path):
     observations = list(np.random.default_rng(0).uniform(-1, 2, (100, 2)).astype(np.float32))
-    assert_export_matches(Policy.from_state(solver(name, bandit).policy_state()), observations, tmp_path)
+    assert_export_matches(Policy.from_state(solver(name, bandit, "auto").policy_state()), observations, tmp_path)
 
 
 def test_every_policy_loads_in_a_new_process(tmp_path):
     expected = {}
     for name, bandit in PAIRS:
-        state = solver(name, bandit).policy_state()
+        state = solver(name, bandit, "auto").policy_state()
         write_state(tmp_path / f"{name}-{bandit}", state)
         expected[f"{name}-{bandit}"] = np.array([Policy.from_state(state).act(each) for each in CONTEXTS]).tolist()
     script = """
@@ -78,24 +85,25 @@ print(json.dumps({name: np.array([each.act([1, 0]), each.act([0, 1])]).tolist() 
     ("name", "env"),
     [(name, env) for name in NAMES for env in (TASKS[space] for space in algorithm_class(name).action_spaces)],
 )
-def test_resumes_bit_for_bit(name, env, tmp_path):
+def test_resumes_bit_for_bit(name, env, engine, tmp_path):
     env = {"name": env, "num_envs": 2, "max_t": 13, "normalize_obs": True, "normalize_reward": True}
-    stage = assert_resumes_exactly(quick_agent(name), env, tmp_path)
+    stage = assert_resumes_exactly(quick_agent(name), env, tmp_path, engine=engine)
     assert stage.algorithm.opt_step > 0 or name == "Random"
 
 
 @pytest.mark.parametrize("name", CHOOSERS)
-def test_masks_hold_in_warm_up_training_and_evaluation(name):
+def test_masks_hold_in_warm_up_training_and_evaluation(name, engine):
     env = toy("MaskedBandit", num_envs=4)  # raises on a forbidden action
-    assert score(trained(quick_agent(name), env, 1000), env) >= (0.2 if name == "Random" else 1)
+    assert score(trained(quick_agent(name), env, 1000, engine=engine), env) >= (0.2 if name == "Random" else 1)
 
 
 @pytest.mark.parametrize("name", ["DQN", "SARSA", "DDPG"])
-def test_values_are_bootstrapped_through_a_time_limit(name):
+def test_values_are_bootstrapped_through_a_time_limit(name, engine):
     """Reward 1 for ever at gamma 0.9 is worth 10; stopping at the limit of 5 would give 3.57."""
     net = {"update_type": "polyak", "polyak_coef": 0.2, "optim_spec": {"name": "Adam", "lr": 0.005}}
     agent = quick_agent(name, algorithm={"gamma": 0.9}, net=net)
-    algorithm = trained(agent, toy("ConstantReward", kwargs={"continuous": name == "DDPG"}), 3000).algorithm
+    env = toy("ConstantReward", kwargs={"continuous": name == "DDPG"})
+    algorithm = trained(agent, env, 3000, engine=engine).algorithm
     if name == "DDPG":
         assert algorithm.diagnostics["q_value"] == pytest.approx(10, abs=0.3)
     else:
@@ -108,7 +116,8 @@ def test_a_pairing_that_cannot_work_names_those_that_can():
         make_stage(quick_agent("DQN"), {"name": "Pendulum-v1"})
 
 
-def test_another_seed_gives_other_weights():
-    first, again, other = (trained(quick_agent("SAC"), {"name": "Pendulum-v1"}, 60, seed=seed) for seed in (0, 0, 1))
+def test_another_seed_gives_other_weights(engine):
+    agent, env = quick_agent("SAC"), {"name": "Pendulum-v1"}
+    first, again, other = (trained(agent, env, 60, seed=seed, engine=engine) for seed in (0, 0, 1))
     assert first.algorithm.optimiser.weights.equal(again.algorithm.optimiser.weights)
     assert not first.algorithm.optimiser.weights.equal(other.algorithm.optimiser.weights)

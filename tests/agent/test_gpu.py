@@ -3,7 +3,6 @@ import math
 import pytest
 import torch
 
-from lab.agent.cuda_graphs import Captured
 from tests.agent.helpers import make_stage, quick_agent, score, through_disk, toy, trained
 
 pytestmark = pytest.mark.gpu
@@ -21,7 +20,8 @@ CASES = [
 def test_learns_through_captured_graphs(name, bandit):
     stage = trained(quick_agent(name, net={"gpu": True}), toy(bandit, num_envs=4), 3000)
     assert stage.algorithm.optimiser.weights.is_cuda
-    assert [step.graphs > 0 for step in stage.algorithm.parts(Captured).values()] in ([True], [True, True])
+    steps = [step for step in stage.algorithm.setup.engine.steps.values() if not step.optional]
+    assert steps and all(step.history.calls > 0 and not step.history.declined for step in steps)
     assert score(stage, toy(bandit)) > 0.9
 
 

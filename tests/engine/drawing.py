@@ -40,7 +40,7 @@ class Recording:
     """A step without arguments as a tape. Its temporaries are each fenced, or else share an arena as usual."""
 
     def __init__(self, step: Callable, fence: bool = True) -> None:
-        recorder, self.seconds = Recorder(torch.device("cpu")), {}
+        recorder, self.seconds = Recorder(torch.device("cpu"), []), {}
         recorder.run_recorded(step, (), {})
         recorder.undo()
         assert recorder.hazard is None, recorder.hazard
@@ -50,7 +50,7 @@ class Recording:
         self.names = [each.name for each in self.tape.instructions]
 
     def __call__(self) -> list[Tensor]:
-        return [torch.from_numpy(each) for each in self.tape.run()]
+        return list(self.tape.run(as_arrays=False))
 
 
 class Draw:

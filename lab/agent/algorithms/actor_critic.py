@@ -55,7 +55,7 @@ class ActorCritic(PolicyGradientWithCritic):
         samples = self.tensors(estimates)
         samples = samples._replace(observation=self.augment(samples.observation))
         losses = self.step(samples, self.config.entropy_coef(self.frame), self.value_scale)
-        self.opt_step += 1
+        self.count_step()
         return dict(
             zip(self.logged, [*losses.tolist(), explained_variance(estimates.value, estimates.target)], strict=True)
         )

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -12,26 +12,27 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.attributes import load_attributes, save_attributes
-from lab.agent.cuda_graphs import Captured
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.augmentation import shift_images
 from lab.agent.nets.build import build_network
-from lab.agent.nets.config import CustomConfig, NetConfig
+from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import Network, mode_switch
-from lab.agent.nets.optimiser import Optimiser
 from lab.agent.observations import Observations
-from lab.agent.records import Choice, Features, Transition, to_tensors
+from lab.agent.records import Choice, Features, Transition, select, to_tensors
 from lab.agent.schedules import Schedule
+from lab.engine import Captured, Engine
+from lab.engine.trees import leaves_of
 from lab.runtime.state import State
 from lab.spec.config import Config, Fraction, Importable
 
 Part = TypeVar("Part")
 
 EVERY_ACTION_SPACE = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+_LEAST_PADDED_ROWS = 64
 
 
 class AlgorithmConfig(Config):
@@ -49,12 +50,12 @@ class AlgorithmConfig(Config):
         if not isinstance(raw, dict):
             return raw
         completed = dict(raw)
-        for key, field in cls.model_fields.items():
+        for key, declared in cls.model_fields.items():
             given = raw.get(key)
-            if isinstance(field.default, Schedule) and isinstance(given, dict):
+            if isinstance(declared.default, Schedule) and isinstance(given, dict):
                 constant = str(given.get("name")).lower() == "no_decay"
                 inherited = {"start_val"} if constant else {"start_val", "end_val", "start_step", "end_step"}
-                completed[key] = field.default.model_dump(include=inherited) | given
+                completed[key] = declared.default.model_dump(include=inherited) | given
         return completed
 
 
@@ -72,6 +73,7 @@ class Setup:
     masked: bool  # whether the environment gives action masks
     device: torch.device
     rng: np.random.Generator  # the source of all of the algorithm's randomness
+    engine: Engine = field(default_factory=Engine)  # replays the captured steps
 
     @property
     def discrete_actions(self) -> DiscreteActions:
@@ -133,14 +135,37 @@ class Algorithm(ABC):
     def augment(self, observation: Features) -> Features:
         return shift_images(observation, self.setup.net.img_pad, self.rng)
 
-    def captured(self, step: Callable[..., Part]) -> Callable[..., Part]:
-        """Return `step` as a CUDA graph where that is possible."""
-        own_module = isinstance(self.setup.net, CustomConfig) or isinstance(self.setup.critic_net, CustomConfig)
-        if self.setup.device.type != "cuda" or own_module:
-            return step
-        return Captured(
-            step, self.setup.device, lambda: all(part.capturable for part in self.parts(Optimiser).values())
-        )
+    def captured(self, step: Callable[..., Any]) -> Captured:
+        """Return `step`, a function of tensors and numbers, in a form that is recorded once and then replayed.
+
+        Call this in `__init__`. Where a replay would go wrong, the step runs in PyTorch and the log says why.
+        """
+        return self.setup.engine.capture(step)
+
+    def count_step(self, every: int = 1) -> bool:
+        """Add a gradient step to `opt_step`, and say whether it is an `every`-th one. This works in a captured step."""
+
+        def count() -> bool:
+            self.opt_step += 1
+            return self.opt_step % every == 0
+
+        return self.setup.engine.live(count)
+
+    def draw(self, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+        """Return `sample(self.rng)` as a tensor. In a captured step, each replay draws afresh."""
+        return self.tensors(self.setup.engine.live(lambda: sample(self.rng)))
+
+    def padded(self, samples: Any) -> tuple[Any, np.ndarray]:
+        """Return a record of arrays, and the weight that each of its rows has in a mean.
+
+        Whole episodes make batches of any size, and each size needs a recording. So rows of no weight fill them up to a
+        power of two, unless a network might mix its rows.
+        """
+        count = size = len(leaves_of(samples)[0])
+        if getattr(self.setup.memory, "episodic", False) and self.actor.keeps_rows_apart:
+            size = max(_LEAST_PADDED_ROWS, 1 << (count - 1).bit_length())
+            samples = select(samples, np.arange(size) % count)
+        return samples, (np.arange(size) < count) / np.float32(count)
 
     def parts(self, kind: type[Part]) -> dict[str, Part]:
         return {name: part for name, part in vars(self).items() if isinstance(part, kind)}

@@ -22,7 +22,7 @@ class BehaviourCloning(Offline):
         self.step = self.captured(self._step)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        self.opt_step += 1
+        self.count_step()
         return self.step(batch)
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:

@@ -68,8 +68,8 @@ class ContinuousCQL(CQL, SoftActorCritic):
     def critic_noise(self, batch: Batch) -> Any:
         """Return unit normal noise for the policy's actions now and next, and the uniform actions."""
         shape = (self.config.num_action_samples, *batch.action.shape)
-        normal = self.rng.standard_normal((2, *shape), dtype="float32")
-        return self.tensors((normal, 2 * self.rng.random(shape, dtype="float32") - 1))
+        normal = self.draw(lambda rng: rng.standard_normal((2, *shape), dtype="float32"))
+        return normal, self.draw(lambda rng: 2 * rng.random(shape, dtype="float32") - 1)
 
     def sampled(self, observation: Features, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the policy's (n, B, dimensions) actions, their (n, B) log-densities, and its likeliest action."""

@@ -1,7 +1,5 @@
 """Deep Q-learning (Mnih et al., 2015), with or without a target network, and double (van Hasselt et al., 2016)."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -11,14 +9,12 @@ from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
 from lab.agent.algorithms.off_policy import OffPolicy, OffPolicyConfig
 from lab.agent.distributions import masked
-from lab.agent.memory.replay import Batch, Replay
+from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
-from lab.agent.records import Choice, Features, split
+from lab.agent.records import Choice, Features
 from lab.spec.config import PositiveCount
-
-_READ_TOGETHER = 32  # batches
 
 
 class DQNConfig(ExplorationConfig, OffPolicyConfig):
@@ -50,21 +46,10 @@ class VanillaDQN(OffPolicy):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         return Choice(explore(self.actor.predict(observation), mask, self.actions, self.config, self.frame, self.rng))
 
-    def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Where no step bears on the next batch, the same batches are quicker to read several at a time."""
-        if type(self.replay) is not Replay or self.replay.priorities is not None or self.setup.observations.images:
-            yield from super().draw_round()
-            return
-        size, count = self.setup.memory.batch_size, self.config.training_iter
-        for first in range(0, count, _READ_TOGETHER):
-            places = [self.replay.choose(self.rng.random(size)) for _ in range(min(_READ_TOGETHER, count - first))]
-            joined = self.tensors(self.replay.read(np.concatenate(places)))
-            yield from zip(split(joined, len(places)), places, strict=True)
-
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         for _ in range(self.config.training_batch_iter):
             outcome = self.step(batch)
-            self.opt_step += 1
+            self.count_step()
         return outcome
 
     def next_value(self, batch: Batch) -> Tensor:

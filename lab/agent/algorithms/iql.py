@@ -56,7 +56,7 @@ class IQL(Offline):
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         outcome = self.step(batch)
-        self.opt_step += 1
+        self.count_step()
         if self.target.config.update_type == "polyak":
             self.target.follow()
         return outcome

@@ -70,6 +70,7 @@ class OffPolicy(Algorithm):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.replay = self.make_replay()
+        self.batch_step = setup.engine.capture(self._batch_step, optional=True)
 
     def make_replay(self) -> Replay:
         setup = self.setup
@@ -105,19 +106,39 @@ class OffPolicy(Algorithm):
         return self.frame % self.config.training_frequency < self.setup.copies and not self.warming_up
 
     def update(self) -> dict[str, Any]:
-        diagnostics: dict[str, Tensor] = {}
+        diagnostics: dict[str, Any] = {}
+        replayed = self.batch_step.is_replayed and type(self).draw_round is OffPolicy.draw_round
+        for latest in self._replayed_round() if replayed and not self.setup.net.img_pad else self._round():
+            diagnostics |= latest
+        for target in self.periodic_targets():
+            if target.due(self.frame):
+                target.follow()
+        return diagnostics if type(self).update is OffPolicy.update else self.tensors(diagnostics)
+
+    def _round(self) -> Iterator[dict[str, Tensor]]:
         for batch, places in self.draw_round():
             if self.setup.net.img_pad:
                 batch = batch._replace(
                     observation=self.augment(batch.observation), next_observation=self.augment(batch.next_observation)
                 )
-            latest, errors = self.learn(batch)
+            diagnostics, errors = self.learn(batch)
             self.replay.reprioritise(places, errors)
-            diagnostics |= latest
-        for target in self.periodic_targets():
-            if target.due(self.frame):
-                target.follow()
-        return diagnostics
+            yield diagnostics
+
+    def _replayed_round(self) -> Iterator[dict[str, np.ndarray]]:
+        """The same round, with all of `learn` in one replay. A plain replay's batches are gathered there too."""
+        replay, step = self.replay, self.batch_step.repeated()
+        for _ in range(self.config.training_iter):
+            if type(replay) is Replay and replay.can_gather:
+                yield step(replay.choose(self.rng.random(replay.config.batch_size)))[0]
+            else:
+                batch, places = replay.sample(self.rng, self.frame)
+                diagnostics, errors = step(batch)
+                replay.reprioritise(places, self.tensors(errors))
+                yield diagnostics
+
+    def _batch_step(self, batch: Batch | Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        return self.learn(self.replay.gather(batch) if isinstance(batch, Tensor) else batch)
 
     def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
         """Yield each of a round's batches as tensors, with its places in the replay."""
@@ -131,4 +152,5 @@ class OffPolicy(Algorithm):
 
     def noise(self, batch: Batch) -> Tensor:
         """Return unit normal noise for each of the batch's Box actions."""
-        return self.tensors(self.rng.standard_normal(batch.action.shape, dtype="float32"))
+        shape = tuple(batch.action.shape)
+        return self.draw(lambda rng: rng.standard_normal(shape, dtype="float32"))

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017): several passes over a rollout, with clipped changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -61,6 +61,7 @@ class PPO(PolicyGradientWithCritic):
         super().__init__(setup, rollout, setup.config.symlog)
         self.advantage_range: float | None = None
         self.step = self.captured(self._step)
+        self.minibatch_step = setup.engine.capture(self._minibatch_step, optional=True)
 
     def take_samples(self, values_of: Callable[[Features], np.ndarray] | None = None) -> Samples:
         samples = self.estimate(self.rollout.take(), self.config.lam, values_of)
@@ -76,17 +77,24 @@ class PPO(PolicyGradientWithCritic):
         observation = to_tensors(estimates.observation, self.setup.device if fits else torch.device("cpu"))
         old_log_prob, samples = self.old_log_prob(samples), samples._replace(outputs=None)
         settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
-        totals, count = old_log_prob.new_zeros(len(self.logged) - 1), 0
-        for _ in range(config.training_epoch):
-            for rows in self.tensors(self.rng.permutation(len(old_log_prob))).split(config.minibatch_size):
-                minibatch = select(samples, rows)
-                seen = select(observation, rows) if fits else self.tensors(select(observation, rows.cpu()))
-                minibatch = minibatch._replace(observation=self.augment(seen))
-                totals += self.step(minibatch, old_log_prob[rows], *settings)
-                count += 1
-        self.opt_step += count
-        means = [*(totals / count).tolist(), explained_variance(estimates.value, estimates.target)]
+        step = self.minibatch_step.repeated(samples, observation, old_log_prob, *settings)
+        results = [step(rows) for rows in self._minibatches(len(old_log_prob))]
+        self.opt_step += len(results)
+        means = [*np.mean(results, axis=0).tolist(), explained_variance(estimates.value, estimates.target)]
         return dict(zip(self.logged, means, strict=True))
+
+    def _minibatches(self, count: int) -> Iterator[np.ndarray]:
+        size = self.config.minibatch_size
+        for _ in range(self.config.training_epoch):
+            order = self.rng.permutation(count)
+            yield from (order[start : start + size] for start in range(0, count, size))
+
+    def _minibatch_step(
+        self, rows: Tensor, samples: Samples, observation: Features, old_log_prob: Tensor, *settings: Any
+    ) -> Tensor:
+        seen = self.tensors({key: select(part, rows.to(part.device)) for key, part in observation.items()})
+        minibatch = select(samples, rows)._replace(observation=self.augment(seen))
+        return self.step(minibatch, select(old_log_prob, rows), *settings)
 
     def _step(self, samples: Samples, old_log_prob: Tensor, clip: Any, entropy_coef: Any, value_scale: Any) -> Tensor:
         now = self.judge(samples.observation, samples.action, samples.mask)
@@ -99,7 +107,7 @@ class PPO(PolicyGradientWithCritic):
         value_loss = self._value_loss(now.value, samples, clip, value_scale)
         entropy = now.entropy.mean()
         loss = policy_loss.add(value_loss, alpha=self.config.val_loss_coef)
-        if torch.is_tensor(entropy_coef) or entropy_coef:  # a zero needs no gradient, but a CUDA graph cannot branch
+        if torch.is_tensor(entropy_coef) or entropy_coef:  # a zero needs no gradient, but a replay cannot branch
             loss = loss - entropy_coef * entropy
         self.descend(loss)
         with torch.no_grad():

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.policy_gradient import DEFAULT_NET, PolicyGradient, PolicyGradientConfig, Samples, standardise
@@ -31,6 +32,7 @@ class Reinforce(PolicyGradient):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, rollout_for(setup.memory, setup.copies, setup.config.training_frequency))
+        self.step = self.captured(self._step)
 
     def take_samples(self) -> Samples:
         """With no critic, a return that is cut short counts only the rewards seen."""
@@ -49,11 +51,16 @@ class Reinforce(PolicyGradient):
         return samples._replace(advantage=advantage)
 
     def update(self) -> dict[str, Any]:
-        samples = self.tensors(self.take_samples())
-        outputs = self.actor(self.augment(samples.observation))
-        log_prob, entropy = self.distribution.judge(outputs, samples.action, samples.mask)
-        policy_loss, entropy = -(log_prob * samples.advantage).mean(), entropy.mean()
-        loss = self.config.policy_loss_coef * policy_loss - self.config.entropy_coef(self.frame) * entropy
+        samples, weight = self.padded(self.take_samples())
+        samples = self.tensors(samples)
+        samples = samples._replace(observation=self.augment(samples.observation))
+        diagnostics = self.step(samples, weight, self.config.entropy_coef(self.frame))
+        self.count_step()
+        return diagnostics
+
+    def _step(self, samples: Samples, weight: Tensor, entropy_coef: Tensor | float) -> dict[str, Tensor]:
+        log_prob, entropy = self.distribution.judge(self.actor(samples.observation), samples.action, samples.mask)
+        policy_loss, entropy = -(weight * log_prob * samples.advantage).sum(), (weight * entropy).sum()
+        loss = self.config.policy_loss_coef * policy_loss - entropy_coef * entropy
         self.optimiser.descend(loss)
-        self.opt_step += 1
-        return {"loss": loss, "entropy": entropy}
+        return {"loss": loss.detach(), "entropy": entropy.detach()}

@@ -106,8 +106,7 @@ class SoftActorCritic(OffPolicy):
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.critic_noise(batch))
-        self.opt_step += 1
-        if self.opt_step % self.config.policy_delay == 0:
+        if self.count_step(every=self.config.policy_delay):
             diagnostics = diagnostics | self.actor_step(batch, self.noise(batch) if self.continuous else None)
             if self.target is not None and self.target.config.update_type == "polyak":
                 self.target.follow()

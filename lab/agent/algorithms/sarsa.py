@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from torch import Tensor
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
@@ -11,7 +12,7 @@ from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import rollout_for
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
-from lab.agent.records import Choice, Features, Transition
+from lab.agent.records import Choice, Features, Transition, select
 from lab.spec.config import PositiveCount
 
 
@@ -41,6 +42,7 @@ class SARSA(Algorithm):
         self.actor = setup.actor(0, self.actions.choices[0])
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
         self.value_loss = ValueLoss(setup.net.loss_spec)
+        self.step = self.captured(self._step)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         values = self.actor.predict(observation)
@@ -55,13 +57,20 @@ class SARSA(Algorithm):
             # Where the next action was never taken, draw the one that would have been.
             would_be = self.act(steps.cut_observation, steps.cut_mask)
         following = steps.next_values(_chosen(Choice(steps.action, steps.outputs)), _chosen(would_be))
-        target = self.tensors((steps.reward + self.config.gamma * following * ~steps.terminal).ravel())
-        value = self.actor(self.augment(self.tensors(steps.observation))).gather(1, self.tensors(steps.action))[:, 0]
-        losses = self.value_loss(value, target)
-        loss = (losses if steps.rows is None else losses[steps.rows]).mean()
-        self.optimiser.descend(loss)
-        self.opt_step += 1
+        target = (steps.reward + self.config.gamma * following * ~steps.terminal).ravel()
+        samples = steps.observation, steps.action, target
+        (observation, action, target), weight = self.padded(
+            samples if steps.rows is None else select(samples, steps.rows)
+        )
+        loss = self.step(self.augment(self.tensors(observation)), action, target, weight)
+        self.count_step()
         return {"loss": loss}
+
+    def _step(self, observation: Features, action: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        value = self.actor(observation).gather(1, action)[:, 0]
+        loss = (weight * self.value_loss(value, target)).sum()
+        self.optimiser.descend(loss)
+        return loss.detach()
 
 
 def _chosen(choice: Choice) -> np.ndarray:

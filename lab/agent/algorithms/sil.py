@@ -41,6 +41,7 @@ class SelfImitation(PolicyGradientWithCritic):
             setup.memory, setup.observations, setup.actions, 1, gamma=0, prioritised=prioritised, masked=setup.masked
         )
         self.diagnostics["sil_loss"] = np.nan
+        self.imitation_step = self.captured(self._imitate)
 
     def observe(self, transition: Transition) -> bool:
         for episode, copy in zip(self.episodes.add(transition), np.flatnonzero(transition.ended), strict=True):
@@ -55,20 +56,21 @@ class SelfImitation(PolicyGradientWithCritic):
             batch, places = self.replay.sample(self.rng, self.frame)
             batch = self.tensors(batch)
             for _ in range(self.config.training_batch_iter):
-                diagnostics["sil_loss"], surplus = self._imitate(batch)
+                augmented = batch._replace(observation=self.augment(batch.observation))
+                diagnostics["sil_loss"], surplus = self.imitation_step(augmented)
+                self.count_step()
             self.replay.reprioritise(places, surplus)
         return diagnostics
 
     def _imitate(self, batch: Batch) -> tuple[Any, Any]:
-        now = self.judge(self.augment(batch.observation), batch.action, batch.mask)
+        now = self.judge(batch.observation, batch.action, batch.mask)
         surplus = (batch.reward - now.value).clamp(min=0)
         policy_losses, value_losses = -now.log_prob * surplus.detach(), 0.5 * surplus.square()
         loss = batch.mean(
             self.config.sil_policy_loss_coef * policy_losses + self.config.sil_val_loss_coef * value_losses
         )
         self.descend(loss)
-        self.opt_step += 1
-        return loss, surplus
+        return loss.detach(), surplus.detach()
 
 
 class SILConfig(SelfImitationConfig, ActorCriticConfig):

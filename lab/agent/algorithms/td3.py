@@ -67,8 +67,7 @@ class TD3(OffPolicy):
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.noise(batch))
-        self.opt_step += 1
-        if self.opt_step % self.config.policy_delay == 0:
+        if self.count_step(every=self.config.policy_delay):
             diagnostics = diagnostics | self.actor_step(batch)
             for target in (self.actor_target, self.target):
                 if target.config.update_type == "polyak":

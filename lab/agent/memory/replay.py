@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.memory.config import ReplaySettings
@@ -13,7 +14,7 @@ from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.ring import Layout, Ring, row_bytes
 from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
-from lab.agent.records import VECTOR, Features, Transition
+from lab.agent.records import VECTOR, Features, Transition, select
 from lab.maths.returns import n_step_window
 from lab.runtime.state import State
 
@@ -76,6 +77,7 @@ class Replay:
         bytes_each = row_bytes(layout) + sum(row_bytes(FrameStore.layout(frame)) for frame in frames)
         check_room("agent.memory.max_size", self.capacity, bytes_each)
         self.ring = Ring("steps", layout, self.capacity)
+        self._tensors = {key: torch.from_numpy(array) for key, array in self.ring.arrays.items() if key != "starts"}
         self.frames = {each.key: FrameStore(each, self.capacity, self.copies, observations.history) for each in frames}
         self._vectors: dict[str, Any] = {
             key: self.ring.arrays[key] for key in ("vector", "next_vector") if key in layout
@@ -155,6 +157,17 @@ class Replay:
             arrays["next_mask"][last] if self.masked else None,
             None if self.priorities is None else self.priorities.weights(places, self.config.beta_spec.at(frame)),
         )
+
+    @property
+    def can_gather(self) -> bool:
+        return self.priorities is None and self.n_step == 1 and not self.frames and self._device is None
+
+    def gather(self, places: Tensor) -> Batch:
+        """`read` in tensors, which can be recorded."""
+        rows = select(self._tensors, places)
+        seen, following = (self.observations.normalise({VECTOR: rows[key]}) for key in ("vector", "next_vector"))
+        outcome = rows["action"], rows["reward"], ~rows["terminal"] * self.gamma
+        return Batch(seen, rows.get("mask"), *outcome, following, rows.get("next_mask"), None)
 
     def reprioritise(self, places: np.ndarray, errors: Any) -> None:
         """Set priorities from the errors (a tensor) that the batch at `places` gave."""

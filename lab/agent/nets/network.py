@@ -1,14 +1,18 @@
 """Every network has one shape: an encoder, a body, and one linear layer that gives all the outputs."""
 
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lab.agent.nets.config import NetConfig
+from lab.agent.nets.config import CustomConfig, NetConfig
+from lab.agent.nets.normalisation import BatchRenorm
 from lab.agent.nets.wide import WideLinear
 from lab.agent.records import VECTOR, Features, to_tensors
+from lab.engine import Captured, Engine
 
 
 class Network(nn.Module):
@@ -16,6 +20,8 @@ class Network(nn.Module):
 
     It is in evaluation mode except inside an update. `encoder` is None where the features are just a vector.
     """
+
+    _captured: Captured | None = None
 
     def __init__(
         self,
@@ -49,8 +55,30 @@ class Network(nn.Module):
 
     def predict(self, features: Features) -> np.ndarray:
         """Return the outputs for NumPy features, without gradients."""
+        if self._captured is not None:
+            return self._captured.arrays(features)
         with torch.inference_mode():
             return self(to_tensors(features, self.head.weight.device)).numpy(force=True)
+
+    @cached_property
+    def keeps_rows_apart(self) -> bool:
+        """Whether a sample's outputs are sure not to depend on the rest of its batch."""
+        mixing = (nn.modules.batchnorm._BatchNorm, BatchRenorm)
+        return not isinstance(self.config, CustomConfig) and not any(
+            isinstance(each, mixing) for each in self.modules()
+        )
+
+    def capture_predictions(self, engine: Engine) -> None:
+        if engine.replays and engine.device.type == "cpu":
+            self._captured = engine.capture(self._predict, optional=True)
+
+    @torch.no_grad()
+    def _predict(self, features: Features) -> Tensor:
+        return self(features)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has weights of its own, which the recording knows nothing of."""
+        return super().__getstate__() | {"_captured": None}
 
 
 class Dueling(nn.Module):

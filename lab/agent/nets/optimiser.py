@@ -1,4 +1,4 @@
-"""Gradient descent on flat buffers, which the torch parameters view and the fused engine shares."""
+"""Gradient descent on flat buffers, which the torch parameters view."""
 
 import inspect
 import weakref
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.rmsprop import rmsprop
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lab.agent.nets import names
@@ -71,9 +70,9 @@ class Optimiser:
         self.steps = self.weights.new_zeros(())
         self.slow_weights = self.weights.clone() if self.settings.lookahead else None
         self._central: dict[str, Tensor] | None = None
+        # A replayed step must read the rate from a tensor. CUDA's kernel takes only float32.
+        self._rate = self.weights.new_zeros((), dtype=torch.float32 if self.weights.is_cuda else torch.float64)
         self.lr = self.settings.lr
-        # A captured CUDA graph must read the rate from the device.
-        self._device_lr = self.weights.new_tensor(self.lr) if self.weights.is_cuda else None
         kind, flat_arguments = names.OPTIMISERS[self.settings.name], _FLAT_ARGUMENTS.get(self.settings.name)
         self.flat = flat_arguments is not None and set(self.settings.arguments) <= set(flat_arguments)
         defaults = inspect.signature(kind).parameters
@@ -110,10 +109,17 @@ class Optimiser:
 
     @property
     def capturable(self) -> bool:
-        """Whether a step can be replayed as a CUDA graph."""
-        return (
-            self.flat and self.settings.name != "RMSprop" and self.settings.lookahead is None and self.central is None
-        )
+        """Whether a step can be recorded and replayed."""
+        return self.flat
+
+    @property
+    def lr(self) -> float:
+        return self._lr
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self._lr = rate
+        self._rate.fill_(rate)
 
     @property
     def central(self) -> dict[str, Tensor] | None:
@@ -132,8 +138,6 @@ class Optimiser:
         """Set the learning rate to the schedule's value at `frame`."""
         if self.config.lr_scheduler_spec is not None:
             self.lr = self.rate_at(frame)
-            if self._device_lr is not None:
-                self._device_lr.fill_(self.lr)
 
     def descend(self, loss: Tensor) -> None:
         """Take one step down `loss`. Other optimisers' parameters get no gradient."""
@@ -195,25 +199,24 @@ class Optimiser:
             self._general.step()
             self.steps += 1
         elif self.settings.name == "RMSprop":
-            buffers = [self.weights], [self.gradients], [self.second_moment]
-            rmsprop(
-                *buffers, [], [], [self.steps], foreach=False, lr=self.lr, momentum=0, centered=False, **self.arguments
-            )
+            self._rmsprop()
         else:
             self._adam()
         if self.slow_weights is not None and (lookahead := self.settings.lookahead):
-            steps = int(self.steps)
-            if steps % lookahead.k == 0:
-                self.weights.copy_(self.slow_weights.lerp_(self.weights, lookahead.alpha))
-            if steps >= _LAST_EXACT_COUNT:  # only the place in the period still matters
-                self.steps -= lookahead.k
+            due = (self.steps % lookahead.k == 0).float()  # a weight of 0 or 1, since a replay cannot branch
+            self.weights.lerp_(self.slow_weights.lerp_(self.weights, lookahead.alpha * due), due)
+            self.steps -= lookahead.k * (self.steps >= _LAST_EXACT_COUNT)  # only the place in the period still matters
 
     def _clip(self, limit: float) -> None:
         norm = torch.linalg.vector_norm(self.gradients)
-        if self.gradients.is_cuda:  # reading the norm would wait for the device
-            self.gradients.mul_((limit / (norm + 1e-6)).clamp_(max=1.0))
-        elif not (factor := limit / (norm.item() + 1e-6)) >= 1:  # a NaN spreads, and so is noticed
-            self.gradients.mul_(factor)
+        self.gradients.mul_((limit / (norm + 1e-6)).clamp_(max=1.0))
+
+    def _rmsprop(self) -> None:
+        alpha, decay = self.arguments["alpha"], self.arguments["weight_decay"]
+        gradients = self.gradients.add(self.weights, alpha=decay) if decay else self.gradients
+        self.second_moment.mul_(alpha).addcmul_(gradients, gradients, value=1 - alpha)
+        self.weights.addcdiv_(gradients * self._rate, self.second_moment.sqrt().add_(self.arguments["eps"]), value=-1)
+        self.steps += 1
 
     def _adam(self) -> None:
         """Call the kernel behind `torch.optim.Adam(fused=True)`, whose Python wrapper outlasts a small step."""
@@ -226,7 +229,7 @@ class Optimiser:
             [self.second_moment],
             [],
             [self.steps.add_(1)],
-            lr=self.lr if self._device_lr is None else self._device_lr,
+            lr=self._rate,
             beta1=float(beta1),
             beta2=float(beta2),
             weight_decay=self.arguments["weight_decay"],

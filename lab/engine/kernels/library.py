@@ -40,7 +40,7 @@ _DIGEST_BYTES = 32
 def kernel(*signatures: Dtypes, axes: Sequence[int] = (), name: str = "") -> Callable[[Kernel], Kernel]:
     """Add a function to the library, for each of these types of its operands.
 
-    It is called within the two outer loops. An operand's first axis is the innermost loop, and `axes` of its own follow.
+    It is called within the two outer loops. An operand's first axis is the inner loop, and `axes` of its own follow.
     """
 
     def register(function: Kernel) -> Kernel:

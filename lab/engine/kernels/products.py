@@ -22,16 +22,15 @@ _FEWEST_ROWS_TO_PACK = 12
 
 @kernel((float32,) * 6 + (int64,), axes=(2, 1, 2, 2, 2, 2, 0))
 def product(out: Array, panel: Array, left: Array, right: Array, start: Array, gate: Array, ending: Array) -> None:
-    """Set `out` to `start + left @ right`, with vectors along its rows, which are dense like those of `start` and `gate`.
+    """Set `out` to `start + left @ right`, with vectors along its rows. Those are dense, as in `start` and `gate`.
 
     Either the rows or the columns of `right` are dense. `panel` is room to work in.
     """
     for batch in loop(0, out.shape[0]):
-        matrices = (each.at(batch) for each in (out, left, right, start, gate))
-        _multiply(*matrices, panel.at(0), ending.load())
+        _multiply(panel.at(0), ending.load(), *(each.at(batch) for each in (out, left, right, start, gate)))
 
 
-def _multiply(out: Array, left: Array, right: Array, start: Array, gate: Array, panel: Array, ending: Number) -> None:
+def _multiply(panel: Array, ending: Number, out: Array, left: Array, right: Array, start: Array, gate: Array) -> None:
     (rows, depth), columns = left.shape, out.shape[1]
     for column, width in _blocks(columns, sorted({WIDEST * LANES, 2 * LANES, LANES}, reverse=True), overhang=True):
         count = minimum(columns - column, LANES) if width == LANES else None
@@ -47,11 +46,11 @@ def _multiply(out: Array, left: Array, right: Array, start: Array, gate: Array, 
             last = where(k + terms == depth, ending, PLAIN)
             for row, height in _blocks(rows, (6, 4, 2, 1)):
                 corners = (_corner(each, row, column, (height, width), dense=True) for each in (out, so_far, gate))
-                _tile(*corners, _corner(left, row, k, (height, terms)), packed, last, count)
+                _tile(_corner(left, row, k, (height, terms)), packed, last, count, *corners)
 
 
 def _tile(
-    out: Array, start: Array, gate: Array, left: Array, right: Array, ending: Number, count: Number | None
+    left: Array, right: Array, ending: Number, count: Number | None, out: Array, start: Array, gate: Array
 ) -> None:
     """Keep a few rows of sums in registers while all of their terms go by."""
     rows, columns = range(out.shape[0]), range(0, out.shape[1], LANES)
@@ -73,7 +72,7 @@ def _tile(
 
 
 def _pack(right: Array, panel: Array, width: int, uses: Number) -> Array:
-    """Return a strip of the right matrix with dense rows: where it lies if that will do, or else copied into `panel`."""
+    """Return a strip of the right matrix with dense rows: where it lies if that will do, or else in `panel`."""
     (terms, columns), packed = right.shape, replace(panel, strides=(width, 1))
     transposed = right.strides[1] != 1
     scattered = (right.strides[0] != width) | (right.address % (4 * LANES) != 0)

@@ -4,9 +4,11 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
@@ -15,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lab.engine.recording.hazards import PASS_IT, RETURN_IT, STAY_IN_TENSORS, Hazard, users_line
+from lab.engine.recording.watch import Watch
 from lab.engine.trees import leaves_of, map_leaves
 
 aten = torch.ops.aten
@@ -53,6 +56,7 @@ class Trace:
     operations: list[Operation] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)  # of each storage, in bytes
     lasting: dict[int, torch.UntypedStorage] = field(default_factory=dict)  # those that are not temporaries
+    live: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)  # each function, and what it gave
     result: Any = None
 
     @property
@@ -69,8 +73,11 @@ class Trace:
 class Recorder(TorchDispatchMode):
     """Runs a step for real and notes its operators. A hazard does not stop it, so its result is always PyTorch's."""
 
-    def __init__(self, device: torch.device, expected: Trace | None = None) -> None:
+    def __init__(
+        self, device: torch.device, drawn: list[Any], expected: Trace | None = None, watch: Watch | None = None
+    ) -> None:
         super().__init__()
+        self._drawn, self._watch = drawn, watch  # the answers to live calls that were made before the step
         self.trace, self.device, self.expected = Trace(), device, expected
         self.hazard: Hazard | None = None
         self.drifted = self.went_backward = self.changed_arguments = False
@@ -83,7 +90,7 @@ class Recorder(TorchDispatchMode):
 
     def run_recorded(self, step: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
         inputs = [self._place(leaf).storage for leaf in leaves_of((arguments, keywords)) if isinstance(leaf, Tensor)]
-        with _PythonCalls(self), self:
+        with self._watch or nullcontext(), _PythonCalls(self), self:
             result = step(*arguments, **keywords)
         self.trace.result, returned = map_leaves(self._place, result), leaves_of(result)
         self.changed_arguments = any(
@@ -100,6 +107,15 @@ class Recorder(TorchDispatchMode):
             self._note_drift()
         return result
 
+    def live(self, function: Callable[[], Any]) -> Any:
+        if len(self.trace.live) == len(self._drawn):
+            self._drawn.append(self._watch.unobserved(function) if self._watch else function())
+        value = self._drawn[len(self.trace.live)]
+        self.trace.live.append(
+            (function, value := np.array(value, order="C") if isinstance(value, np.ndarray) else value)
+        )
+        return value
+
     def undo(self) -> None:
         with torch.no_grad():
             for restore in reversed(self._undo):
@@ -112,7 +128,7 @@ class Recorder(TorchDispatchMode):
         self.drifted |= self.hazard is None
         self.note("differs from one call to the next, by something that it takes from Python", PASS_IT)
 
-    def __torch_dispatch__(self, operator: OpOverload, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(self, operator: OpOverload, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords, traits = keywords or {}, _traits(operator)
         if operator is aten.lift_fresh.default:
             self._add_constant(arguments[0])
@@ -140,6 +156,8 @@ class Recorder(TorchDispatchMode):
     def _place(self, value: Any, temporary: bool = False, origin: bytes | None = None) -> Any:
         if not isinstance(value, Tensor):
             return math.nan if type(value) is float and value != value else value  # one NaN, which compares as itself
+        if value.is_complex() or value.dtype == torch.bfloat16:  # a lazy conjugate is not in the tensor's memory
+            self.note(f"uses {value.dtype}", "Keep to real numbers of 32 bits")
         storage = value.untyped_storage()
         if (known := self._storages.get(storage._cdata)) is None:
             if value.device != self.device:
@@ -164,7 +182,11 @@ class Recorder(TorchDispatchMode):
         return place
 
     def _add_constant(self, tensor: Tensor) -> None:
-        """A tensor made from Python's numbers is filled afresh in each replay, since the step may go on to change it."""
+        """A tensor made from Python's numbers is filled afresh in each replay, as the step may go on to change it."""
+        address = tensor.untyped_storage().data_ptr()
+        for place, (_, value) in enumerate(self.trace.live):
+            if isinstance(value, np.ndarray) and value.ctypes.data == address:
+                self._place(tensor, origin=b"live %d" % place)
         if tensor.untyped_storage()._cdata not in self._storages:
             with torch._C.DisableTorchFunction():
                 content = tensor.detach().clone()
@@ -236,7 +258,9 @@ def _traits(operator: OpOverload) -> _Traits:
         if each.is_write or (name.endswith("batch_norm") and each.name.startswith("running"))  # which its schema omits
     ]
     return _Traits(
-        is_view=operator.is_view or changes_view or name.startswith(("_unsafe_view", "unsafe_split")),
+        is_view=operator.is_view
+        or changes_view
+        or name.startswith(("_unsafe_view", "unsafe_split", "_record_function")),
         reads_to_host=any("Tensor" not in str(each.type) for each in schema.returns) and operator.namespace == "aten",
         shape_may_vary=torch.Tag.dynamic_output_shape in operator.tags or name.startswith(("resize", "set")),
         written_arguments=written,

@@ -7,25 +7,30 @@ import dis
 import logging
 import operator
 import random
+import signal
 import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import is_dataclass
 from functools import partial
+from signal import SIGINT, SIGTERM
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Self
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from lab.engine.recording.guards import ABSENT, PLAIN, Guards, Read, is_same
+from lab.engine.recording.guards import ABSENT, PLAIN, Guards, Read, can_pass_for_another, is_same
 from lab.engine.recording.hazards import PASS_IT, RETURN_IT, Hazard, is_library, users_line
 
 _MOST_ITEMS, _MOST_BYTES = 1024, 2**16  # that are worth comparing before each replay
 _MODULE_INTERNALS = {name for name in vars(nn.Module()) if name != "training"} | {"_compiled_call_impl"}
+_OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "datetime"}
 _DRAW_IT = "Draw them before the step and pass them as an argument, or use torch's own random functions"
 
 
@@ -36,10 +41,11 @@ class Watch:
         self._objects: dict[int, Read] = {}  # all that has been reached
         self._attributes: dict[tuple[int, str], tuple[Any, Read]] = {}
         self._items: dict[tuple[int, Any], tuple[Any, Read]] = {}
-        self._measured: dict[Callable[[Any], Any], list[Any]] = {len: [], frozenset: [], _content: []}
         self._promises: list[tuple[Read, Callable[[], Any], Any, str]] = []  # each measure must not change in the step
         self._seen: set[Any] = set()  # classes with traps, and code whose globals are known
         self._random_line = ""
+        self._aside: FrameType | None = None
+        self._signal_handlers = {getattr(signal.getsignal(each), "__code__", None) for each in (SIGINT, SIGTERM)}
 
     def __enter__(self) -> Self:
         self._global_random = _global_random_state()
@@ -51,7 +57,7 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
-        for (_, name), (owner, read) in self._attributes.items():
+        for (_id, name), (owner, read) in self._attributes.items():
             if not is_same(_stored(owner, name), read.value):
                 self._note(f"changes `{read.label}`", read, RETURN_IT)
         for read, measure, before, verb in self._promises:
@@ -61,19 +67,26 @@ class Watch:
             self._note("draws from Python's or NumPy's global generator", Read("", self._random_line, None), _DRAW_IT)
 
     def guards(self, storages: list[torch.UntypedStorage]) -> Guards:
-        """Tensors are guarded by their addresses, which are what a replay uses."""
-        guards, used = Guards(), {storage._cdata for storage in storages}
-        tensors = [(read, read.value) for read in self._objects.values() if isinstance(read.value, Tensor)]
-        tensors = [(read, tensor) for read, tensor in tensors if tensor.untyped_storage()._cdata in used]
-        covered = {tensor.untyped_storage()._cdata for _, tensor in tensors}
-        guards.add(getattr, [(read, owner, name, ABSENT) for (_, name), (owner, read) in self._attributes.items()])
-        guards.add(operator.getitem, [(read, owner, key) for (_, key), (owner, read) in self._items.items()])
-        guards.add(Tensor.data_ptr, tensors)
+        """Return the fewest checks that cover what was read. Tensors go by their addresses, which a replay uses."""
+        reached, used = self._objects.values(), {storage._cdata: storage for storage in storages}
+        guards = Guards([read for read in reached if isinstance(read.value, list | dict | deque | set)])
+        attributes = [
+            (read, owner, name) for (_, name), (owner, read) in self._attributes.items() if not _is_frozen(owner)
+        ]
+        own = [(read, vars(owner), name) for read, owner, name in attributes if _holds_itself(owner, name)]
+        items = [(read, owner, key) for (_, key), (owner, read) in self._items.items() if not isinstance(owner, tuple)]
+        in_globals = [row for row in items if id(row[1]) not in self._objects]
+        guards.add(dict.get, own + in_globals)
+        guards.add(getattr, [(*row, ABSENT) for row in attributes if not _holds_itself(*row[1:])])
         guards.add(
-            torch.UntypedStorage.data_ptr, [(guards.failed, each) for each in storages if each._cdata not in covered]
+            operator.getitem,
+            [row for row in items if id(row[1]) in self._objects and can_pass_for_another(row[0].value)],
         )
-        for measure, rows in self._measured.items():
-            guards.add(measure, rows)
+        tensors = [read for read in reached if isinstance(read.value, Tensor) and _storage_of(read.value) in used]
+        guards.add(Tensor.data_ptr, [(read, read.value) for read in tensors])
+        unseen = used.keys() - {_storage_of(read.value) for read in tensors}
+        guards.add(torch.UntypedStorage.data_ptr, [(guards.failed, used[each]) for each in unseen])
+        guards.add(_content, [(read, read.value) for read in reached if isinstance(read.value, np.ndarray)])
         return guards
 
     def plain_reads(self) -> Iterator[Read]:
@@ -122,7 +135,6 @@ class Watch:
             return
         if not isinstance(value, tuple):
             measure = _content if isinstance(value, np.ndarray) else frozenset if isinstance(value, set) else len
-            self._measured[measure].append((read, value))
             self._promise(read, partial(measure, value))
         if not isinstance(value, np.ndarray | set):
             for place, key in enumerate(value if isinstance(value, dict) else range(len(value))):
@@ -145,16 +157,16 @@ class Watch:
 
         def trap(owner: Any, name: str, *value: Any) -> Any:
             if not self._busy and id(owner) in self._objects and (id(owner), name) not in self._attributes:
-                self._unobserved(self._on_access, owner, name)
+                self.unobserved(self._on_access, owner, name)
             return inner(owner, name, *value)
 
         setattr(kind, special, trap)
         self._undo.callback(partial(setattr, kind, special, own) if own else partial(delattr, kind, special))
 
-    def _unobserved(self, action: Callable[..., None], *arguments: Any) -> None:
+    def unobserved(self, action: Callable[..., Any], *arguments: Any) -> Any:
         self._busy = True
         try:
-            action(*arguments)
+            return action(*arguments)
         finally:
             self._busy = False
 
@@ -182,17 +194,24 @@ class Watch:
         self._promise(read, lambda: _holds(owner, key, read.value))
         self._reach(read)
 
-    def _on_call(self, frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and not self._busy and frame.f_code not in self._seen:
+    def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
+        module = frame.f_globals.get("__name__", "")
+        if self._aside is not None:
+            self._aside = None if event == "return" and frame is self._aside else self._aside
+        elif self._busy:
+            return
+        elif event == "call" and (module.startswith("importlib") or frame.f_code in self._signal_handlers):
+            self._aside = frame  # what happens only the first time, or by chance, is no part of the step
+        elif event == "call" and frame.f_code not in self._seen:
             self._seen.add(frame.f_code)
-            if not is_library(frame.f_globals.get("__name__", "")):
-                self._unobserved(self._read_globals, frame)
+            if not is_library(module) and not module.startswith("lab."):  # our own globals are constants
+                self.unobserved(self._read_globals, frame)
+        elif event == "c_call" and (module == "logging" or not is_library(module)) and _reaches_outside(function):
+            self._note("prints, logs, or uses a file or the clock", Read("", users_line(), None), RETURN_IT)
 
     def _read_globals(self, frame: FrameType) -> None:
-        """Which global a function reads cannot be trapped, so each that it names counts, with its attributes so named."""
+        """Reading a global cannot be trapped, so each that the function names counts, with its attributes so named."""
         code, scope = frame.f_code, frame.f_globals
-        if scope.get("__name__", "").startswith("lab."):  # ours are constants
-            return
         names = {each.argval: each.positions for each in dis.get_instructions(code) if each.opcode in dis.hasname}
         for name, positions in names.items():
             value, line = scope.get(name), f"{code.co_filename}:{positions and positions.lineno}"
@@ -204,6 +223,24 @@ class Watch:
                             self._read_attribute(value, key, f"{name}.{key}", line)
             elif name in scope:
                 self._read_item(scope, name, name, line)
+
+
+def _reaches_outside(function: Any) -> bool:
+    return function is print or (function.__module__ or type(function.__self__).__module__) in _OUTSIDE_WORLD
+
+
+def _is_frozen(owner: Any) -> bool:
+    if isinstance(owner, BaseModel):
+        return bool(type(owner).model_config.get("frozen"))
+    return is_dataclass(type(owner)) and type(owner).__dataclass_params__.frozen
+
+
+def _holds_itself(owner: Any, name: str) -> bool:
+    return type(own := getattr(owner, "__dict__", None)) is dict and name in own
+
+
+def _storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
 
 
 def _stored(owner: Any, name: str) -> Any:

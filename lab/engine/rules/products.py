@@ -35,29 +35,34 @@ def multiply(left: View, right: View, start: View | None = None) -> View:
     program, (*batch, rows, depth), columns = left.program, left.shape, right.shape[-1]
     require(rows * depth * columns < (_MOST_ALONE if torch.get_num_threads() == 1 else _MOST_WITH_THREADS))
     shape = (*batch, rows, columns)
-    start = program.constant(0, left.dtype) if start is None else start
     if not depth or not rows * columns:
-        return program.new(shape, left.dtype).copy(start)
+        return program.new(shape, left.dtype).copy(start or 0)
     flipped = _flip(right), _flip(left)
     copy_back = _CYCLES_TO_COPY * rows * columns * (rows > 1 and columns > 1)
     costs = [_cycles_of_product(left, right), _cycles_of_product(*flipped) + copy_back, _cycles_of_dots(left, right)]
     if min(costs) == costs[0]:
-        return _product(left, right, start.expand(shape))
+        return _product(left, right, start and start.expand(shape))
     if min(costs) == costs[1]:
-        return _flip(_product(*flipped, _flip(start.expand(shape))))
+        return _flip(_product(*flipped, start and _flip(start.expand(shape))))
     out = program.new(shape, left.dtype)
-    views = [out, _dense_rows(left), _flip(_dense_rows(_flip(right))), start.expand(shape)]
+    views = [
+        out,
+        _dense_rows(left),
+        _flip(_dense_rows(_flip(right))),
+        (start or program.constant(0, left.dtype)).expand(shape),
+    ]
     if rows > columns:  # the kernel takes four columns at a time
         views = [_flip(views[place]) for place in (0, 2, 1, 3)]
     program.emit("dots", views[:1], views[1:], len(batch))
     return out
 
 
-def _product(left: View, right: View, start: View) -> View:
+def _product(left: View, right: View, start: View | None) -> View:
     program, batch = left.program, left.shape[:-2]
+    start = start or program.constant([0] * right.shape[-1], left.dtype).expand((*left.shape[:-1], right.shape[-1]))
     out, panel = program.new(start.shape, left.dtype), program.new((PANEL,)).expand((*batch, PANEL))
     right = right if _has_dense_rows(_flip(right)) else _dense_rows(right)
-    if not _has_dense_rows(start):  # most often it is 0, and one row of that will do
+    if not _has_dense_rows(start):  # where its rows are all the same, one will do
         rows = [1 if stride == 0 else length for length, stride in zip(start.shape[:-1], start.strides, strict=False)]
         start = start.restrided((*rows, start.shape[-1]), start.strides).clone().expand(start.shape)
     ending = program.constant(PLAIN, torch.int64).expand(batch)

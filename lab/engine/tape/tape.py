@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -29,7 +29,8 @@ class Tape:
             lowering.program.view_of(output).copy(lowering.view(place))
         self.instructions = optimise(lowering.program)
         allocate(self.instructions)
-        self._inputs, self._outputs = ([each.numpy() for each in tensors] for tensors in (inputs, outputs))
+        self._inputs = inputs
+        self._input_arrays, self._outputs = ([each.numpy() for each in tensors] for tensors in (inputs, outputs))
         self._library, self._seconds = library.load(), seconds
         self._errors: dict[int, Exception | None] = {}  # by the instruction's address
         self._code: list[np.ndarray] = []
@@ -42,14 +43,22 @@ class Tape:
 
     def load(self, arguments: Sequence[Any]) -> None:
         """Copy in the first arguments; any others keep their values."""
-        for array, argument in zip(self._inputs, arguments, strict=False):
-            array[...] = argument.numpy() if type(argument) is Tensor else argument
+        targets, sources = [], []
+        for tensor, array, argument in zip(self._inputs, self._input_arrays, arguments, strict=False):
+            if type(argument) is Tensor:
+                targets.append(tensor)
+                sources.append(argument)
+            else:
+                array[...] = argument
+        if targets:
+            torch._foreach_copy_(targets, sources)
 
-    def run(self) -> list[np.ndarray]:
+    def run(self, as_arrays: bool) -> Iterator[Any]:
         for part in self._parts:
             if failed := part():
                 raise copy.copy(self._errors[failed]) or RuntimeError
-        return [output.copy() for output in self._outputs]
+        outputs = map(np.ndarray.copy, self._outputs)
+        return outputs if as_arrays else map(torch.from_numpy, outputs)
 
     def _assemble(self, instructions: list[Instruction]) -> int:
         rows = [(each, words) for each in instructions for words in encode(each, self._library)]
