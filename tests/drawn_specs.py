@@ -21,8 +21,7 @@ OPTIMISERS = [
     {"name": "Adam", "amsgrad": True, "weight_decay": 0.01},
     {"name": "RMSprop"},
     {"name": "SGD", "momentum": 0.9},
-    {"name": "NAdam"},
-    {"name": "Adagrad"},
+    *({"name": name} for name in ("NAdam", "Adagrad", "Adadelta", "Adamax", "Adafactor", "ASGD", "Rprop")),
     {"name": "Lookahead", "optimizer": "Adam", "k": 3},
     {"name": "Lookahead"},
 ]
@@ -36,6 +35,7 @@ NETS = {
     "RecurrentNet": {"fc_hid_layers": [5], "rnn_hidden_size": 4},
     "TorchArcNet": {"arc": {"modules": {"body": {"Sequential": LAYERS}}}},
 }
+RECURRENT_CRITIC = {"type": "RecurrentNet", "seq_len": 2, **NETS["RecurrentNet"]}
 # Set wherever the algorithm has the key, so that it learns several times in a hundred frames.
 BRISK = {
     "agent.algorithm.time_horizon": [7, 12],
@@ -66,7 +66,8 @@ OPTIONS = {
     "agent.memory.use_cer": [True],
     "agent.memory.cross_entropy": [0.5],
     "agent.memory.sil_replay_name": ["Replay"],
-    "agent.net.hid_layers_activation": ["Tanh", "ELU", "GELU", "PReLU", "LeakyReLU"],
+    "agent.net.hid_layers_activation": ["Tanh", "ELU", "GELU", "PReLU", "RReLU", "Mish", "Softplus"],
+    "agent.net.out_layer_activation": ["Tanh"],
     "agent.net.init_fn": [None, "xavier_uniform_"],
     "agent.net.log_std_init": [None, -1.0],
     "agent.net.shared": [True],
@@ -85,7 +86,7 @@ OPTIONS = {
     "agent.net.lr_scheduler_spec": [{"name": "LinearToZero", "frame": 200}, {"name": "StepLR", "step_size": 30}],
     "agent.net.update_type": ["replace", "polyak"],
     "agent.net.update_frequency": [10],
-    "agent.critic_net": [{"hid_layers_activation": "SiLU"}, {"optim_spec": {"lr": 0.01}}],
+    "agent.critic_net": [{"hid_layers_activation": "SiLU"}, {"optim_spec": {"lr": 0.01}}, RECURRENT_CRITIC],
     "env.name": ["tests.stored.worlds:SavingLottery"],
     "env.num_envs": [2, 3],
     "env.max_t": [1, 5],
@@ -160,16 +161,18 @@ def _particular_options(defaults):
     if defaults["env.kwargs.does"] in ("choice", "shifted"):
         options["env.kwargs.masked"] = [True]
     if defaults["env.kwargs.sees"] == "picture":
-        options |= {"env.grayscale": [True], "env.image_crop": [[1, 0, 0, 2]]}
+        options |= {"env.grayscale": [True], "env.image_crop": [[1, 0, 0, 2]], "env.image_downsize": [[6, 7]]}
     if "dataset.path" not in defaults:
         options["record"] = [{}]
+    if memory == "Replay":
+        options["dataset.path"] = ["episodes"]  # which the replay starts with
     return options
 
 
 def check(drawn, folder, export=True):
     """Assert all that must hold, working in an empty folder. Exporting takes most of the time."""
     data = {}
-    if "dataset.path" in drawn.needed:
+    if "dataset.path" in drawn.needed | drawn.options:
         env = drawn.spec().to_dict()["env"] | {"max_frame": 1}
         source = {"agent": {"algorithm": {"name": "Random"}}, "env": env, "meta": {"seed": 0}}
         data["dataset.path"] = str(folder / "episodes")
@@ -203,7 +206,8 @@ def check_extending(spec, drawn, folder):
 def check_export(run, spec):
     policy, rng = lab.load_policy(run, "latest", trust=True), np.random.default_rng(0)
     model = onnxruntime.InferenceSession(lab.export(run, checkpoint="latest", trust=True))
-    window = getattr(spec.agent.net, "seq_len", None) or spec.env.frame_op_len or 1
+    window = max(getattr(net, "seq_len", 0) for net in (spec.agent.net, spec.agent.critic_net))
+    window = window or spec.env.frame_op_len or 1
     for size in (1, 5):
         rows, wanted = [], []
         for _ in range(size):
