@@ -13,6 +13,13 @@ _ppo_net: &ppo_net
   optim_spec: {name: Adam, lr: 1.0e-3, eps: 1.0e-5}
   gpu: false
 
+_q_learning: &q_learning
+  gamma: 0.99
+  explore_var_spec: {name: linear_decay, start_val: 1.0, end_val: 0.04, start_step: 0, end_step: 8000}
+  training_start_step: 1000
+  training_frequency: 256
+  training_iter: 128
+
 _sac: &sac {name: SoftActorCritic, gamma: 0.99, training_start_step: 100, training_frequency: 1, training_iter: 1}
 
 _sac_net: &sac_net
@@ -41,9 +48,9 @@ ppo_cartpole:
   env: {name: CartPole-v1, num_envs: 8, max_frame: 100000}
   meta: *meta
 
-ppo_pendulum:
-  agent:
-    algorithm:
+ppo_pendulum: &ppo_pendulum
+  agent: &ppo_pendulum_agent
+    algorithm: &ppo_pendulum_algorithm
       name: PPO
       gamma: 0.9
       lam: 0.95
@@ -59,16 +66,24 @@ ppo_pendulum:
   env: {name: Pendulum-v1, num_envs: 4, max_frame: 102400}
   meta: *meta
 
-dqn_cartpole:
+ppo_pendulum_changed:
+  <<: *ppo_pendulum
   agent:
+    <<: *ppo_pendulum_agent
+    algorithm: {<<: *ppo_pendulum_algorithm, name: "benchmarks.speed_parts.changed:DualClipPPO"}
+
+rnd_pendulum:
+  <<: *ppo_pendulum
+  agent:
+    <<: *ppo_pendulum_agent
+    algorithm: {<<: *ppo_pendulum_algorithm, name: "docs.examples.rnd:RND"}
+
+dqn_cartpole: &dqn_cartpole
+  agent: &dqn_cartpole_agent
     algorithm:
+      <<: *q_learning
       name: DQN
-      gamma: 0.99
       action_policy: epsilon_greedy
-      explore_var_spec: {name: linear_decay, start_val: 1.0, end_val: 0.04, start_step: 0, end_step: 8000}
-      training_start_step: 1000
-      training_frequency: 256
-      training_iter: 128
       training_batch_iter: 1
     memory: {name: Replay, batch_size: 64, max_size: 100000, use_cer: false}
     net:
@@ -84,8 +99,14 @@ dqn_cartpole:
   env: {name: CartPole-v1, num_envs: 1, max_frame: 50000}
   meta: *meta
 
-sac_pendulum_64:
+munchausen_cartpole:
+  <<: *dqn_cartpole
   agent:
+    <<: *dqn_cartpole_agent
+    algorithm: {<<: *q_learning, name: "docs.examples.munchausen:Munchausen"}
+
+sac_pendulum_64: &sac_pendulum_64
+  agent: &sac_pendulum_64_agent
     algorithm: *sac
     memory: {name: Replay, batch_size: 100, max_size: 1000000, use_cer: false}
     net:
@@ -93,6 +114,12 @@ sac_pendulum_64:
       hid_layers: [64, 64]
   env: {name: Pendulum-v1, num_envs: 1, max_frame: 10000}
   meta: *meta
+
+sac_pendulum_64_changed:
+  <<: *sac_pendulum_64
+  agent:
+    <<: *sac_pendulum_64_agent
+    algorithm: {<<: *sac, name: "benchmarks.speed_parts.changed:LessPessimisticSAC"}
 
 sac_pendulum_256:
   agent:
@@ -148,3 +175,51 @@ ppo_pong:
       gpu: false
   env: {name: PongNoFrameskip-v4, num_envs: 8, max_frame: 10240}
   meta: {max_session: 1, seed: 0, threads: 2, final_eval_episodes: 0}
+
+# These keep their defaults, at width 64. Those that say when they learn are written out, as the benchmark reads them.
+_narrow: &narrow {hid_layers: [64, 64], gpu: false}
+
+crossq_64:
+  agent: {algorithm: {name: CrossQ, training_start_step: 1000}, net: *narrow}
+  env: {name: Pendulum-v1, max_frame: 2500}
+  meta: *meta
+
+discrete_sac_64:
+  agent: {algorithm: {name: SoftActorCritic, training_start_step: 1000}, net: *narrow}
+  env: {name: CartPole-v1, max_frame: 3500}
+  meta: *meta
+
+sil_64:
+  agent: {algorithm: {name: SIL, training_frequency: 32}, net: *narrow}
+  env: {name: CartPole-v1, max_frame: 22400}
+  meta: *meta
+
+sarsa_64:
+  agent: {algorithm: {name: SARSA, training_frequency: 16}, net: {<<: *narrow, hid_layers: [64]}}
+  env: {name: CartPole-v1, max_frame: 32000}
+  meta: *meta
+
+# Where a dataset's path does not exist, a random policy records one.
+bc_64:
+  agent: {algorithm: {name: BehaviourCloning}, net: *narrow}
+  dataset: {path: recording, max_step: 7000}
+  env: {name: Pendulum-v1}
+  meta: *meta
+
+cql_64:
+  agent: {algorithm: {name: CQL}, net: *narrow}
+  dataset: {path: recording, max_step: 1200}
+  env: {name: Pendulum-v1}
+  meta: *meta
+
+iql_64:
+  agent: {algorithm: {name: IQL}, net: *narrow}
+  dataset: {path: recording, max_step: 2400}
+  env: {name: Pendulum-v1}
+  meta: *meta
+
+td3_bc_64:
+  agent: {algorithm: {name: TD3BC}, net: *narrow}
+  dataset: {path: recording, max_step: 3400}
+  env: {name: Pendulum-v1}
+  meta: *meta

@@ -1,19 +1,23 @@
 """The lab's own runs: whole sessions, with their logging and checkpoints."""
 
 import time
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
 
 import lab
-from benchmarks.speed_parts.workloads import Spec, with_meta
+from benchmarks.speed_parts.workloads import Spec, length, with_meta
 
 OUTSIDE_THE_LOOP = ("starting", "evaluating")  # the peers' timings leave out the same
 ROWS = 100
+RECORDED_EPISODES = 50
 
 
 def run_lab(spec: Spec, **options: Any) -> dict[str, Any]:
+    if "dataset" in spec and not Path(spec["dataset"]["path"]).exists():
+        lab.record("random", spec=spec, episodes=RECORDED_EPISODES, out=spec["dataset"]["path"])
     (session,) = lab.train(spec, **options).sessions
     if session.status != "done":
         raise RuntimeError(session.error)
@@ -27,8 +31,8 @@ def run_lab_on_torch(spec: Spec) -> dict[str, Any]:
 
 def watch_lab(spec: Spec) -> dict[str, Any]:
     """Compare the second fifth of a long run with its last. Any replay is cut down so as to be full by then."""
-    frames, process, samples = spec["env"]["max_frame"], psutil.Process(), []
-    if memory := spec["agent"].get("memory"):
+    frames, process, samples = length(spec), psutil.Process(), []
+    if "max_size" in (memory := spec["agent"].get("memory", {})):
         memory["max_size"] = min(memory["max_size"], frames // 10)
 
     def note(row: Any) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 # By name, so that each process imports only its own contender.
 JOBS = {
     "lab": ("ours", "run_lab"),
+    "release": ("ours", "run_lab"),  # with another `lab` on the path
     "lab-torch": ("ours", "run_lab_on_torch"),
     "flatness": ("ours", "watch_lab"),
     "sb3": ("peers", "run_sb3"),
