@@ -27,7 +27,10 @@ Fingerprint = dict[str, str | None]
 _KNOWN_PACKAGES = ("gymnasium", "ale_py", "lab")
 _OUTLIVE_EPISODES = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
 _RUN_USERS_CODE = (gym.wrappers.TransformAction, gym.wrappers.TransformObservation, gym.wrappers.TransformReward)
-_BOOKKEEPING = ("spec", "render_mode", "_cached_spec", "_saved_kwargs", "_np_random_seed")
+_BOOKKEEPING = (
+    *("spec", "render_mode", "_cached_spec", "_saved_kwargs", "_np_random_seed"),
+    *("checked_step", "checked_render", "checked_data_reuse", "_previous_data"),  # of the checker that `gym.make` adds
+)
 _PLAIN = (bool, int, float, complex, str, type(None), range, PurePath)
 _CONSTANT = (type, types.ModuleType, logging.Logger, np.ufunc, property, staticmethod, classmethod)
 _ONLY_DRAWS = ("pygame.", "gymnasium.envs.mujoco.mujoco_rendering")  # modules

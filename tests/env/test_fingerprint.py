@@ -4,6 +4,7 @@ import collections
 import random
 import threading
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +66,13 @@ class ReadsPrices(toys.DiscreteBandit):
 
 class OwnPole(CartPoleEnv):
     pass
+
+
+class HoldsAnother(gym.Env):
+    def __init__(self):
+        self.inner = gym.make("Pendulum-v1")
+        self.observation_space, self.action_space = self.inner.observation_space, self.inner.action_space
+        self.reset, self.step = self.inner.reset, self.inner.step
 
 
 class OwnRobot(HopperEnv):
@@ -144,6 +152,8 @@ def test_what_outlives_an_episode_is_named(settings, steps, cause, tmp_path, cap
         ({"name": toys.DiscreteBandit, "num_envs": 3}, 5),
         ({"name": SavesItself}, 5),
         ({"name": ReadsPrices}, 5),
+        ({"name": HoldsAnother, "max_t": 5}, 5),
+        ({"name": HoldsAnother, "max_t": 5}, 6),
         ({"name": OwnPole, "max_t": 3, "from_pixels": True}, 4),
         ({"name": OwnRobot, "max_t": 10}, 25),
         ({"name": OwnRobot, "max_t": 10}, 20),
