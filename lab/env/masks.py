@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -39,7 +38,7 @@ class MaskToInfo(gym.Wrapper):
 def with_masks_in_info(env: gym.Env) -> gym.Env:
     """Honour the other usual ways to give masks: sb3-contrib's method, and RLlib's and PettingZoo's Dict key."""
     layers = layers_of(env)
-    for outer, layer in pairwise([None, *layers]):  # a wrapper may flatten or stack the key away
+    for outer, layer in zip([None, *layers], layers, strict=False):  # a wrapper may flatten or stack the key away
         if layer.action_space == env.action_space and observes_mask(layer.observation_space, layer.action_space):
             masked = MaskToInfo(layer, lambda observation: observation[MASK_KEY])
             if outer is None:
