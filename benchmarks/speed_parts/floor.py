@@ -21,7 +21,7 @@ ONE_DNN = {torch.ops.mkldnn._linear_pointwise: lambda inputs, weight, *_, **__: 
 
 
 def measure_floor(spec: Spec) -> dict[str, float]:
-    cores, flops, rate = spec["meta"].get("threads", 1), count_flops(spec), _flops_per_second()
+    cores, flops, rate = spec["meta"].get("threads", 1), count_flops(spec), max(map(_flops_per_second, (256, 512)))
     stepping = 0.0 if "dataset" in spec else length(spec) * _seconds_per_frame(spec) / cores
     seconds = stepping + flops / rate / cores
     return {"seconds": seconds, "environment": stepping, "gflop": flops / 1e9, "gflop_per_second": rate / 1e9}
@@ -53,14 +53,14 @@ def _seconds_per_frame(spec: Spec, steps: int = 1000) -> float:
         return skip * _best_time(play, tries=3) / steps
 
 
-def _flops_per_second(size: int = 512) -> float:
+def _flops_per_second(size: int) -> float:
     """The better of NumPy's BLAS and the fused engine's own product, each on one thread."""
     torch.set_num_threads(1)
     left, right, out = np.random.default_rng(0).random((3, size, size), np.float32)
     engine, tensors = Engine("fused"), [torch.tensor(each) for each in (left, right, out)]
 
-    def multiply() -> None:  # it takes and returns nothing, so that a replay copies nothing
-        torch.mm(tensors[0], tensors[1], out=tensors[2])
+    def multiply() -> None:  # a replay would copy arguments in and results out
+        tensors[2].copy_(torch.mm(tensors[0], tensors[1]))
 
     ours = engine.capture(multiply)
     engine.start("the floor")
