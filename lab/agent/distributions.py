@@ -4,6 +4,7 @@ Sampling runs in NumPy, so that one generator drives either engine on any device
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,12 +50,17 @@ class Categorical:
 class Gaussian:
     """Independent normals: the means, then their log standard deviations unless those are a free parameter."""
 
+    _viewed = 0, np.zeros(0)  # the address of `log_std`, and an array of it
+
     def __init__(self, size: int, log_std_init: float | None, device: torch.device) -> None:
         self.size = size
         self.outputs = 2 * size if log_std_init is None else size
         self.log_std = (
             None if log_std_init is None else torch.nn.Parameter(torch.full((size,), log_std_init, device=device))
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_viewed"}
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean = outputs if outputs.shape[1] == self.size else outputs[:, : self.size]
@@ -63,12 +69,20 @@ class Gaussian:
         return mean, outputs[:, self.size : self.outputs].clamp(*LOG_STD_RANGE)
 
     def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-        mean = outputs[:, : self.size]
+        sample = rng.standard_normal((len(outputs), self.size), dtype=np.float32)
         if self.log_std is None:
-            log_std = np.minimum(np.maximum(outputs[:, self.size : self.outputs], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
+            low, high = LOG_STD_RANGE
+            sample *= np.exp(np.minimum(np.maximum(outputs[:, self.size : self.outputs], low), high))
         else:
-            log_std = self.log_std.numpy(force=True)
-        return mean + np.exp(log_std) * rng.standard_normal(mean.shape, dtype=np.float32)
+            sample *= np.exp(self._log_std_array(self.log_std))
+        sample += outputs[:, : self.size]
+        return sample
+
+    def _log_std_array(self, log_std: Tensor) -> np.ndarray:
+        """Making an array of a tensor takes as long as the rest of a sample, so the last view is kept."""
+        if self._viewed[0] != log_std.data_ptr() or not log_std.is_cpu:
+            self._viewed = log_std.data_ptr(), log_std.numpy(force=True)
+        return self._viewed[1]
 
     def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the log-probability of `action` and the entropy, each (B,)."""

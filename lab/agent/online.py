@@ -158,7 +158,7 @@ class OnlineStage(LearningStage):
         self.collector.load_state_dict(state["collector"])
         if self.algorithm.setup.masked and self.collector.mask is None:
             logger.warning(
-                "This run began without its environment's action masks, and trains on so. A new one uses them"
+                "This run began without its environment's action masks, and goes on without them; a new run uses them"
             )
             if self.algorithm.parts(Replay):  # which sets room aside for masks
                 self._assemble(self._agent_config, self.context)

@@ -18,6 +18,8 @@ class CaptureError(Exception):
 class Graph:
     """Used as a `Tape` is. It is captured at its first run, by when the step has warmed up in its recordings."""
 
+    differs = None  # there are no kernels to check its guards
+
     def __init__(self, step: Callable[[], Any], inputs: list[Tensor], device: torch.device) -> None:
         self._step, self._inputs, self._device = step, inputs, device
         self._graph: torch.cuda.CUDAGraph | None = None

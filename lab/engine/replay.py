@@ -90,7 +90,9 @@ class Replay:
 
             player = Tape(trace, self._inputs, seconds)
         own = {tensor.untyped_storage()._cdata for tensor in self._inputs}
-        guards = watch.guards([storage for storage in trace.lasting.values() if storage._cdata not in own])
+        guards = watch.guards(
+            [storage for storage in trace.lasting.values() if storage._cdata not in own], player.differs
+        )
         version = Version(trace, guards, player, builder(trace.result, Place))
         self.versions = [version, *self.versions][:_MOST_VERSIONS]
         return version

@@ -56,8 +56,8 @@ class Library:
         self._linker = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
         self._linker.add_object_file(binding.ObjectFileRef.from_data(code))
         self._linker.finalize_object()
-        # Takes the address of a first instruction. Returns 0, or the address of the instruction that failed.
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._linker.get_function_address("run"))
+        entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)  # which keeps the interpreter's lock
+        self.run, self.differs = (entry(self._linker.get_function_address(name)) for name in ("run", "differs"))
         self.addresses = {key: self._linker.get_function_address(_symbol(*key)) for key in KERNELS}
 
 
@@ -106,6 +106,8 @@ def _compile() -> bytes:
     module = ir.Module()
     with _function(module, "run") as first:
         _write_interpreter(first)
+    with _function(module, "differs") as first:
+        _write_comparison(first)
     for (name, dtypes), (function, axes) in KERNELS.items():
         with _function(module, _symbol(name, dtypes)) as instruction:
             _write_kernel(instruction, function, dtypes, axes)
@@ -161,7 +163,7 @@ def _write_kernel(instruction: Number, function: Callable[..., Any], dtypes: Dty
 
 
 def _write_interpreter(first: Number) -> None:
-    """Call each instruction's kernel, up to a word of 0."""
+    """Call each instruction's kernel, up to a word of 0. Return 0, or the address of an instruction that failed."""
     code, place, restore = language.writing.get(), Variable(first), _flush_denormals()
     for _ in loop(0, 1, step=0):
         address, length = itertools.islice(_words(place.get()), 2)
@@ -173,6 +175,19 @@ def _write_interpreter(first: Number) -> None:
             restore()
             finish(place.get())
         place.set(place.get() + length)
+    finish()
+
+
+def _write_comparison(first: Number) -> None:
+    """Go through rows of a function, its two arguments and its expected result, up to a 0. Return 1 if any differs."""
+    code, signature = language.writing.get(), ir.FunctionType(WORD, [WORD, WORD])
+    for row in loop(first, 2**63 - 1, step=4 * 8):
+        words = _words(row)
+        with when((address := next(words)) == 0):
+            finish()
+        result = code.call(code.inttoptr(address.value, signature.as_pointer()), [next(words).value, next(words).value])
+        with when(Number(result, torch.int64) != next(words)):
+            finish(1)
     finish()
 
 

@@ -5,16 +5,16 @@ The search spreads from the step's own object, its closure and the globals that 
 
 import dis
 import logging
-import operator
 import random
 import signal
 import sys
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
 from functools import partial
+from operator import getitem
 from signal import SIGINT, SIGTERM
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Self
@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from lab.engine.recording.guards import ABSENT, PLAIN, Guards, Read, can_pass_for_another, is_same
+from lab.engine.recording.guards import ABSENT, PLAIN, SOMETHING, Guards, Read, is_same
 from lab.engine.recording.hazards import PASS_IT, RETURN_IT, Hazard, is_library, users_line
 
 _MOST_ITEMS, _MOST_BYTES = 1024, 2**16  # that are worth comparing before each replay
@@ -66,28 +66,27 @@ class Watch:
         if _global_random_state() != self._global_random:
             self._note("draws from Python's or NumPy's global generator", Read("", self._random_line, None), _DRAW_IT)
 
-    def guards(self, storages: list[torch.UntypedStorage]) -> Guards:
-        """Return the fewest checks that cover what was read. Tensors go by their addresses, which a replay uses."""
-        reached, used = self._objects.values(), {storage._cdata: storage for storage in storages}
-        guards = Guards([read for read in reached if isinstance(read.value, list | dict | deque | set)])
-        attributes = [
-            (read, owner, name) for (_, name), (owner, read) in self._attributes.items() if not _is_frozen(owner)
-        ]
-        own = [(read, vars(owner), name) for read, owner, name in attributes if _holds_itself(owner, name)]
-        items = [(read, owner, key) for (_, key), (owner, read) in self._items.items() if not isinstance(owner, tuple)]
-        in_globals = [row for row in items if id(row[1]) not in self._objects]
-        guards.add(dict.get, own + in_globals)
-        guards.add(getattr, [(*row, ABSENT) for row in attributes if not _holds_itself(*row[1:])])
-        guards.add(
-            operator.getitem,
-            [row for row in items if id(row[1]) in self._objects and can_pass_for_another(row[0].value)],
-        )
-        tensors = [read for read in reached if isinstance(read.value, Tensor) and _storage_of(read.value) in used]
-        guards.add(Tensor.data_ptr, [(read, read.value) for read in tensors])
-        unseen = used.keys() - {_storage_of(read.value) for read in tensors}
-        guards.add(torch.UntypedStorage.data_ptr, [(guards.failed, used[each]) for each in unseen])
-        guards.add(_content, [(read, read.value) for read in reached if isinstance(read.value, np.ndarray)])
-        return guards
+    def guards(self, storages: list[torch.UntypedStorage], differs: Any = None) -> Guards:
+        """Return the checks that cover what was read. Tensors go by their addresses, which are what a replay uses."""
+        used = {storage._cdata: storage for storage in storages}
+        rows: dict[Any, list[tuple[Any, ...]]] = defaultdict(list, {len: []})  # lengths first, so that indices hold
+        for read in self._objects.values():
+            if isinstance(read.value, list | dict | deque | set | np.ndarray):
+                rows[_measure_of(read.value)].append((read, read.value))
+            elif isinstance(read.value, Tensor) and _storage_of(read.value) in used:
+                rows[Tensor.data_ptr].append((read, read.value))
+        for (_, name), (owner, read) in self._attributes.items():
+            if type(own := getattr(owner, "__dict__", None)) is not dict or name not in own:
+                rows[getattr].append((read, owner, name, ABSENT))
+            elif not _is_frozen(owner):
+                rows[dict.get].append((read, own, name))
+        for (_, key), (owner, read) in self._items.items():
+            if not isinstance(owner, tuple):
+                get = dict.get if isinstance(owner, dict) else list.__getitem__ if isinstance(owner, list) else getitem
+                rows[get].append((read, owner, key))
+        unseen = used.keys() - {_storage_of(tensor) for _, tensor in rows[Tensor.data_ptr]}
+        rows[torch.UntypedStorage.data_ptr] = [(SOMETHING, used[each]) for each in unseen]
+        return Guards(rows, differs)
 
     def plain_reads(self) -> Iterator[Read]:
         """Yield the numbers, text and arrays that were read, each value as text that another process can compare."""
@@ -134,8 +133,7 @@ class Watch:
             self._note(f"reads `{read.label}`, which is too large to watch for changes", read, PASS_IT)
             return
         if not isinstance(value, tuple):
-            measure = _content if isinstance(value, np.ndarray) else frozenset if isinstance(value, set) else len
-            self._promise(read, partial(measure, value))
+            self._promise(read, partial(_measure_of(value), value))
         if not isinstance(value, np.ndarray | set):
             for place, key in enumerate(value if isinstance(value, dict) else range(len(value))):
                 self._read_item(value, key, f"{read.label}[{key if isinstance(key, PLAIN) else place!r}]", read.line)
@@ -235,8 +233,8 @@ def _is_frozen(owner: Any) -> bool:
     return is_dataclass(type(owner)) and type(owner).__dataclass_params__.frozen
 
 
-def _holds_itself(owner: Any, name: str) -> bool:
-    return type(own := getattr(owner, "__dict__", None)) is dict and name in own
+def _measure_of(container: Any) -> Callable[[Any], Any]:
+    return _content if isinstance(container, np.ndarray) else frozenset if isinstance(container, set) else len
 
 
 def _storage_of(tensor: Tensor) -> int:

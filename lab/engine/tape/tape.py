@@ -32,6 +32,7 @@ class Tape:
         self._inputs = inputs
         self._input_arrays, self._outputs = ([each.numpy() for each in tensors] for tensors in (inputs, outputs))
         self._library, self._seconds = library.load(), seconds
+        self.differs = self._library.differs
         self._errors: dict[int, Exception | None] = {}  # by the instruction's address
         self._code: list[np.ndarray] = []
         self._parts: list[Callable[[], Any]] = []
