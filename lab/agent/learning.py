@@ -12,6 +12,8 @@ from torch import nn
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.config import AgentConfig
 from lab.agent.inventory import Inventory
+from lab.agent.memory.priorities import Priorities
+from lab.agent.memory.replay import Replay
 from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
@@ -39,12 +41,17 @@ class LearningStage(Stage):
 
     def _start_engine(self) -> None:
         algorithm = self.algorithm
-        modules = [*algorithm.parts(nn.Module).values(), *(each.network for each in algorithm.parts(Target).values())]
-        for network in (layer for module in modules for layer in module.modules() if isinstance(layer, Network)):
-            network.capture_predictions(self._engine)
-        general = [each.settings for each in self._optimisers.values() if not each.capturable]
-        obstacle = general and f"{general[0].name} with these settings is left to torch.optim, which cannot be recorded"
-        self._engine.start(type(algorithm).__name__, obstacle or None, compile_now=self.context.prepath is not None)
+        general = next((each.settings.name for each in self._optimisers.values() if not each.capturable), None)
+        obstacle = general and f"{general} with these settings is left to torch.optim, which cannot be recorded"
+        if self._engine.makes_tapes and not obstacle:
+            targets = [each.network for each in algorithm.parts(Target).values()]
+            layers = [
+                layer for module in (*algorithm.parts(nn.Module).values(), *targets) for layer in module.modules()
+            ]
+            for part in (*layers, *(each.priorities for each in algorithm.parts(Replay).values())):
+                if isinstance(part, Network | Priorities):
+                    part.capture(self._engine)
+        self._engine.start(type(algorithm).__name__, obstacle, compile_now=self.context.prepath is not None)
 
     @property
     def engine(self) -> str:

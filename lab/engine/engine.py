@@ -40,10 +40,14 @@ class Engine:
         return cls("off" if context.debug else context.engine, device)
 
     @property
+    def makes_tapes(self) -> bool:
+        return self.replays and self.device.type == "cpu"
+
+    @property
     def name(self) -> str:
         """`fused` if every step that matters is replayed in compiled kernels, and otherwise `torch`."""
         steps = [step for step in self.steps.values() if not step.optional]
-        taped = self.replays and self.device.type == "cpu" and not any(step.history.declined for step in steps)
+        taped = self.makes_tapes and not any(step.history.declined for step in steps)
         return "fused" if steps and taped else "torch"
 
     def capture(self, step: Callable[..., Any], optional: bool = False) -> Captured:
@@ -60,7 +64,7 @@ class Engine:
     def start(self, owner: str, obstacle: str | None = None, compile_now: bool = True) -> None:
         """Say which engine will run, and have its kernels ready. Given an `obstacle`, nothing is replayed."""
         self._started = True
-        if self.replays and self.device.type == "cpu" and compile_now:
+        if self.makes_tapes and compile_now:
             obstacle = obstacle or _load_kernels()
         self.replays &= not obstacle
         if self.mode in ("off", "torch"):

@@ -12,6 +12,7 @@ from lab.agent.memory.replay import Replay
 from lab.agent.memory.rollout import Episodes, Rollout
 from lab.agent.observations import Observations
 from lab.agent.records import Transition
+from lab.engine import Engine
 from lab.runtime.checkpoint import Checkpoints, write_state
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
@@ -232,3 +233,15 @@ def test_steps_in_progress_are_not_saved_with_every_stack_twice(tmp_path):
             memory.add(transition(stack, stack))
         write_state(tmp_path / "state", memory.state_dict())
         assert (tmp_path / "state").stat().st_size / (100 * 84 * 84) == pytest.approx(frames_per_step, abs=0.1)
+
+
+def test_replayed_priorities_have_numpys_bits():
+    plain, replayed, engine = Priorities(300), Priorities(300), Engine("fused")
+    replayed.capture(engine)
+    rng = np.random.default_rng(0)
+    for count in (300, 1, 64, 70, 64, 64, 64):
+        places, priorities, fractions = rng.integers(300, size=count), rng.random(count), rng.random(32)
+        for each in (plain, replayed):
+            each.assign(places, priorities)
+        np.testing.assert_equal((replayed.tree, replayed.find(fractions)), (plain.tree, plain.find(fractions)))
+    assert [step.history.calls for step in engine.steps.values()] == [7, 7] and not engine.seconds

@@ -1,8 +1,15 @@
 """Sampling in proportion to priorities (Schaul et al., 2016)."""
 
-import numpy as np
+from functools import partial
+from typing import Any
 
+import numpy as np
+import torch
+
+from lab.engine import Captured, Engine
 from lab.runtime.state import State
+
+_MOST_REPLAYED = 1024  # places in one call
 
 
 class Priorities:
@@ -18,6 +25,7 @@ class Priorities:
         self.tree = np.zeros(2 * self.leaves)
         self.highest = 1.0
         self.known = 0  # how many steps have been given a priority
+        self._replayed: list[Captured] = []
 
     def admit(self, added: int) -> None:
         """Give the steps that have come since the last call the highest priority so far."""
@@ -25,24 +33,27 @@ class Priorities:
             self.assign(np.arange(max(self.known, added - self.capacity), added) % self.capacity, self.highest)
             self.known = added
 
+    def capture(self, engine: Engine) -> None:
+        """Walk the tree in replays, which give the same bits as NumPy does, several times sooner."""
+        tree = torch.from_numpy(self.tree)
+        self._replayed = [engine.capture(partial(walk, tree), optional=True) for walk in (_descend, _ascend)]
+
     def assign(self, places: np.ndarray, priorities: np.ndarray | float) -> None:
-        nodes = places + self.leaves
-        self.tree[nodes] = priorities
         self.highest = max(self.highest, float(np.max(priorities)))
-        for _ in range(self.depth):
-            nodes = nodes >> 1
-            self.tree[nodes] = self.tree[2 * nodes] + self.tree[2 * nodes + 1]
+        self.tree[places + self.leaves] = priorities
+        if self._replayed and len(places) <= _MOST_REPLAYED:
+            places = np.resize(places, max(64, 1 << (len(places) - 1).bit_length()))  # few sizes need few recordings
+            self._replayed[1].arrays(self._ancestors(places))
+        else:
+            _ascend(self.tree, self._ancestors(places))
+
+    def _ancestors(self, places: np.ndarray) -> np.ndarray:
+        return (places + self.leaves) >> np.arange(1, self.depth + 1)[:, None]
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
         """Return the places at these fractions of the total priority; never an empty one."""
-        mass = fractions * self.tree[1]
-        nodes = np.ones(len(mass), dtype=np.int64)
-        for _ in range(self.depth):
-            left = self.tree[2 * nodes]
-            go_right = (mass >= left) & (self.tree[2 * nodes + 1] > 0)
-            mass = mass - left * go_right
-            nodes = 2 * nodes + go_right
-        return nodes - self.leaves
+        descend = self._replayed[0].arrays if self._replayed else partial(_descend, self.tree)
+        return descend(fractions, np.ones(len(fractions), dtype=np.int64)) - self.leaves
 
     def weights(self, places: np.ndarray, beta: float) -> np.ndarray:
         """Return importance weights, scaled so that the batch's largest is 1."""
@@ -58,3 +69,19 @@ class Priorities:
         if state["known"]:
             self.assign(np.arange(len(state["priorities"])), state["priorities"])
         self.highest, self.known = state["highest"], state["known"]
+
+
+def _descend(tree: Any, fractions: Any, nodes: Any) -> Any:
+    """Works on arrays and on tensors, as `_ascend` does."""
+    mass = fractions * tree[1]
+    for _ in range(len(tree).bit_length() - 2):
+        left = tree[2 * nodes]
+        go_right = (mass >= left) & (tree[2 * nodes + 1] > 0)
+        mass = mass - left * go_right
+        nodes = 2 * nodes + go_right
+    return nodes
+
+
+def _ascend(tree: Any, ancestors: Any) -> None:
+    for nodes in ancestors:
+        tree[nodes] = tree[2 * nodes] + tree[2 * nodes + 1]

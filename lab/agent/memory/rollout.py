@@ -1,5 +1,6 @@
 """On-policy memory: the steps since the last update."""
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
-from lab.agent.records import Features, Transition, join, select
+from lab.agent.records import Features, Transition, join, map_arrays, select
 from lab.runtime.state import State
 
 _BYTES_BESIDE_OBSERVATION = 64  # at the least: actions, outputs, rewards and flags
@@ -140,7 +141,7 @@ class Episodes:
         lean = transition._replace(observation={}, next_observation={}, outputs=None)
         self._steps.append(lean._replace(raw_observation=before, raw_next_observation=after))
         episodes = [
-            join([select(step, slice(copy, copy + 1)) for step in self._steps[self._first[copy] :]])
+            map_arrays(partial(_column, copy), *self._steps[self._first[copy] :])
             for copy in np.flatnonzero(transition.ended)
         ]
         if episodes:
@@ -155,6 +156,10 @@ class Episodes:
     def load_state_dict(self, state: State) -> None:
         self._first = state["first"].copy()
         self._steps = _unpack(state["steps"], len(self._first))
+
+
+def _column(copy: int, *arrays: np.ndarray) -> np.ndarray:
+    return np.array([array[copy] for array in arrays])
 
 
 def _pack(steps: list[Transition]) -> State | None:

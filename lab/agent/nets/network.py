@@ -68,9 +68,9 @@ class Network(nn.Module):
             isinstance(each, mixing) for each in self.modules()
         )
 
-    def capture_predictions(self, engine: Engine) -> None:
-        if engine.replays and engine.device.type == "cpu":
-            self._captured = engine.capture(self._predict, optional=True)
+    def capture(self, engine: Engine) -> None:
+        """Have `predict` recorded and replayed."""
+        self._captured = engine.capture(self._predict, optional=True)
 
     @torch.no_grad()
     def _predict(self, features: Features) -> Tensor:
