@@ -42,7 +42,7 @@ class Watch:
         self._attributes: dict[tuple[int, str], tuple[Any, Read]] = {}
         self._items: dict[tuple[int, Any], tuple[Any, Read]] = {}
         self._promises: list[tuple[Read, Callable[[], Any], Any, str]] = []  # each measure must not change in the step
-        self._seen: set[Any] = set()  # classes with traps, and code whose globals are known
+        self._seen: set[Any] = set()  # classes with traps, attributes, and code whose globals are known
         self._random_line = ""
         self._aside: FrameType | None = None
         self._signal_handlers = {getattr(signal.getsignal(each), "__code__", None) for each in (SIGINT, SIGTERM)}
@@ -154,7 +154,8 @@ class Watch:
         inner, own = getattr(kind, special), vars(kind).get(special)
 
         def trap(owner: Any, name: str, *value: Any) -> Any:
-            if not self._busy and id(owner) in self._objects and (id(owner), name) not in self._attributes:
+            if not self._busy and id(owner) in self._objects and (id(owner), name) not in self._seen:
+                self._seen.add((id(owner), name))
                 self.unobserved(self._on_access, owner, name)
             return inner(owner, name, *value)
 
@@ -171,6 +172,9 @@ class Watch:
     def _on_access(self, owner: Any, name: str) -> None:
         label = self._objects[id(owner)].label
         if isinstance(owner, nn.Module):
+            if name in _MODULE_INTERNALS and (id(owner), nn.Module) in self._seen:
+                return
+            self._seen.add((id(owner), nn.Module))
             parts = [part for key, part in vars(owner).items() if key in _MODULE_INTERNALS and isinstance(part, dict)]
             for part in (part for part in parts if part and id(part) not in self._objects):
                 self._reach(Read(label, users_line(), part))
@@ -193,18 +197,18 @@ class Watch:
         self._reach(read)
 
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
-        module = frame.f_globals.get("__name__", "")
-        if self._aside is not None:
-            self._aside = None if event == "return" and frame is self._aside else self._aside
-        elif self._busy:
+        if event == "return" and frame is self._aside:
+            self._aside = None
+        if self._busy or self._aside or event not in ("call", "c_call"):
             return
-        elif event == "call" and (module.startswith("importlib") or frame.f_code in self._signal_handlers):
+        module = frame.f_globals.get("__name__", "")
+        if event == "call" and (module.startswith("importlib") or frame.f_code in self._signal_handlers):
             self._aside = frame  # what happens only the first time, or by chance, is no part of the step
         elif event == "call" and frame.f_code not in self._seen:
             self._seen.add(frame.f_code)
             if not is_library(module) and not module.startswith("lab."):  # our own globals are constants
                 self.unobserved(self._read_globals, frame)
-        elif event == "c_call" and (module == "logging" or not is_library(module)) and _reaches_outside(function):
+        elif event == "c_call" and _reaches_outside(function) and (module == "logging" or not is_library(module)):
             self._note("prints, logs, or uses a file or the clock", Read("", users_line(), None), RETURN_IT)
 
     def _read_globals(self, frame: FrameType) -> None:
