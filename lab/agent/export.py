@@ -42,9 +42,9 @@ def export_onnx(policy: Policy, path: Path) -> None:
     whole, examples = _WholePolicy(policy, policy.network).eval(), _inputs(policy, _EXAMPLE_BATCH)
     batch = torch.export.Dim("batch")
     with atomic_path(path) as temporary:
-        with _quiet():
+        with _quiet(), _naming_the_cause():
             torch.onnx.export(
-                whole,
+                _WholePolicy(policy, _without_rrelu(policy.network)).eval(),
                 (tuple(map(torch.from_numpy, examples.values())),),
                 temporary,
                 input_names=list(examples),
@@ -55,6 +55,15 @@ def export_onnx(policy: Policy, path: Path) -> None:
                 verbose=False,
             )
         _check(whole, temporary)
+
+
+def _without_rrelu(network: nn.Module) -> nn.Module:
+    """Return a copy that acts alike. The exporter cannot convert an RReLU, which out of training has its mean slope."""
+    network = copy.deepcopy(network)
+    for name, module in list(network.named_modules(remove_duplicate=False)):
+        if isinstance(module, nn.RReLU):
+            network.set_submodule(name, nn.LeakyReLU((module.lower + module.upper) / 2, module.inplace))
+    return network
 
 
 def _inputs(policy: Policy, count: int) -> dict[str, np.ndarray]:
@@ -161,6 +170,19 @@ def _encode(leaf: VectorLeaf, part: Tensor) -> Tensor:
     return (
         flat if leaf.slots is None else flat.long()[:, torch.tensor(leaf.slots)] == torch.tensor(leaf.values)
     ).float()
+
+
+@contextlib.contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    """The exporter's own message is a page on how to report it."""
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        summary = str(cause).strip().partition("\n")[0]
+        raise LabError(f"the policy's network cannot be written as ONNX: {type(cause).__name__}: {summary}") from error
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ def policy_with(net):
     "net",
     [
         {"batch_norm": True, "batch_renorm": True},
+        {"hid_layers_activation": "RReLU", "actor_init_std": 1},
         {"type": "RecurrentNet", "cell_type": "LSTM", "bidirectional": True, "batch_renorm": True, "seq_len": 2},
     ],
 )
@@ -38,7 +39,15 @@ class TwoFaced(Sized):
         return -batch if torch.compiler.is_compiling() else batch
 
 
-@pytest.mark.parametrize(("kind", "message"), [("Sized", "only batches of 2"), ("TwoFaced", "would not act as")])
+class Special(Sized):
+    def forward(self, batch):
+        return torch.special.airy_ai(batch)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("Sized", "only batches of 2"), ("TwoFaced", "would not act as"), ("Special", "as ONNX: .*airy_ai")],
+)
 def test_a_model_that_is_wrong_is_not_written(kind, message, tmp_path):
     with pytest.raises(LabError, match=message):
         export_onnx(policy_with({"type": f"{__name__}:{kind}", "actor_init_std": 1}), tmp_path / "policy.onnx")
