@@ -1,5 +1,6 @@
 """The last stage: CMA-ES evolves the linear controller, and the executor plays its candidates."""
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,15 @@ import numpy as np
 from cmaes import CMA
 
 from lab.agent.actions import BoxActions
+from lab.runtime.checkpoint import read_state
 from lab.runtime.state import State
+from lab.util.errors import LabError
 from lab.util.seeding import derive_seed
 from lab.world_model.playing import in_order, score, shortened
 from lab.world_model.stage import Piecework
 from lab.world_model.workshop import Workshop
+
+logger = logging.getLogger(__name__)
 
 # It is seeded anew in each generation, and never asked whether to stop.
 _UNSAVED = ("_rng", "_funhist_values")
@@ -81,9 +86,10 @@ class ControllerStage(Piecework):
         return self.workshop.model | {"controller": self._controller(self._search.mean)}
 
     def state_dict(self) -> State:
+        search = {name: value for name, value in vars(self._search).items() if name not in _UNSAVED}
         return {
             "done": self.done,
-            "search": {name: value for name, value in vars(self._search).items() if name not in _UNSAVED},
+            "search": search | {"axes": self._axes},  # another CPU may find eigenvectors of the other sign
             "candidates": self._candidates,
             "returns": self._returns,
             "summary": self._summary,
@@ -92,8 +98,30 @@ class ControllerStage(Piecework):
     def load_state_dict(self, state: State) -> None:
         self.done, self._candidates = state["done"], state["candidates"]
         self._returns, self._summary = state["returns"], state["summary"]
-        vars(self._search).update(state["search"])  # `cmaes` offers no other way than pickling
+        search = dict(state["search"])
+        axes = search.pop("axes", None)
+        vars(self._search).update(search)  # `cmaes` offers no other way than pickling
+        if axes is not None:
+            self._axes = axes
+        elif self._config.whiten and not self._has_its_first_axes():
+            logger.warning(
+                "The checkpoint lacks the controller's whitening, and the latest policy does not confirm the one "
+                "computed here, so this resume is not exact. On another CPU, the controller may have changed."
+            )
+            self.exact_resume = False
         self.workshop.model["controller"] = self._controller(self._search.mean)
+
+    def _has_its_first_axes(self) -> bool:
+        """Say whether the search's mean still stands for the policy that was written with the checkpoint."""
+        if not self._search.generation:  # the mean is 0, which says nothing
+            return not self._returns
+        prepath = self.workshop.context.prepath
+        assert prepath is not None
+        try:
+            written = read_state(prepath.file("_latest.safetensors", "model"))["controller"]
+        except (OSError, LabError):
+            return False
+        return np.allclose(written, self._controller(self._search.mean), atol=1e-6)
 
     def _play(self, candidates: np.ndarray) -> Iterator[dict[str, Any]]:
         config, model = self._config, self.workshop.acting_model()
