@@ -22,6 +22,7 @@ from lab.env.config import EnvConfig
 from lab.env.making import make_env
 from lab.env.masks import MASK_KEY
 from lab.env.normalisers import LearnerView
+from lab.env.preprocessing import raw_shapes
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -41,6 +42,7 @@ class OfflineStage(LearningStage):
     def __init__(self, agent: AgentConfig, config: DatasetConfig, env: EnvConfig | None, context: StageContext) -> None:
         self.budget, self._seed = config.max_step or 0, context.seed
         self._fingerprint = config.fingerprint
+        self._preprocessing: State = {}
         self._build = partial(self._read_and_assemble, agent, config, env, context)
         self._build(VERSION)
 
@@ -52,7 +54,7 @@ class OfflineStage(LearningStage):
             actions = first_action_space(dataset) if version == 1 else own_action_space(dataset, config.action_clipping)
             spaces, masked = (dataset.observation_space, actions), False
         else:
-            spaces, masked = _meet(env)
+            spaces, masked, self._preprocessing = _meet(env)
         algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
         replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps, env=env)
@@ -100,6 +102,9 @@ class OfflineStage(LearningStage):
         ]
         return torch.cat(losses).mean().item()
 
+    def policy_state(self) -> State:
+        return super().policy_state() | self._preprocessing
+
     def state_dict(self) -> State:
         version = {"version": self._version} if self._version > 1 else {}
         return super().state_dict() | {"fingerprint": self._fingerprint} | version
@@ -125,11 +130,12 @@ def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps
     return select(steps, ~held_out), select(steps, held_out)
 
 
-def _meet(config: EnvConfig) -> tuple[tuple[Space, Space], bool]:
-    """Return the environment's spaces, and whether it gives action masks."""
+def _meet(config: EnvConfig) -> tuple[tuple[Space, Space], bool, State]:
+    """Return the environment's spaces, whether it gives action masks, and what a policy needs for raw pictures."""
     with make_env(config) as env:
         masked = env.reset(seed=0)[1].get(MASK_KEY) is not None
-    return (env.observation_space, env.action_space), masked
+    preprocessing = {"image_crop": config.image_crop, "raw_shapes": raw_shapes(env)}
+    return (env.observation_space, env.action_space), masked, preprocessing
 
 
 def _padded(agent: AgentConfig, config: DatasetConfig) -> AgentConfig:

@@ -178,6 +178,20 @@ def test_raw_atari_frames_are_preprocessed_as_the_environment_s_are(options, pon
     np.testing.assert_array_equal(stage.algorithm.replay.recorded.features["image0"][:, 0], seen)
 
 
+def test_a_policy_crops_a_raw_picture_as_its_environment_does(pong, tmp_path):
+    env = {"name": "ALE/Pong-v5", "image_crop": [34, 16, 0, 0], "image_downsize": [42, 42]}
+    agent = {"algorithm": {"name": "BC"}, "net": {"type": "ConvNet", "conv_hid_layers": [[4, 8, 4, 0, 1]]}}
+    stage = offline_stage(agent, saved(pong, tmp_path), env)
+    write_state(tmp_path / "policy", stage.policy_state())
+    policy, seen = Policy.from_state(read_state(tmp_path / "policy")), []
+    policy.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]["image0"].numpy().copy()))
+    raw = pong[0].observations[-1]
+    for picture in (stage.algorithm.replay.recorded.features["image0"][-1, 0], raw, raw[34:-16]):
+        policy.reset()
+        policy.act(picture)
+    np.testing.assert_array_equal(seen[1:], [seen[0]] * 2)
+
+
 def test_frames_of_a_third_size_are_refused(pong, tmp_path):
     halved = Episode(pong[0].observations[:, ::2], pong[0].actions, pong[0].rewards)
     path = saved(Dataset.from_episodes([halved], action_space=pong.action_space), tmp_path)
