@@ -106,6 +106,38 @@ def test_runs_are_pooled_only_if_method_and_task_are_the_same(tmp_path, change, 
     assert expected in words(write_report(tmp_path))
 
 
+def offline_report(folder, runs, max_step=100):
+    for name, (env, path, fingerprint, score) in zip("abcd", runs, strict=False):
+        spec = new_trial(folder, [score] * 3, name=name, env=env).file("_spec.json")
+        dataset = {"path": path, "fingerprint": fingerprint * 64, "max_step": max_step}
+        put(spec, json.loads(spec.read_text()) | {"dataset": dataset})
+    return words(write_report(folder))
+
+
+def test_an_offline_method_has_one_aggregate_over_the_datasets_of_two_environments(tmp_path):
+    text = offline_report(tmp_path, [("A-v0", "/a/expert", "1", 120), ("B-v0", "/b/expert", "2", 70)])
+    assert "Environments A-v0 B-v0 PPO 1 1 to 1 2 of 2 1 1" in text
+
+
+@pytest.mark.parametrize(
+    ("path", "labels"),
+    [("/a/medium", ("expert", "medium")), ("/b/expert", ("expert 111111111111", "expert 222222222222"))],
+)
+def test_two_datasets_of_one_environment_are_two_tasks_wherever_they_lie(tmp_path, path, labels):
+    runs = [("A-v0", "/a/expert", "1", 120), ("A-v0", path, "2", 30), ("A-v0", "/moved/copy", "1", 70)]
+    tasks = " ".join(f'A-v0 (dataset="{label}")' for label in labels)
+    text = offline_report(tmp_path, runs)
+    assert f"Environments {tasks} PPO" in text
+    assert "2 of 2 0.75 1" in text
+
+
+def test_data_that_an_online_run_starts_with_is_part_of_its_method(tmp_path):
+    runs = [("A-v0", "/a", "1", 120), ("A-v0", "/b", "2", 70), ("B-v0", "/a", "1", 30)]
+    text = offline_report(tmp_path, runs, max_step=None)
+    assert "Environments A-v0 B-v0" in text
+    assert "0.5 0.5 to 0.5 1 of 2" in text
+
+
 def test_too_few_sessions_give_no_chance_of_beating(tmp_path):
     search = new_search(tmp_path)
     new_trial(tmp_path, [90, 91, 92], name="other")

@@ -133,7 +133,7 @@ def _aggregate(by_env: dict[str, list[Entry]]) -> Html:
         "In each environment 0 is a random policy (a return of 0 where that is unknown) and 1 is the best session on "
         "this page; one where no session beats 0 is left out. The aggregate is the interquartile mean over all of a "
         "method's sessions, so compare only methods that ran in the same environments. A method is a spec, less its "
-        "environment, its seed and its meta block."
+        "environment, its offline data, its seed and its meta block."
     )
     headings = ["Method", "Aggregate", "95% interval", "Environments", *by_env]
     return section("Normalised scores", remark, table(headings, rows))
