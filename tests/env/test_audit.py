@@ -13,6 +13,7 @@ from lab.env.evaluation import run_episodes
 from lab.env.random_actor import RandomActor
 from tests.agent.helpers import make_stage, quick_agent
 from tests.env.cue_envs import Gives
+from tests.env.marks import needs_box2d
 from tests.env.test_collector import collect
 
 MONTHS = "tests.env.cue_envs:Months"
@@ -79,7 +80,11 @@ def test_harmless_slips_pass(space, usual, odd, caplog):
 
 
 @pytest.mark.parametrize(
-    "name", ["CartPole", "Acrobot", "Blackjack", "Taxi", "LunarLander", "BipedalWalker", "Hopper", "ALE/Pong-v5"]
+    "name",
+    [
+        *("CartPole", "Acrobot", "Blackjack", "Taxi", "Hopper", "ALE/Pong-v5"),
+        *(pytest.param(name, marks=needs_box2d) for name in ("LunarLander", "BipedalWalker")),
+    ],
 )
 def test_stock_environments_raise_no_alarm(name, caplog):
     collect(name, 250)

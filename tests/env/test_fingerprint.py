@@ -18,6 +18,7 @@ from lab.env.config import EnvConfig
 from lab.env.fingerprint import checksum
 from tests import toy_envs as toys
 from tests.agent.helpers import make_stage, quick_agent, through_disk
+from tests.env.marks import needs_box2d
 from tests.env.test_resume import play
 
 SHARED = random.Random(0)
@@ -135,7 +136,9 @@ def resumed(tmp_path, steps, unchecked=False, **settings):
             10,
             "global generators of its subprocess",
         ),
-        ({"name": "BipedalWalker-v3", "max_t": 10}, 10, "BipedalWalker.world cannot be checked"),
+        pytest.param(
+            {"name": "BipedalWalker-v3", "max_t": 10}, 10, "BipedalWalker.world cannot be checked", marks=needs_box2d
+        ),
         ({"name": "FrozenLake-v1", "kwargs": {"map_name": None}}, 0, "FrozenLakeEnv.desc did not come back"),
     ],
 )
@@ -164,7 +167,13 @@ def test_what_comes_back_whole_is_exact(settings, steps, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "exact"), [("Pendulum-v1", True), ("LunarLander-v3", True), ("Hopper-v5", True), (toys.Counter, False)]
+    ("name", "exact"),
+    [
+        ("Pendulum-v1", True),
+        pytest.param("LunarLander-v3", True, marks=needs_box2d),
+        ("Hopper-v5", True),
+        (toys.Counter, False),
+    ],
 )
 def test_a_checkpoint_without_fingerprints_is_exact_for_stock_environments_only(name, exact, tmp_path, caplog):
     assert resumed(tmp_path, 20, unchecked=True, name=name, max_t=10).exact_resume == exact

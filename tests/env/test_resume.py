@@ -7,6 +7,7 @@ from lab.env.random_actor import RandomActor
 from lab.env.spaces import batch_leaves
 from lab.runtime.checkpoint import read_state, write_state
 from tests import toy_envs as toys
+from tests.env.marks import needs_box2d
 
 
 def play(collector, steps, seed):
@@ -44,7 +45,7 @@ def assert_resumes(tmp_path, config, before, after, resumed_config=None, workers
         ("CartPole-v1", 0, 60),
         ("CartPole-v1", 133, 60),
         ("Pendulum-v1", 250, 200),
-        ("LunarLander-v3", 270, 150),
+        pytest.param("LunarLander-v3", 270, 150, marks=needs_box2d),
         ("Hopper-v5", 110, 80),
         ("Taxi", 210, 30),
         ("tests.toy_envs:NestedBandit", 3, 3),
@@ -74,6 +75,7 @@ def test_a_state_continues_in_subprocesses(tmp_path, name):
     assert_resumes(tmp_path, config, 50, 50, config.model_copy(update={"vector": "subprocess"}), workers=2)
 
 
+@needs_box2d
 def test_a_first_episode_is_exact_though_resets_leave_their_mark(tmp_path):
     assert_resumes(tmp_path, EnvConfig(name="BipedalWalker-v3", max_t=100), before=50, after=400)
 
