@@ -6,6 +6,7 @@ Neither needs pandas, whose import would cost a short run more than the rest of 
 import csv
 import io
 import json
+import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,8 @@ import numpy as np
 
 from lab.analysis.curves import Curve
 from lab.util.files import atomic_path
+
+logger = logging.getLogger(__name__)
 
 RETURN = "total_reward"
 AXES = {"frame": "frames", "opt_step": "gradient steps"}  # what may count progress, by preference
@@ -57,18 +60,25 @@ def read_table(path: Path) -> Table:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except FileNotFoundError:
         return Table({})
-    return _parse(text)
+    return _parse(text, path)
 
 
 @lru_cache(maxsize=8)  # one trial's analysis asks for the same few tables many times
-def _parse(text: str) -> Table:
+def _parse(text: str, path: Path) -> Table:
     whole_lines = text[: text.rfind("\n") + 1]  # a line with no end may have lost digits
     header, *rows = list(csv.reader(io.StringIO(whole_lines.replace("\0", "")))) or [[]]
     cells = [[_number(cell) for cell in row] for row in rows if len(row) == len(header)]
     values = np.array(cells, dtype=float).reshape(len(cells), len(header))
     values[np.isinf(values)] = np.nan
     values.flags.writeable = False
-    return Table(dict(zip(map(unescape_formula, header), values.T, strict=True)))
+    table = Table(dict(zip(map(unescape_formula, header), values.T, strict=True)))
+    if rows and ("frame" not in header or np.isnan(table["frame"]).any()):
+        logger.warning(
+            "%s: its `frame` column cannot be read whole, so rows are left out. If a spreadsheet saved it, "
+            "save it again with the header first, commas between cells, and plain numbers with decimal points",
+            path,
+        )
+    return table
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
