@@ -80,6 +80,8 @@ class LearningStage(Stage):
             algorithm.diagnostics[name] = value if type(value) is float else _number(value)
         algorithm.set_training(False)
         self.exact_resume &= self._engine.exact
+        if algorithm.opt_step:
+            self._engine.confirm(type(algorithm).__name__)
         if algorithm.opt_step and "loss" in reported and not math.isfinite(algorithm.diagnostics["loss"]):
             raise self._diverged("The loss is")
         if self.context.debug:

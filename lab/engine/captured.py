@@ -40,6 +40,10 @@ class Captured:
         self._recordings = 0
         self._on_cpu = engine.device.type == "cpu"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has tensors of its own, which the recordings know nothing of."""
+        return vars(self) | {"_replays": {}}
+
     @property
     def is_replayed(self) -> bool:
         return self.engine.replays and (self._on_cpu or not self.optional) and not self.history.declined
@@ -181,6 +185,7 @@ class Captured:
             self.decline(recorder.hazard, recorder.drifted and (replay.calls >= FIRST_CHECKS or self.engine.resumed))
         elif watch and self._is_worth_replaying(replay, recorder.trace, watch):
             version = replay.adopt(recorder.trace, watch, self.engine.seconds)
+            self.history.learns |= recorder.went_backward
         if self.history.declined:
             return None, result
         if self._on_cpu:

@@ -31,7 +31,7 @@ class Engine:
         self.seconds: dict[str, float] = {}  # spent in each operator that fell to PyTorch within a replay
         self.exact = True  # false once a result may depend on when a recording was made
         self.recorder: Recorder | None = None  # while a step is recorded, those that it calls are simply part of it
-        self.resumed = self._started = False
+        self.resumed = self._started = self._has_learnt = False
         self._loaded: State = {}
         self._said: set[tuple[str, str]] = set()
 
@@ -45,10 +45,11 @@ class Engine:
 
     @property
     def name(self) -> str:
-        """`fused` if every step that matters is replayed in compiled kernels, and otherwise `torch`."""
-        steps = [step for step in self.steps.values() if not step.optional]
-        taped = self.makes_tapes and not any(step.history.declined for step in steps)
-        return "fused" if steps and taped else "torch"
+        """`fused` if learning is replayed in compiled kernels, or is still expected to be, and otherwise `torch`."""
+        needed = [step.history for step in self.steps.values() if not step.optional]
+        replayed = any(step.history.learns and not step.history.declined for step in self.steps.values())
+        whole = self.makes_tapes and not any(history.declined for history in needed)
+        return "fused" if whole and (replayed or (needed and not self._has_learnt)) else "torch"
 
     def capture(self, step: Callable[..., Any], optional: bool = False) -> Captured:
         """An `optional` step only saves a little time, so it stays in PyTorch without a word."""
@@ -73,6 +74,16 @@ class Engine:
             reason = f"the fused engine does not run on {self.device.type}"
         else:
             reason = obstacle or (f"{owner} wraps no step in `self.captured`" if self.name == "torch" else None)
+        self._announce(reason)
+
+    def confirm(self, owner: str) -> None:
+        """Call this once a gradient step has been taken, to find out if it went round the captured steps."""
+        if not self._has_learnt:
+            expected, self._has_learnt = self.name, True
+            if expected != self.name:
+                self._announce(f"{owner} learns by no step that it has wrapped in `self.captured`")
+
+    def _announce(self, reason: str | None) -> None:
         if reason and self.mode == "fused":
             raise InputError(f"meta.engine is fused, but {reason}. Use auto or torch")
         logger.info("Engine: %s", f"torch, as {reason}" if reason else "fused")

@@ -16,6 +16,7 @@ _CALLS_TO_REPAY = 100  # replays that save what one more recording costs
 @dataclass
 class History:
     calls: int = 0
+    learns: bool = False  # whether it has a backward pass
     shapes: list[int] = field(default_factory=list)
     reads: dict[str, str] = field(default_factory=dict)  # the last value of each plain thing taken from Python
     changes: int = 0  # recordings that were made because one of those had changed

@@ -10,6 +10,7 @@ from gymnasium import Env, spaces
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from lab.agent.algorithms.dqn import DQN
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.util.errors import InputError, NotFiniteError
@@ -240,6 +241,7 @@ def test_offline_algorithms(name, bandit, tmp_path):
         ("PPO", {"net": {"batch_norm": True}}, "BoxBandit", ""),
         ("PPO", {"net": {"type": "RecurrentNet", "cell_type": "GRU", "seq_len": 3}}, "BoxBandit", ""),
         ("DQN", {"net": {"type": "RecurrentNet", "cell_type": "LSTM", "seq_len": 3}}, "DiscreteBandit", "rnn"),
+        ("DoubleDQN", {"net": {"batch_norm": True, "hid_layers_activation": "Tanh"}}, "DiscreteBandit", ""),
         ("DoubleDQN", {}, "NestedBandit", "convolution"),
         ("PPO", {"net": {"img_pad": 1}}, "NestedBandit", "convolution"),
     ],
@@ -290,6 +292,21 @@ def test_what_cannot_be_recorded_is_named_before_training(agent, reason, caplog)
     assert f"Engine: torch, as {reason}" in caplog.text
     with pytest.raises(InputError, match=f"meta.engine is fused, but {reason}"):
         make_stage(agent, {"name": "CartPole-v1"}, engine="fused")
+
+
+class GoesRound(DQN):
+    def learn(self, batch):
+        self.opt_step += 1
+        return self._step(batch)
+
+
+def test_an_algorithm_that_goes_round_its_captured_step_is_not_called_fused(caplog):
+    agent, env = quick_agent(GoesRound), {"name": "CartPole-v1"}
+    with caplog.at_level(logging.INFO, "lab.engine"):
+        assert trained(agent, env, 40, engine="auto").engine == "torch"
+    assert "Engine: torch, as GoesRound learns by no step" in caplog.text
+    with pytest.raises(InputError, match="learns by no step"):
+        trained(agent, env, 40, engine="fused")
 
 
 @pytest.mark.parametrize("options", [{"engine": "torch"}, {"engine": "fused", "debug": True}])

@@ -46,6 +46,7 @@ class Owner:
 
     def _step(self, inputs):
         loss, parameters = self.loss(self.net(inputs)[:, 0] - inputs.sum(1)), list(self.net.parameters())
+        parameters = [each for each in parameters if each.requires_grad]
         for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
             parameter.data.sub_(gradient, alpha=0.05)
         return loss.detach()
@@ -168,6 +169,7 @@ HANDLED = {
     "equal parameter": (None, late(rebind_lone_bias)),
     "shared memory": (None, late(lambda self: self.net.share_memory())),
     "loaded": (None, late(lambda self: self.net.load_state_dict(copy.deepcopy(self.net.state_dict()), assign=True))),
+    "frozen": (None, late(lambda self: self.net[0].requires_grad_(False))),
     "hook": (None, late(lambda self: self.net[1].register_forward_hook(lambda layer, inputs, output: output * 2))),
     "live": (
         lambda self, e: mean_square(e + torch.from_numpy(self.engine.live(lambda: self.rng.random(9, np.float32)))),
@@ -248,6 +250,13 @@ def test_late_drift_warns_and_clears_exactness(caplog):
     assert [record.levelno for record in caplog.records if "exact_resume is false" in record.message] == [
         logging.WARNING
     ]
+
+
+def test_a_copy_of_the_owner_learns_apart_from_it():
+    owner, _ = run(Owner, "fused")
+    twin, before = copy.deepcopy(owner), owner.net[0].weight.clone()
+    losses = twin.train()
+    assert owner.net[0].weight.equal(before) and losses.equal(owner.train())
 
 
 def test_fused_refuses_a_hazard():

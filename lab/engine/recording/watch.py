@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
 from functools import partial
-from operator import getitem
+from operator import attrgetter, getitem
 from signal import SIGINT, SIGTERM
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Self
@@ -31,6 +31,7 @@ from lab.engine.recording.hazards import PASS_IT, RETURN_IT, Hazard, is_library,
 _MOST_ITEMS, _MOST_BYTES = 1024, 2**16  # that are worth comparing before each replay
 _MODULE_INTERNALS = {name for name in vars(nn.Module()) if name != "training"} | {"_compiled_call_impl"}
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "datetime"}
+_REQUIRES_GRAD = attrgetter("requires_grad")
 _DRAW_IT = "Draw them before the step and pass them as an argument, or use torch's own random functions"
 
 
@@ -39,6 +40,7 @@ class Watch:
         self.hazard: Hazard | None = None
         self._step, self._undo, self._busy = step, ExitStack(), False
         self._objects: dict[int, Read] = {}  # all that has been reached
+        self._first_seen: dict[int, dict[str, Any]] = {}  # each object's attributes when it was reached
         self._attributes: dict[tuple[int, str], tuple[Any, Read]] = {}
         self._items: dict[tuple[int, Any], tuple[Any, Read]] = {}
         self._promises: list[tuple[Read, Callable[[], Any], Any, str]] = []  # each measure must not change in the step
@@ -75,6 +77,7 @@ class Watch:
                 rows[_measure_of(read.value)].append((read, read.value))
             elif isinstance(read.value, Tensor) and _storage_of(read.value) in used:
                 rows[Tensor.data_ptr].append((read, read.value))
+                rows[_REQUIRES_GRAD] += [(read, read.value)] * isinstance(read.value, nn.Parameter)
         for (_, name), (owner, read) in self._attributes.items():
             if type(own := getattr(owner, "__dict__", None)) is not dict or name not in own:
                 rows[getattr].append((read, owner, name, ABSENT))
@@ -140,6 +143,7 @@ class Watch:
 
     def _reach_object(self, read: Read) -> None:
         value, kind = read.value, type(read.value)
+        self._first_seen[id(value)] = dict(getattr(value, "__dict__", ()))
         if kind not in self._seen:
             try:
                 for special in ("__getattribute__", "__setattr__"):
@@ -186,7 +190,8 @@ class Watch:
             self._read_attribute(owner, name, f"{label}.{name}", users_line())
 
     def _read_attribute(self, owner: Any, name: str, label: str, line: str) -> None:
-        read = Read(label, line, _stored(owner, name))
+        """Note the value from before the step, which may have set another for a while, as `eval()` does."""
+        read = Read(label, line, self._first_seen.get(id(owner), {}).get(name, _stored(owner, name)))
         self._attributes.setdefault((id(owner), name), (owner, read))
         self._reach(read)
 
