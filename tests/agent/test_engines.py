@@ -241,13 +241,14 @@ def test_offline_algorithms(name, bandit, tmp_path):
         ("PPO", {"net": {"batch_norm": True}}, "BoxBandit", ""),
         ("PPO", {"net": {"type": "RecurrentNet", "cell_type": "GRU", "seq_len": 3}}, "BoxBandit", ""),
         ("DQN", {"net": {"type": "RecurrentNet", "cell_type": "LSTM", "seq_len": 3}}, "DiscreteBandit", "rnn"),
-        ("DoubleDQN", {"net": {"batch_norm": True, "hid_layers_activation": "Tanh"}}, "DiscreteBandit", ""),
+        # The gradient of a bias before batch norm is nothing but rounding, which Adam would magnify.
+        ("DoubleDQN", {"net": {"batch_norm": True, "optim_spec": {"eps": 0.1}}}, "DiscreteBandit", ""),
         ("DoubleDQN", {}, "NestedBandit", "convolution"),
         ("PPO", {"net": {"img_pad": 1}}, "NestedBandit", "convolution"),
     ],
 )
 def test_other_networks(name, blocks, bandit, in_pytorch):
-    agent = quick_agent(name, **blocks | {"net": blocks.get("net", {}) | CALM})
+    agent = quick_agent(name, **blocks | {"net": CALM | blocks.get("net", {})})
     reference, replayed = (trained(agent, toy(bandit, num_envs=2), 64, engine=engine) for engine in ("torch", "fused"))
     np.testing.assert_allclose(weights(replayed), weights(reference), atol=1e-4)
     assert replayed.engine == "fused" and all(in_pytorch and in_pytorch in each for each in replayed.operator_seconds())
