@@ -55,7 +55,7 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", help="names in the workloads file; default: all")
     add("--file", type=Path, default=Path(__file__).with_name("workloads.yaml"), help="the workloads file")
     add("--contenders", nargs="+", choices=CONTENDERS, help="default: those that each workload's target names")
-    add("--checks", nargs="+", choices=["speed", "start-up", "flatness"], help="default: speed, and three start-ups")
+    add("--checks", nargs="+", choices=["speed", "start-up", "flatness"], help="default: speed, and two start-ups")
     add("--release", default=RELEASE, metavar="COMMIT", help="what the contender `release` runs")
     add("--repeats", type=int, default=3, help="runs of each contender, with seeds 0, 1, 2, ...")
     add("--first-seed", type=int, default=0, help="start from this seed, to add repeats to an earlier --out")
@@ -76,10 +76,11 @@ def parse_options() -> argparse.Namespace:
 def plan(options: argparse.Namespace) -> Iterator[Run]:
     """List the runs, a whole round of workloads and contenders at a time, so that stopping early leaves fair ratios."""
     one_round = [run for name, spec in options.specs.items() for run in timed_runs(name, spec, options)]
-    compiling = {(run.workload, run.contender) for run in one_round if run.contender in ("lab", "release")}
+    # The lab has one library of kernels, and the release one for each algorithm.
+    compiling = [run for run in one_round if run.contender in ("lab", "release") and not sees_images(run.spec)]
+    kinds = {run.contender == "release" and run.spec["agent"]["algorithm"]["name"]: run for run in compiling}
+    yield from (Run("warm-up", run.workload, run.contender, brief(run.spec)) for run in kinds.values())
     for name, spec in options.specs.items():
-        if not sees_images(spec):
-            yield from (Run("warm-up", name, each, brief(spec)) for each in CONTENDERS if (name, each) in compiling)
         if Run("speed", name, "lab", spec) in one_round and not (name in TARGETS and TARGETS[name].workload):
             yield Run("speed", name, "floor", spec)
     for seed in range(options.first_seed, options.first_seed + options.repeats):

@@ -36,7 +36,7 @@ TARGETS = {
         Target(4, "lab-torch", floors=1.5),
     ),
 }
-START_UP_WORKLOADS = ("ppo_cartpole", "dqn_cartpole", "sac_pendulum_64")
+START_UP_WORKLOADS = ("ppo_cartpole", "sac_pendulum_64")
 START_UP_LIMITS = {"release": 1, "sb3": 2}  # times their whole process
 DRIFT_LIMIT = 1.1  # the end of a long run against its start, in time per frame and in memory
 

@@ -12,7 +12,7 @@ from lab.agent.distributions import Categorical
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.memory.recorded import Recorded, Steps
 from lab.agent.memory.replay import Batch
-from lab.agent.records import Choice, Features, select
+from lab.agent.records import Choice, Features
 from lab.spec.config import PositiveCount
 
 # Defaults for the algorithms that bootstrap. Their targets follow faster than online, where the data sets the pace.
@@ -48,7 +48,7 @@ class DatasetReplay:
 
     def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch, np.ndarray]:
         places = rng.integers(len(self.steps.row), size=self.batch_size)
-        return self.read(select(self.steps, places)), places
+        return self.read(Steps._make([column.take(places, 0) for column in self.steps])), places
 
     def read(self, steps: Steps) -> Batch:
         seen, normalise = self.recorded.seen, self.recorded.observations.normalise

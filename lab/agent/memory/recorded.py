@@ -67,7 +67,7 @@ class Recorded:
         """Return the raw features before or after the steps. An episode's first observation fills a short history."""
         rows, history = steps.next_row if after else steps.row, self.observations.history
         if history == 1:
-            return {key: part[rows] for key, part in self.features.items()}
+            return {key: part.take(rows, 0) for key, part in self.features.items()}
         window = np.maximum(rows[:, None] + np.arange(1 - history, 1), steps.first_row[:, None])
         return {key: part[window].reshape(len(rows), -1, *part.shape[2:]) for key, part in self.features.items()}
 
