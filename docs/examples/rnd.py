@@ -43,7 +43,7 @@ class RND(PPO):
         size = self.config.minibatch_size
         for _ in range(self.config.training_epoch):
             for rows in np.split(self.rng.permutation(novelty.size), range(size, novelty.size, size)):
-                self.distil(select(steps.observation, rows))
+                self.distil(self.tensors(select(steps.observation, rows)))
         return super().estimate(steps._replace(reward=steps.reward + bonus), lam, values_of)
 
     def _distil(self, observation):

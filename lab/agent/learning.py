@@ -12,7 +12,6 @@ from torch import nn
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.config import AgentConfig
 from lab.agent.inventory import Inventory
-from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.replay import Replay
 from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
@@ -37,19 +36,22 @@ class LearningStage(Stage):
         if context.prepath is None:
             self.begin()
         self._engine = algorithm.setup.engine
+        self._late: list[str] = []
         self._start_engine()
+
+    def _networks(self) -> dict[str, Network]:
+        targets = {name: target.network for name, target in self.algorithm.parts(Target).items()}
+        modules = self.algorithm.parts(nn.Module) | targets
+        layers = (layer for name, module in modules.items() for layer in module.named_modules(prefix=name))
+        return {name: layer for name, layer in layers if isinstance(layer, Network)}
 
     def _start_engine(self) -> None:
         algorithm = self.algorithm
         general = next((each.settings.name for each in self._optimisers.values() if not each.capturable), None)
         obstacle = general and f"{general} with these settings is left to torch.optim, which cannot be recorded"
         if self._engine.makes_tapes and not obstacle:
-            targets = [each.network for each in algorithm.parts(Target).values()]
-            layers = [
-                layer for module in (*algorithm.parts(nn.Module).values(), *targets) for layer in module.modules()
-            ]
-            for part in (*layers, *(each.priorities for each in algorithm.parts(Replay).values())):
-                if isinstance(part, Network | Priorities):
+            for part in (*self._networks().values(), *(each.priorities for each in algorithm.parts(Replay).values())):
+                if part is not None:
                     part.capture(self._engine)
         self._engine.start(type(algorithm).__name__, obstacle, compile_now=self.context.prepath is not None)
 
@@ -126,11 +128,17 @@ class LearningStage(Stage):
             self.begin()
         normaliser = self.algorithm.setup.observations.normaliser
         state = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
+        if self._engine.makes_tapes:  # networks made in mid-run predict in PyTorch, and so must after a resume
+            self._late = [name for name, network in self._networks().items() if network.captured is None]
+        state |= {"late_networks": self._late} if self._late else {}
         return state | self._engine.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         self._warm_start = None
         self._engine.load_state_dict(state)
+        self._late = state.get("late_networks", [])
+        for name in self._networks().keys() & self._late:
+            self._networks()[name].captured = None
         if not self._inventory.load(state["algorithm"]):
             self.exact_resume = False
         if normaliser := self.algorithm.setup.observations.normaliser:

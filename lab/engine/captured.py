@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lab.engine.graph import CaptureError
 from lab.engine.history import MOST_SHAPES, History
-from lab.engine.recording.hazards import PASS_IT, STAY_IN_TENSORS, Hazard
+from lab.engine.recording.hazards import PASS_IT, STAY_IN_TENSORS, Hazard, raised_at
 from lab.engine.recording.trace import Recorder, Trace
 from lab.engine.recording.watch import Watch
 from lab.engine.replay import FIRST_CHECKS, Replay, Version
@@ -24,20 +24,20 @@ if TYPE_CHECKING:
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
-_FREE_RECORDINGS, _CALLS_FOR_ONE_MORE = 40, 10
+_FREE_RECORDINGS, _CALLS_FOR_ONE_MORE = 12, 10
+_AS_TENSORS = "In a recording its numbers arrive as tensors: treat them so, or do that outside the step"
 _LARGE_CONVOLUTIONS = 3e7  # multiply-adds, beside which a replay saves nothing
 _MOST_OPTIONAL_BYTES = 2**24  # of arguments, which each call copies
 
 
 class Captured:
-    """Call it as the step itself. Arrays reach the step as tensors, and in a recording so do numbers."""
+    """Call it as the step itself. In a recording, its numbers arrive as tensors; and its results have no gradients."""
 
     def __init__(self, engine: Engine, step: Callable[..., Any], optional: bool) -> None:
         self.engine, self.step, self.optional = engine, step, optional
         self.name: str = getattr(step, "__qualname__", type(step).__name__)
         self.history = History()
         self._replays: dict[tuple[Any, ...], Replay | None] = {}
-        self._recordings = 0
         self._on_cpu = engine.device.type == "cpu"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,13 +51,13 @@ class Captured:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         call = arguments, keywords
         values: list[Any] = []
-        return self._replay(self._find(call, values), call, values, False, [])
+        return self._replay(self._find(call, values, False), call, values, False, [])
 
     def arrays(self, *arguments: Any) -> Any:
-        """Call the step, and return NumPy arrays in place of its tensors."""
+        """Call the step with NumPy arrays in place of its tensors, and return the same."""
         call: Call = (arguments, {})
         values: list[Any] = []
-        return self._replay(self._find(call, values), call, values, True, [])
+        return self._replay(self._find(call, values, True), call, values, True, [])
 
     def repeated(self, *shared: Any) -> Callable[[Any], Any]:
         """Return `lambda item: self.arrays(item, *shared)`, for a loop that changes nothing that the step reads.
@@ -73,7 +73,7 @@ class Captured:
             signature((item,), parts, values)
             whole: Call = ((item, *shared), {})
             if not trusted or (replay := replays.get(tuple(parts))) is None:
-                replay = replays[tuple(parts)] = self._find(whole, values := [])
+                replay = replays[tuple(parts)] = self._find(whole, values := [], True)
             return self._replay(replay, whole, values, True, trusted)
 
         return call
@@ -93,31 +93,33 @@ class Captured:
         self._replays.clear()
         if inexact:
             self.engine.exact = False
-            doubt = "Its replays so far may differ from PyTorch's steps, so exact_resume is false. It"
+            doubt = "Its steps so far may differ from PyTorch's, so exact_resume is false. It"
             self.engine.say(f"Engine: torch for {self.name} from now on. {doubt}", hazard, logging.WARNING)
         elif not self.optional:
             self.engine.say(f"Engine: torch for {self.name}, as it", hazard)
 
-    def _find(self, call: Call, values: list[Any]) -> Replay | None:
+    def _find(self, call: Call, values: list[Any], as_arrays: bool) -> Replay | None:
         """Return the replay for such arguments, if there may be one, and add their tensors and numbers to `values`."""
         engine = self.engine
         if not engine.replays or engine.recorder is not None or self.history.declined:
             return None
+        if not self._on_cpu and torch.cuda.is_current_stream_capturing():  # as part of another step
+            return None
         parts: list[Any] = [torch.is_grad_enabled()]
         signature(call if call[1] else call[0], parts, values)
-        return self._replays.get(key := tuple(parts)) or self._admit(key, values)
+        return self._replays.get(key := tuple(parts)) or self._admit(key, values, as_arrays)
 
     def _replay(
         self, replay: Replay | None, call: Call, values: list[Any], as_arrays: bool, trusted: list[Version]
     ) -> Any:
         if replay is None:
             trusted.clear()
-            return _convert(self._in_pytorch(call), as_arrays)
+            return _convert(self._in_pytorch(call, as_arrays), as_arrays)
         drawn: list[Any] = []
         version = replay.choose(drawn, trusted)
         if version is None or not replay.unchecked:
             trusted.clear()
-            version, result = self._record(replay, call, drawn, version)
+            version, result = self._record(replay, call, as_arrays, drawn, version)
             if version is None:
                 return _convert(result, as_arrays)
         else:
@@ -126,28 +128,30 @@ class Captured:
             outputs = version.player.run(as_arrays)
         except CaptureError as error:
             self.decline(Hazard(f"cannot be captured as a CUDA graph: {error}", "", STAY_IN_TENSORS))
-            return _convert(self._in_pytorch(call), as_arrays)
+            return _convert(self._in_pytorch(call, as_arrays), as_arrays)
         replay.calls += 1
         replay.unchecked -= 1
         self.history.calls += 1
         return version.build_result(outputs)
 
-    def _in_pytorch(self, call: Call) -> Any:
-        return self.step(*map(self._to_tensors, call[0]), **self._to_tensors(call[1]))
+    def _in_pytorch(self, call: Call, as_arrays: bool) -> Any:
+        self.engine.used |= not self.optional
+        if as_arrays or not self._on_cpu:
+            call = map_leaves(self._to_tensor, call)
+        return self.step(*call[0], **call[1])
 
-    def _to_tensors(self, tree: Any) -> Any:
-        """A nest without arrays stays the caller's own."""
-        values: list[Any] = []
-        signature([tree], [], values)
-        if np.ndarray not in map(type, values):
-            return tree
-        device = self.engine.device
-        return map_leaves(lambda leaf: torch.as_tensor(leaf, device=device) if type(leaf) is np.ndarray else leaf, tree)
+    def _to_tensor(self, leaf: Any) -> Any:
+        return torch.as_tensor(leaf, device=self.engine.device) if type(leaf) is np.ndarray else leaf
 
-    def _admit(self, key: tuple[Any, ...], values: list[Any]) -> Replay | None:
+    def _admit(self, key: tuple[Any, ...], values: list[Any], as_arrays: bool) -> Replay | None:
+        kinds = (Tensor, *NUMBERS) if self._on_cpu and not as_arrays else (Tensor, np.ndarray, *NUMBERS)
         for value in values:
-            if type(value) not in (Tensor, np.ndarray, *NUMBERS) or getattr(value, "requires_grad", False):
-                kind = "a tensor that needs gradients" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+            if type(value) not in kinds or getattr(value, "requires_grad", False):
+                kind = (
+                    "a tensor that needs gradients"
+                    if isinstance(value, Tensor)
+                    else f"an argument of type {type(value).__name__}"
+                )
                 self.decline(Hazard(f"is given {kind}", "", "Pass tensors and numbers, in tuples, lists or dicts"))
                 return None
         too_large = self.optional and sum(getattr(value, "nbytes", 0) for value in values) > _MOST_OPTIONAL_BYTES
@@ -164,7 +168,9 @@ class Captured:
             self.engine.say(f"Engine: torch for some calls of {self.name}, as it", hazard)
         return self._replays[key]
 
-    def _record(self, replay: Replay, call: Call, drawn: list[Any], version: Version | None) -> tuple[Any, Any]:
+    def _record(
+        self, replay: Replay, call: Call, as_arrays: bool, drawn: list[Any], version: Version | None
+    ) -> tuple[Any, Any]:
         """Take the step under watch, comparing it with `version` if there is one.
 
         Return its result; or else undo it and return what to replay, so that no result depends on when it was recorded.
@@ -177,8 +183,9 @@ class Captured:
         except Exception as error:
             recorder.undo()
             with self.engine.recording(Recorder(self.engine.device, drawn)):  # only to hand out what was drawn
-                result = self._in_pytorch(call)  # which raises it again, unless recording was the cause
-            self.decline(recorder.hazard or Hazard(f"fails when it is recorded: {error!r}", "", STAY_IN_TENSORS))
+                result = self._in_pytorch(call, as_arrays)  # which raises it again, unless recording was the cause
+            hazard = recorder.hazard or Hazard(f"fails when it is recorded: {error!r}", raised_at(error), _AS_TENSORS)
+            self.decline(hazard, inexact=bool(watch and watch.hazard))  # what it did to Python, it has now done twice
             return None, result
         if recorder.hazard:
             # Late, some replays may have been wrong. After a resume, the first run may have given up at another call.
@@ -192,11 +199,10 @@ class Captured:
             recorder.undo()
             return version, None
         replay.calls, replay.unchecked = replay.calls + 1, replay.unchecked - 1  # a graph would run the same kernels
-        return None, map_leaves(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, result)
+        return None, map_leaves(lambda leaf: leaf.detach().clone() if isinstance(leaf, Tensor) else leaf, result)
 
     def _is_worth_replaying(self, replay: Replay, trace: Trace, watch: Watch) -> bool:
-        self._recordings += 1
-        allowed = _FREE_RECORDINGS + self.history.changes + replay.calls // _CALLS_FOR_ONE_MORE
+        allowed = _FREE_RECORDINGS + self.history.calls // _CALLS_FOR_ONE_MORE
         if watch.hazard:
             self.decline(watch.hazard)
         elif self._on_cpu and self.engine.mode != "fused" and trace.convolution_work > _LARGE_CONVOLUTIONS:
@@ -207,9 +213,11 @@ class Captured:
                 self.decline(hazard)
             else:
                 self.engine.say(f"Engine: {self.name} is recorded anew, or at last left to torch, as it", hazard)
-        elif replay.versions and self._recordings > allowed:
-            label, line, _ = replay.versions[0].guards.failed
-            self.decline(Hazard(f"reads `{label}`, which keeps being replaced", line, PASS_IT), self.engine.resumed)
+        elif replay.versions and not any(version.guards.hold() for version in replay.versions):
+            self.history.renewals += 1
+            if self.history.renewals > allowed:
+                label, line, _ = replay.versions[0].guards.failed
+                self.decline(Hazard(f"reads `{label}`, which keeps being replaced", line, PASS_IT), self.engine.resumed)
         return not self.history.declined
 
 

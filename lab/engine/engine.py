@@ -31,6 +31,7 @@ class Engine:
         self.seconds: dict[str, float] = {}  # spent in each operator that fell to PyTorch within a replay
         self.exact = True  # false once a result may depend on when a recording was made
         self.recorder: Recorder | None = None  # while a step is recorded, those that it calls are simply part of it
+        self.used = False  # whether a step that is not optional has been called within another's recording
         self.resumed = self._started = self._has_learnt = False
         self._loaded: State = {}
         self._said: set[tuple[str, str]] = set()
@@ -49,7 +50,7 @@ class Engine:
         needed = [step.history for step in self.steps.values() if not step.optional]
         replayed = any(step.history.learns and not step.history.declined for step in self.steps.values())
         whole = self.makes_tapes and not any(history.declined for history in needed)
-        return "fused" if whole and (replayed or (needed and not self._has_learnt)) else "torch"
+        return "fused" if whole and (replayed or (needed and (self.used or not self._has_learnt))) else "torch"
 
     def capture(self, step: Callable[..., Any], optional: bool = False) -> Captured:
         """An `optional` step only saves a little time, so it stays in PyTorch without a word."""
@@ -82,6 +83,8 @@ class Engine:
             expected, self._has_learnt = self.name, True
             if expected != self.name:
                 self._announce(f"{owner} learns by no step that it has wrapped in `self.captured`")
+            elif expected == "fused" and all(step.optional for step in self.steps.values()):
+                self._announce(None)  # it wraps none, but all of its learning could be recorded unasked
 
     def _announce(self, reason: str | None) -> None:
         if reason and self.mode == "fused":
@@ -119,7 +122,7 @@ class Engine:
         return {"engine": self._loaded | now} if now or self._loaded else {}
 
     def load_state_dict(self, state: State) -> None:
-        self._loaded = state["engine"] if "engine" in state else {}  # noqa: SIM401 (`get` would mean that it is missed)
+        self._loaded = state.get("engine", {})
         self.resumed = any(saved["calls"] for saved in self._loaded.values())
         for name, step in self.steps.items():
             if self.replays:

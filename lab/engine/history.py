@@ -20,6 +20,7 @@ class History:
     shapes: list[int] = field(default_factory=list)
     reads: dict[str, str] = field(default_factory=dict)  # the last value of each plain thing taken from Python
     changes: int = 0  # recordings that were made because one of those had changed
+    renewals: int = 0  # recordings that were made because something else had, such as a tensor
     declined: list[str] | None = None  # the hazard that keeps the step in PyTorch
 
     def admits(self, key: tuple[Any, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Every built-in step, replayed against PyTorch: the same weights, experience and noise must give the same updates."""
 
+import copy
 import logging
 import math
 
@@ -11,10 +12,11 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from lab.agent.algorithms.dqn import DQN
+from lab.agent.memory.replay import Replay
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.util.errors import InputError, NotFiniteError
-from tests.agent.helpers import make_stage, quick_agent, through_disk, toy, trained
+from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, through_disk, toy, trained
 from tests.agent.offline_helpers import offline_stage, play, saved, small_agent
 
 
@@ -314,3 +316,66 @@ def test_an_algorithm_that_goes_round_its_captured_step_is_not_called_fused(capl
 def test_torch_runs_when_asked_for_and_in_dev_mode(options):
     stage = trained(quick_agent("PPO"), {"name": "CartPole-v1"}, 40, **options)
     assert stage.engine == "torch" and "engine" not in stage.state_dict()
+
+
+class CountsByHand(DQN):
+    """As a copy of the first release's file does."""
+
+    def learn(self, batch):
+        self.opt_step += 1
+        return self.step(batch)
+
+
+class CopiesItsReplay(DQN):
+    def update(self):
+        self.replay = copy.deepcopy(self.replay) if self.frame == 40 else self.replay
+        return super().update()
+
+
+class Ageing(Replay):
+    draws, is_old = 0, False
+
+    def sample(self, rng, frame):
+        self.draws += 1
+        self.is_old = self.draws > 14
+        return super().sample(rng, frame)
+
+
+class ReadsItsReplay(DQN):
+    def make_replay(self):
+        return Ageing(self.setup.memory, self.setup.observations, self.setup.actions, 1, gamma=0.99)
+
+    def loss(self, batch, values, value, target):
+        return super().loss(batch, values, value, target) + self.replay.is_old * values.square().mean()
+
+
+class Anneals(DQN):
+    def loss(self, batch, values, value, target):
+        return super().loss(batch, values, value, target) + self.frame / 50 * values.square().mean()
+
+
+class ActsByASnapshot(DQN):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.snapshot, self.seen = copy.deepcopy(self.actor), np.zeros(2, np.float32)
+
+    def act(self, observation, mask):
+        self.seen += self.snapshot.predict(observation)[0]
+        return super().act(observation, mask)
+
+    def update(self):
+        self.snapshot = copy.deepcopy(self.actor) if self.frame == 40 else self.snapshot
+        return super().update()
+
+
+@pytest.mark.parametrize("kind", [CountsByHand, CopiesItsReplay, ReadsItsReplay, Anneals])
+def test_a_users_subclass_learns_as_it_does_in_pytorch(kind):
+    agent, env = quick_agent(kind, algorithm={"training_iter": 3}, net=CALM), {"name": "CartPole-v1"}
+    reference, replayed = (trained(agent, env, 64, engine=engine) for engine in ("torch", "auto"))
+    np.testing.assert_allclose(weights(replayed), weights(reference), atol=1e-4)
+    assert replayed.engine == ("torch" if kind is Anneals else "fused")
+
+
+@pytest.mark.parametrize(("kind", "pause"), [(Anneals, 38), (Anneals, 60), (ActsByASnapshot, 50)])
+def test_a_users_subclass_resumes_bit_for_bit(kind, pause, tmp_path):
+    assert_resumes_exactly(quick_agent(kind), {"name": "CartPole-v1"}, tmp_path, pause, 80, engine="auto")

@@ -1,6 +1,7 @@
 """Whatever a step takes from Python or leaves there, it gives PyTorch's result, and the log names the cause."""
 
 import copy
+import cProfile
 import logging
 import random
 import re
@@ -72,7 +73,7 @@ def run(kind, mode):
 
 def variant(loss=None, between=None):
     methods = {"loss": loss, "between": between}
-    return type("Variant", (Owner,), {name: method for name, method in methods.items() if method})
+    return type("Variant", (Owner,), {"n": 0} | {name: method for name, method in methods.items() if method})
 
 
 def counts(self, error):
@@ -130,6 +131,12 @@ LEFT_TO_PYTORCH = {
     "attribute": (keeps, None, "changes `self.last`"),
     "list": (lambda self, e: self.history.append(1) or mean_square(e), None, "changes `self.history`"),
     "global list": (lambda self, e: LOG.append(1) or mean_square(e), None, "changes `LOG`"),
+    "class": (
+        lambda self, e: setattr(type(self), "n", 1 + type(self).n) or mean_square(e),
+        None,
+        "changes `Variant.n`",
+    ),
+    "seed": (lambda self, e: torch.manual_seed(0) and mean_square(e + torch.randn(9)), None, "seeds one of torch's"),
     "clock": (lambda self, e: mean_square(e) * (time.time() > 0), None, "uses a file or the clock"),
     "new tensor": (
         lambda self, e: mean_square(e) * self.tensor[0],
@@ -298,6 +305,26 @@ def test_a_step_that_changes_its_argument_still_does():
     engine, step = captured(lambda x: x.add_(1).sum())
     x = torch.zeros(2)
     assert [step(x).item() for _ in range(5)] == [2, 4, 6, 8, 10] and engine.name == "torch"
+
+
+def test_an_array_reaches_the_step_as_it_is():
+    engine, step = captured(lambda x: torch.from_numpy(x).sum())
+    assert step(np.ones(3)).item() == 3 and "of type ndarray" in step.history.declined[0] and engine.exact
+
+
+def test_a_step_that_cannot_take_its_number_as_a_tensor_runs_in_pytorch():
+    engine, step = captured(lambda x, scale: x * round(scale, 1))
+    assert step(torch.ones(1), 0.52).item() == 0.5 and "test_hazards.py:" in step.history.declined[1] and engine.exact
+
+
+def test_recording_leaves_a_profiler_working():
+    def later():
+        pass
+
+    with cProfile.Profile() as profiler:
+        assert run(Owner, "fused")[0].engine.name == "fused"
+        later()
+    assert later.__code__ in [entry.code for entry in profiler.getstats()]
 
 
 def test_a_forward_pass_alone_keeps_its_graph():

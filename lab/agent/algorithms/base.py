@@ -153,7 +153,7 @@ class Algorithm(ABC):
 
     def draw(self, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """Return `sample(self.rng)` as a tensor. In a captured step, each replay draws afresh."""
-        return self.tensors(self.setup.engine.live(lambda: sample(self.rng)))
+        return self.tensors(self.setup.engine.live(lambda: np.asarray(sample(self.rng))))
 
     def padded(self, samples: Any) -> tuple[Any, np.ndarray]:
         """Return a record of arrays, and the weight that each of its rows has in a mean.

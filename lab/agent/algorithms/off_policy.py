@@ -113,7 +113,9 @@ class OffPolicy(Algorithm):
         for target in self.periodic_targets():
             if target.due(self.frame):
                 target.follow()
-        return diagnostics if type(self).update is OffPolicy.update else self.tensors(diagnostics)
+        if type(self).update is OffPolicy.update:
+            return diagnostics
+        return {name: self.tensors(each) if type(each) is np.ndarray else each for name, each in diagnostics.items()}
 
     def _round(self) -> Iterator[dict[str, Tensor]]:
         for batch, places in self.draw_round():
@@ -127,7 +129,8 @@ class OffPolicy(Algorithm):
 
     def _replayed_round(self) -> Iterator[dict[str, np.ndarray]]:
         """The same round, with all of `learn` in one replay. A plain replay's batches are gathered there too."""
-        replay, step = self.replay, self.batch_step.repeated()
+        replay = self.replay  # another kind may change, as it samples, something that `learn` reads
+        step = self.batch_step.repeated() if type(replay) is Replay else self.batch_step.arrays
         for _ in range(self.config.training_iter):
             if type(replay) is Replay and replay.can_gather:
                 yield step(replay.choose(self.rng.random(replay.config.batch_size)))[0]

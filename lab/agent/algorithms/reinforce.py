@@ -51,8 +51,7 @@ class Reinforce(PolicyGradient):
         return samples._replace(advantage=advantage)
 
     def update(self) -> dict[str, Any]:
-        samples, weight = self.padded(self.take_samples())
-        samples = self.tensors(samples)
+        samples, weight = self.tensors(self.padded(self.take_samples()))
         samples = samples._replace(observation=self.augment(samples.observation))
         diagnostics = self.step(samples, weight, self.config.entropy_coef(self.frame))
         self.count_step()

@@ -59,10 +59,9 @@ class SARSA(Algorithm):
         following = steps.next_values(_chosen(Choice(steps.action, steps.outputs)), _chosen(would_be))
         target = (steps.reward + self.config.gamma * following * ~steps.terminal).ravel()
         samples = steps.observation, steps.action, target
-        (observation, action, target), weight = self.padded(
-            samples if steps.rows is None else select(samples, steps.rows)
-        )
-        loss = self.step(self.augment(self.tensors(observation)), action, target, weight)
+        samples = samples if steps.rows is None else select(samples, steps.rows)
+        (observation, action, target), weight = self.tensors(self.padded(samples))
+        loss = self.step(self.augment(observation), action, target, weight)
         self.count_step()
         return {"loss": loss}
 

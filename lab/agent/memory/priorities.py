@@ -27,6 +27,10 @@ class Priorities:
         self.known = 0  # how many steps have been given a priority
         self._replayed: list[Captured] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has a tree of its own, which the recordings know nothing of."""
+        return vars(self) | {"_replayed": []}
+
     def admit(self, added: int) -> None:
         """Give the steps that have come since the last call the highest priority so far."""
         if added > self.known:

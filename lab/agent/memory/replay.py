@@ -77,11 +77,19 @@ class Replay:
         bytes_each = row_bytes(layout) + sum(row_bytes(FrameStore.layout(frame)) for frame in frames)
         check_room("agent.memory.max_size", self.capacity, bytes_each)
         self.ring = Ring("steps", layout, self.capacity)
-        self._tensors = {key: torch.from_numpy(array) for key, array in self.ring.arrays.items() if key != "starts"}
+        self._view_as_tensors()
         self.frames = {each.key: FrameStore(each, self.capacity, self.copies, observations.history) for each in frames}
         self._vectors: dict[str, Any] = {
             key: self.ring.arrays[key] for key in ("vector", "next_vector") if key in layout
         }
+
+    def _view_as_tensors(self) -> None:
+        self._tensors = {key: torch.from_numpy(array) for key, array in self.ring.arrays.items() if key != "starts"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy's tensors must view its own arrays."""
+        vars(self).update(state)
+        self._view_as_tensors()
 
     def keep_on(self, device: torch.device) -> None:
         """From now on gather observations on `device`, as tensors, if they fit there."""

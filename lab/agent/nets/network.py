@@ -21,7 +21,7 @@ class Network(nn.Module):
     It is in evaluation mode except inside an update. `encoder` is None where the features are just a vector.
     """
 
-    _captured: Captured | None = None
+    captured: Captured | None = None
 
     def __init__(
         self,
@@ -55,8 +55,8 @@ class Network(nn.Module):
 
     def predict(self, features: Features) -> np.ndarray:
         """Return the outputs for NumPy features, without gradients."""
-        if self._captured is not None:
-            return self._captured.arrays(features)
+        if self.captured is not None:
+            return self.captured.arrays(features)
         with torch.inference_mode():
             return self(to_tensors(features, self.head.weight.device)).numpy(force=True)
 
@@ -70,7 +70,7 @@ class Network(nn.Module):
 
     def capture(self, engine: Engine) -> None:
         """Have `predict` recorded and replayed."""
-        self._captured = engine.capture(self._predict, optional=True)
+        self.captured = engine.capture(self._predict, optional=True)
 
     @torch.no_grad()
     def _predict(self, features: Features) -> Tensor:
@@ -78,7 +78,7 @@ class Network(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has weights of its own, which the recording knows nothing of."""
-        return super().__getstate__() | {"_captured": None}
+        return super().__getstate__() | {"captured": None}
 
 
 class Dueling(nn.Module):

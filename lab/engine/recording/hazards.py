@@ -1,6 +1,8 @@
 """What keeps a step from being replayed, and where in the user's code it lies."""
 
 import sys
+import traceback
+from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
@@ -25,14 +27,22 @@ def is_library(module: str) -> bool:
 
 
 def users_line() -> str:
+    return _innermost(traceback.walk_stack(sys._getframe(1)))
+
+
+def raised_at(error: Exception) -> str:
+    return _innermost(reversed([*traceback.walk_tb(error.__traceback__)]))
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
     """Name the innermost line of the step that is the user's own or, failing that, ours."""
-    frame: FrameType | None = sys._getframe(1)
     ours = ""
-    while frame is not None and frame.f_code.co_name != "run_recorded":
+    for frame, line in frames:
+        if frame.f_code.co_name == "run_recorded":
+            break
         module = frame.f_globals.get("__name__", "")
         if not is_library(module):
             if not module.startswith("lab."):
-                return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-            ours = ours or f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
+                return f"{frame.f_code.co_filename}:{line}"
+            ours = ours or f"{frame.f_code.co_filename}:{line}"
     return ours

@@ -16,7 +16,7 @@ from torch.nn.functional import one_hot
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lab.engine.recording.hazards import PASS_IT, RETURN_IT, STAY_IN_TENSORS, Hazard, users_line
+from lab.engine.recording.hazards import PASS_IT, STAY_IN_TENSORS, Hazard, users_line
 from lab.engine.recording.watch import Watch
 from lab.engine.trees import leaves_of, map_leaves
 
@@ -81,6 +81,7 @@ class Recorder(TorchDispatchMode):
         self.trace, self.device, self.expected = Trace(), device, expected
         self.hazard: Hazard | None = None
         self.drifted = self.went_backward = self.changed_arguments = False
+        self._inputs: set[int] = set()  # the storages of the step's arguments
         self._storages: dict[int, tuple[int, Any, torch.UntypedStorage]] = {}  # kept alive, so no id is used twice
         self._undo: list[Callable[[], Any]] = [functools.partial(torch.set_rng_state, torch.get_rng_state())]
 
@@ -89,15 +90,10 @@ class Recorder(TorchDispatchMode):
         return False  # which spares the import of torch's compiler
 
     def run_recorded(self, step: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        inputs = [self._place(leaf).storage for leaf in leaves_of((arguments, keywords)) if isinstance(leaf, Tensor)]
+        self._inputs = {self._place(leaf).storage for leaf in leaves_of((arguments, keywords)) if torch.is_tensor(leaf)}
         with self._watch or nullcontext(), _PythonCalls(self), self:
             result = step(*arguments, **keywords)
         self.trace.result, returned = map_leaves(self._place, result), leaves_of(result)
-        self.changed_arguments = any(
-            place.storage in inputs for each in self.trace.operations for place in each.written
-        )
-        if self.changed_arguments:
-            self.note("changes an argument in place", RETURN_IT)
         if not self.went_backward and any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in returned):
             self.note("returns a tensor that awaits a backward pass", "Take the optimiser's step inside it too")
         if not all(leaf is None or isinstance(leaf, Tensor | int | float | str) for leaf in returned):
@@ -177,6 +173,9 @@ class Recorder(TorchDispatchMode):
     def _keep(self, tensor: Tensor) -> Place:
         """Remember what a lasting tensor holds before it is overwritten."""
         place = self._place(tensor)
+        if place.storage in self._inputs:
+            self.changed_arguments = True
+            self.note("changes an argument in place", "Make a new tensor, as `x = x * 2` does and `x *= 2` does not")
         if place.storage in self.trace.lasting:
             self._undo.append(functools.partial(tensor.detach().copy_, tensor.detach().clone()))
         return place

@@ -53,7 +53,8 @@ class Watch:
         self._global_random = _global_random_state()
         self._reach(Read("self", "", self._step))
         self._read_attribute(RemovableHandle, "next_id", "the hooks", "")  # which counts all that any module is given
-        self._undo.callback(sys.setprofile, sys.getprofile())
+        profiler = sys.getprofile()
+        self._undo.callback(getattr(profiler, "enable", partial(sys.setprofile, profiler)))  # cProfile's is no function
         sys.setprofile(self._on_call)
         return self
 
@@ -215,6 +216,8 @@ class Watch:
                 self.unobserved(self._read_globals, frame)
         elif event == "c_call" and _reaches_outside(function) and (module == "logging" or not is_library(module)):
             self._note("prints, logs, or uses a file or the clock", Read("", users_line(), None), RETURN_IT)
+        elif event == "c_call" and function.__qualname__ in ("Generator.manual_seed", "Generator.set_state"):
+            self._note("seeds one of torch's generators", Read("", users_line(), None), PASS_IT)
 
     def _read_globals(self, frame: FrameType) -> None:
         """Reading a global cannot be trapped, so each that the function names counts, with its attributes so named."""
@@ -222,6 +225,9 @@ class Watch:
         names = {each.argval: each.positions for each in dis.get_instructions(code) if each.opcode in dis.hasname}
         for name, positions in names.items():
             value, line = scope.get(name), f"{code.co_filename}:{positions and positions.lineno}"
+            if name in ("type", "__class__") and code.co_argcount:  # as in `type(self).count`
+                value = type(frame.f_locals.get(code.co_varnames[0]))
+                name = value.__name__
             self._random_line = line if name == "random" else self._random_line
             if isinstance(value, type | ModuleType):
                 if not is_library(value.__module__ if isinstance(value, type) else value.__name__):
