@@ -80,8 +80,8 @@ class Gaussian:
 
     def _log_std_array(self, log_std: Tensor) -> np.ndarray:
         """Making an array of a tensor takes as long as the rest of a sample, so the last view is kept."""
-        if self._viewed[0] != log_std.data_ptr() or not log_std.is_cpu:
-            self._viewed = log_std.data_ptr(), log_std.numpy(force=True)
+        if self._viewed[0] != log_std.data_ptr():
+            self._viewed = log_std.data_ptr() if log_std.is_cpu else 0, log_std.numpy(force=True)
         return self._viewed[1]
 
     def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -127,7 +127,7 @@ class LearningStage(Stage):
         if not self.position:
             self.begin()
         normaliser = self.algorithm.setup.observations.normaliser
-        state = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
+        state: State = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
         if self._engine.makes_tapes:  # networks made in mid-run predict in PyTorch, and so must after a resume
             self._late = [name for name, network in self._networks().items() if network.captured is None]
         state |= {"late_networks": self._late} if self._late else {}

@@ -87,3 +87,8 @@ def _as_tensors(record: Any) -> Any:
 
 def _upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor if tensor.is_cuda else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def padded_rows(count: int) -> np.ndarray:
+    """Return the numbers up to `count`, repeated up to a power of two. Each size of a batch needs a recording."""
+    return np.arange(max(32, 1 << (count - 1).bit_length())) % count

@@ -55,8 +55,19 @@ class Captured:
 
     def arrays(self, *arguments: Any) -> Any:
         """Call the step with NumPy arrays in place of its tensors, and return the same."""
-        call: Call = (arguments, {})
+        parts: list[Any] = [torch.is_grad_enabled()]
         values: list[Any] = []
+        signature(arguments, parts, values)
+        replay = self._replays.get(tuple(parts))
+        # Acting comes this way at every frame, and the calls of the general way would double its cost.
+        simple = replay and replay.unchecked and self.engine.recorder is None and replay.simple
+        if replay and simple and (result := simple(values)) is not None:
+            replay.calls += 1
+            replay.unchecked -= 1
+            self.history.calls += 1
+            return result
+        call: Call = (arguments, {})
+        values = []
         return self._replay(self._find(call, values, True), call, values, True, [])
 
     def repeated(self, *shared: Any) -> Callable[[Any], Any]:
@@ -192,7 +203,7 @@ class Captured:
             self.decline(recorder.hazard, recorder.drifted and (replay.calls >= FIRST_CHECKS or self.engine.resumed))
         elif watch and self._is_worth_replaying(replay, recorder.trace, watch):
             version = replay.adopt(recorder.trace, watch, self.engine.seconds)
-            self.history.learns |= recorder.went_backward
+            self.history.learns |= recorder.trace.learns
         if self.history.declined:
             return None, result
         if self._on_cpu:

@@ -51,6 +51,7 @@ class Replay:
         self._inputs = [torch.empty(each.shape, dtype=each.dtype, device=device) for each in map(_as_tensor, values)]
         self._call: tuple[Any, Any] = (), {}  # the step's arguments and keywords, made of `_inputs`
         self.versions: list[Version] = []
+        self.simple: Callable[[list[Any]], np.ndarray | None] | None = None  # the newest version, if it gives one array
         self.calls = 0  # in this process
         self.unchecked = 0  # calls to come before the next comparison
 
@@ -91,9 +92,11 @@ class Replay:
             player = Tape(trace, self._inputs, seconds)
         own = {tensor.untyped_storage()._cdata for tensor in self._inputs}
         guards = watch.guards(
-            [storage for storage in trace.lasting.values() if storage._cdata not in own], player.differs
+            [storage for storage in trace.lasting.values() if storage._cdata not in own], trace.learns, player.differs
         )
         version = Version(trace, guards, player, builder(trace.result, Place))
+        is_simple = isinstance(trace.result, Place) and not trace.live and self._device.type == "cpu"
+        self.simple = player.as_function(guards.hold) if is_simple else None
         self.versions = [version, *self.versions][:_MOST_VERSIONS]
         return version
 

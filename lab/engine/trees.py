@@ -30,17 +30,17 @@ def signature(parts: Any, key: list[Any], values: list[Any]) -> None:
     """Add to `key` all that one recording must have in common with a call, and to `values` what may differ."""
     for part in parts:
         kind = type(part)
-        if kind is Tensor:
-            key += part.shape, part.dtype, part.requires_grad
-            values.append(part)
-        elif part is None or kind is bool or kind is str:
-            key.append(part)
-        elif kind is np.ndarray:
+        if kind is np.ndarray:
             key += part.shape, part.dtype
             values.append(part)
         elif kind is dict:
             key.append(tuple(part))
             signature(part.values(), key, values)
+        elif kind is Tensor:
+            key += part.shape, part.dtype, part.requires_grad
+            values.append(part)
+        elif part is None or kind is bool or kind is str:
+            key.append(part)
         elif kind is tuple or kind is list or hasattr(kind, "_fields"):
             key += kind, len(part)
             signature(part, key, values)

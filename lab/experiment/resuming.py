@@ -53,7 +53,7 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
             continue
         if not f"{path}.".startswith(given) and _stays_as_saved(path, old, new, before.budget_path):
             log.info("%s stays as saved: %s", path, was)
-        elif path in MAY_CHANGE or (path in least and wanted and wanted >= min(was, least[path])):
+        elif path in MAY_CHANGE or (path in least and was and wanted and wanted >= min(was, least[path])):
             changes[path] = wanted
         else:
             rule = f"can only grow from the {least[path]} reached" if path in least else "cannot change"

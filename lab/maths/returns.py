@@ -4,7 +4,11 @@
 included. `next_values` holds the value of each step's real next observation.
 """
 
+from typing import Any
+
 import numpy as np
+
+_MOST_COLUMNS_ONE_BY_ONE = 16  # up to here, Python's own floats are quicker than NumPy's rows
 
 
 def discounted_returns(
@@ -58,7 +62,16 @@ def _continues(terminated: np.ndarray, ended: np.ndarray) -> np.ndarray:
 
 def _accumulate_backwards(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     totals = np.empty(np.shape(terms))
-    following = 0.0
-    for step in reversed(range(len(totals))):
-        following = totals[step] = terms[step] + factors[step] * following
+    if totals.ndim == 2 and totals.shape[1] <= _MOST_COLUMNS_ONE_BY_ONE:
+        for column, (own_terms, own_factors) in enumerate(zip(terms.T.tolist(), factors.T.tolist(), strict=True)):
+            totals[:, column] = _accumulated(own_terms, own_factors)
+    elif len(totals):
+        totals[:] = _accumulated(terms.astype(np.float64), factors)
     return totals
+
+
+def _accumulated(terms: Any, factors: Any) -> list[Any]:
+    following = 0.0
+    return [following := term + factor * following for term, factor in zip(terms[::-1], factors[::-1], strict=True)][
+        ::-1
+    ]

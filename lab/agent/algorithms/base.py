@@ -22,7 +22,7 @@ from lab.agent.nets.build import build_network
 from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import Network, mode_switch
 from lab.agent.observations import Observations
-from lab.agent.records import Choice, Features, Transition, select, to_tensors
+from lab.agent.records import Choice, Features, Transition, padded_rows, select, to_tensors
 from lab.agent.schedules import Schedule
 from lab.engine import Captured, Engine
 from lab.engine.trees import leaves_of
@@ -32,7 +32,6 @@ from lab.spec.config import Config, Fraction, Importable
 Part = TypeVar("Part")
 
 EVERY_ACTION_SPACE = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
-_LEAST_PADDED_ROWS = 64
 
 
 class AlgorithmConfig(Config):
@@ -158,17 +157,15 @@ class Algorithm(ABC):
     def padded(self, samples: Any) -> tuple[Any, np.ndarray]:
         """Return a record of arrays, and the weight that each of its rows has in a mean.
 
-        Whole episodes make batches of any size, and each size needs a recording. So rows of no weight fill them up to a
-        power of two, unless a network might mix its rows.
+        Whole episodes make batches of any size, so rows of no weight fill them up, unless a network might mix its rows.
         """
-        count = size = len(leaves_of(samples)[0])
+        count = len(leaves_of(samples)[0])
         if getattr(self.setup.memory, "episodic", False) and self.actor.keeps_rows_apart:
-            size = max(_LEAST_PADDED_ROWS, 1 << (count - 1).bit_length())
-            samples = select(samples, np.arange(size) % count)
-        return samples, (np.arange(size) < count) / np.float32(count)
+            samples = select(samples, padded_rows(count))
+        return samples, (np.arange(len(leaves_of(samples)[0])) < count) / np.float32(count)
 
     def parts(self, kind: type[Part]) -> dict[str, Part]:
-        return {name: part for name, part in vars(self).items() if isinstance(part, kind)}
+        return {name: part for name, part in vars(self).items() if issubclass(type(part), kind)}
 
     @cached_property
     def set_training(self) -> Callable[[bool], None]:

@@ -31,4 +31,6 @@ def explore(
     if config.action_policy == "boltzmann":
         return actions.best(values / max(amount, LOWEST_TEMPERATURE) + rng.gumbel(size=values.shape), mask)
     noise = rng.random((len(values), 1 + values.shape[1]))
+    if len(values) == 1:
+        return actions.best(noise[:, 1:] if noise[0, 0] < amount else values, mask)
     return actions.best(np.where(noise[:, :1] < amount, noise[:, 1:], values), mask)

@@ -13,7 +13,7 @@ from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
-from lab.agent.records import Choice, Features, Transition, select
+from lab.agent.records import Choice, Features, Transition, padded_rows, select
 from lab.agent.running import RunningSpread
 from lab.agent.schedules import Schedule, constant
 from lab.maths.returns import gae
@@ -120,11 +120,12 @@ class PolicyGradientWithCritic(PolicyGradient):
 
     def values(self, observation: Features) -> np.ndarray:
         network = self.critic or self.actor
-        starts = range(0, len(next(iter(observation.values()))), _VALUE_CHUNK)
+        count = len(next(iter(observation.values())))
+        if count < _VALUE_CHUNK and network.captured and network.keeps_rows_apart:
+            observation = select(observation, padded_rows(count))
+        chunks = [select(observation, slice(row, row + _VALUE_CHUNK)) for row in range(0, count, _VALUE_CHUNK)]
         with self.evaluating():
-            return np.concatenate(
-                [network.predict(select(observation, slice(row, row + _VALUE_CHUNK)))[:, -1] for row in starts]
-            )
+            return np.concatenate([network.predict(chunk)[:, -1] for chunk in chunks])[:count]
 
     def estimate(
         self, steps: Trajectories, lam: float, values_of: Callable[[Features], np.ndarray] | None = None

@@ -61,6 +61,7 @@ class PPO(PolicyGradientWithCritic):
         super().__init__(setup, rollout, setup.config.symlog)
         self.advantage_range: float | None = None
         self.step = self.captured(self._step)
+        self.judge_old = setup.engine.capture(self.old_log_prob, optional=True)
         self.minibatch_step = setup.engine.capture(self._minibatch_step, optional=True)
 
     def take_samples(self, values_of: Callable[[Features], np.ndarray] | None = None) -> Samples:
@@ -75,7 +76,7 @@ class PPO(PolicyGradientWithCritic):
         fits = fits_on(self.setup.device, sum(part.nbytes for part in estimates.observation.values()))
         samples = self.tensors(estimates._replace(observation={}))
         observation = to_tensors(estimates.observation, self.setup.device if fits else torch.device("cpu"))
-        old_log_prob, samples = self.old_log_prob(samples), samples._replace(outputs=None)
+        old_log_prob, samples = self.judge_old(samples), samples._replace(outputs=None)
         settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
         step = self.minibatch_step.repeated(samples, observation, old_log_prob, *settings)
         results = [step(rows) for rows in self._minibatches(len(old_log_prob))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lab.agent.records import padded_rows
 from lab.engine import Captured, Engine
 from lab.runtime.state import State
 
@@ -46,8 +47,7 @@ class Priorities:
         self.highest = max(self.highest, float(np.max(priorities)))
         self.tree[places + self.leaves] = priorities
         if self._replayed and len(places) <= _MOST_REPLAYED:
-            places = np.resize(places, max(64, 1 << (len(places) - 1).bit_length()))  # few sizes need few recordings
-            self._replayed[1].arrays(self._ancestors(places))
+            self._replayed[1].arrays(self._ancestors(places[padded_rows(len(places))]))
         else:
             _ascend(self.tree, self._ancestors(places))
 

@@ -142,7 +142,7 @@ class Episodes:
         self._steps.append(lean._replace(raw_observation=before, raw_next_observation=after))
         episodes = [
             map_arrays(partial(_column, copy), *self._steps[self._first[copy] :])
-            for copy in np.flatnonzero(transition.ended)
+            for copy in np.flatnonzero(transition.ended).tolist()
         ]
         if episodes:
             done = int(self._first.min())

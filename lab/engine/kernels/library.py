@@ -179,14 +179,23 @@ def _write_interpreter(first: Number) -> None:
 
 
 def _write_comparison(first: Number) -> None:
-    """Go through rows of a function, its two arguments and its expected result, up to a 0. Return 1 if any differs."""
+    """Go through rows of a function, its two arguments and its result, up to a 0. Return 1 if any result differs.
+
+    The function 1 reads the word at its first argument.
+    """
     code, signature = language.writing.get(), ir.FunctionType(WORD, [WORD, WORD])
     for row in loop(first, 2**63 - 1, step=4 * 8):
         words = _words(row)
-        with when((address := next(words)) == 0):
+        with when((function := next(words)) == 0):
             finish()
-        result = code.call(code.inttoptr(address.value, signature.as_pointer()), [next(words).value, next(words).value])
-        with when(Number(result, torch.int64) != next(words)):
+        one, other, expected = itertools.islice(words, 3)
+        found = Variable(expected)
+        with when(function == 1):
+            found.set(next(_words(one)))
+        with when(function != 1):
+            result = code.call(code.inttoptr(function.value, signature.as_pointer()), [one.value, other.value])
+            found.set(Number(result, torch.int64))
+        with when(found.get() != expected):
             finish(1)
     finish()
 

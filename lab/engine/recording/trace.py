@@ -58,6 +58,7 @@ class Trace:
     lasting: dict[int, torch.UntypedStorage] = field(default_factory=dict)  # those that are not temporaries
     live: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)  # each function, and what it gave
     result: Any = None
+    learns: bool = False  # whether it has a backward pass
 
     @property
     def outputs(self) -> list[Place]:
@@ -80,7 +81,7 @@ class Recorder(TorchDispatchMode):
         self._drawn, self._watch = drawn, watch  # the answers to live calls that were made before the step
         self.trace, self.device, self.expected = Trace(), device, expected
         self.hazard: Hazard | None = None
-        self.drifted = self.went_backward = self.changed_arguments = False
+        self.drifted = self.changed_arguments = False
         self._inputs: set[int] = set()  # the storages of the step's arguments
         self._storages: dict[int, tuple[int, Any, torch.UntypedStorage]] = {}  # kept alive, so no id is used twice
         self._undo: list[Callable[[], Any]] = [functools.partial(torch.set_rng_state, torch.get_rng_state())]
@@ -94,7 +95,7 @@ class Recorder(TorchDispatchMode):
         with self._watch or nullcontext(), _PythonCalls(self), self:
             result = step(*arguments, **keywords)
         self.trace.result, returned = map_leaves(self._place, result), leaves_of(result)
-        if not self.went_backward and any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in returned):
+        if not self.trace.learns and any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in returned):
             self.note("returns a tensor that awaits a backward pass", "Take the optimiser's step inside it too")
         if not all(leaf is None or isinstance(leaf, Tensor | int | float | str) for leaf in returned):
             self.note("returns an object", "Return tensors, in tuples, lists or dicts")
@@ -203,7 +204,7 @@ class _PythonCalls(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        self._recorder.went_backward |= function in _BACKWARD or function is torch.autograd.grad
+        self._recorder.trace.learns |= function in _BACKWARD or function is torch.autograd.grad
         if function in _HOST_READS or (function in _FROM_DATA and _lists_tensors(arguments[-1:])):
             self._recorder.note(_TO_PYTHON, STAY_IN_TENSORS)
         elif function in _BACKWARD and any(each.grad is None for each in _parameters_behind(leaves_of(arguments[0]))):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
 from functools import partial
-from operator import attrgetter, getitem
+from operator import getitem
 from signal import SIGINT, SIGTERM
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Self
@@ -31,7 +31,6 @@ from lab.engine.recording.hazards import PASS_IT, RETURN_IT, Hazard, is_library,
 _MOST_ITEMS, _MOST_BYTES = 1024, 2**16  # that are worth comparing before each replay
 _MODULE_INTERNALS = {name for name in vars(nn.Module()) if name != "training"} | {"_compiled_call_impl"}
 _OUTSIDE_WORLD = {"time", "posix", "nt", "io", "_io", "_socket", "datetime"}
-_REQUIRES_GRAD = attrgetter("requires_grad")
 _DRAW_IT = "Draw them before the step and pass them as an argument, or use torch's own random functions"
 
 
@@ -69,7 +68,7 @@ class Watch:
         if _global_random_state() != self._global_random:
             self._note("draws from Python's or NumPy's global generator", Read("", self._random_line, None), _DRAW_IT)
 
-    def guards(self, storages: list[torch.UntypedStorage], differs: Any = None) -> Guards:
+    def guards(self, storages: list[torch.UntypedStorage], learns: bool, differs: Any = None) -> Guards:
         """Return the checks that cover what was read. Tensors go by their addresses, which are what a replay uses."""
         used = {storage._cdata: storage for storage in storages}
         rows: dict[Any, list[tuple[Any, ...]]] = defaultdict(list, {len: []})  # lengths first, so that indices hold
@@ -78,10 +77,10 @@ class Watch:
                 rows[_measure_of(read.value)].append((read, read.value))
             elif isinstance(read.value, Tensor) and _storage_of(read.value) in used:
                 rows[Tensor.data_ptr].append((read, read.value))
-                rows[_REQUIRES_GRAD] += [(read, read.value)] * isinstance(read.value, nn.Parameter)
+                rows[getattr] += [(read, read.value, "requires_grad")] * (learns and type(read.value) is nn.Parameter)
         for (_, name), (owner, read) in self._attributes.items():
             if type(own := getattr(owner, "__dict__", None)) is not dict or name not in own:
-                rows[getattr].append((read, owner, name, ABSENT))
+                rows[getattr if isinstance(read.value, PLAIN) else _stored].append((read, owner, name))
             elif not _is_frozen(owner):
                 rows[dict.get].append((read, own, name))
         for (_, key), (owner, read) in self._items.items():

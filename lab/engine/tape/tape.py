@@ -61,6 +61,22 @@ class Tape:
         outputs = map(np.ndarray.copy, self._outputs)
         return outputs if as_arrays else map(torch.from_numpy, outputs)
 
+    def as_function(self, holds: Callable[[], bool]) -> Callable[[list[Any]], np.ndarray | None]:
+        """Return `load` and `run` in one, for a lone result. It gives None, having done nothing, unless `holds()`."""
+        slots, parts, result = self._input_arrays, self._parts, self._outputs[0].copy
+
+        def function(arguments: list[Any]) -> np.ndarray | None:
+            if not holds():
+                return None
+            for place, argument in enumerate(arguments):
+                slots[place][...] = argument
+            for part in parts:
+                if failed := part():
+                    raise copy.copy(self._errors[failed]) or RuntimeError
+            return result()
+
+        return function
+
     def _assemble(self, instructions: list[Instruction]) -> int:
         rows = [(each, words) for each in instructions for words in encode(each, self._library)]
         self._code.append(np.array([*itertools.chain.from_iterable(words for _, words in rows), 0], np.int64))
