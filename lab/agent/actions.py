@@ -60,12 +60,15 @@ class BoxActions:
         self.radius = (high / 2 - low / 2).astype(np.float32)
         self.size = len(self.low)
         self.whole_numbers = not np.issubdtype(space.dtype, np.floating)
-        self._shape = (-1, *space.shape)
+        self._shape, self._off_centre = (-1, *space.shape), bool(self.centre.any())
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        scaled = np.minimum(np.maximum(action * self.radius + self.centre, self.low), self.high)
+        scaled = action * self.radius + self.centre if self._off_centre else action * self.radius
+        scaled = np.minimum(np.maximum(scaled, self.low), self.high)
         if self.whole_numbers:
             scaled = np.rint(scaled)
+        if scaled.ndim == len(self._shape) == 2 and scaled.dtype == self.space.dtype:
+            return scaled
         return scaled.reshape(self._shape).astype(self.space.dtype, copy=False)
 
     def from_env(self, action: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class Categorical:
 class Gaussian:
     """Independent normals: the means, then their log standard deviations unless those are a free parameter."""
 
-    _viewed = 0, np.zeros(0)  # the address of `log_std`, and an array of it
+    _viewed = 0, np.zeros(0), b"", np.zeros(0)  # the address of `log_std`, an array of it, its bytes, and their exp
 
     def __init__(self, size: int, log_std_init: float | None, device: torch.device) -> None:
         self.size = size
@@ -74,15 +74,17 @@ class Gaussian:
             low, high = LOG_STD_RANGE
             sample *= np.exp(np.minimum(np.maximum(outputs[:, self.size : self.outputs], low), high))
         else:
-            sample *= np.exp(self._log_std_array(self.log_std))
-        sample += outputs[:, : self.size]
+            sample *= self._std(self.log_std)
+        sample += outputs if outputs.shape[1] == self.size else outputs[:, : self.size]
         return sample
 
-    def _log_std_array(self, log_std: Tensor) -> np.ndarray:
-        """Making an array of a tensor takes as long as the rest of a sample, so the last view is kept."""
-        if self._viewed[0] != log_std.data_ptr():
-            self._viewed = log_std.data_ptr() if log_std.is_cpu else 0, log_std.numpy(force=True)
-        return self._viewed[1]
+    def _std(self, log_std: Tensor) -> np.ndarray:
+        """This takes as long as the rest of a sample and changes only in updates, so the last is kept."""
+        address, array, content, std = self._viewed
+        if address != log_std.data_ptr() or array.tobytes() != content:
+            std = np.exp(array := log_std.numpy(force=True))
+            self._viewed = log_std.data_ptr() if log_std.is_cpu else 0, array, array.tobytes(), std
+        return std
 
     def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the log-probability of `action` and the entropy, each (B,)."""

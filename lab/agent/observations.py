@@ -42,10 +42,10 @@ class VectorLeaf:
     values: np.ndarray | None = None
 
     def encode(self, batch: np.ndarray) -> np.ndarray:
-        flat = batch.reshape(len(batch), -1)
+        flat = batch if batch.ndim == 2 else batch.reshape(len(batch), -1)
         if self.slots is not None:
             flat = flat.take(self.slots, axis=1) == self.values
-        return flat.astype(np.float32, order="C", copy=False)
+        return np.ascontiguousarray(flat, np.float32)
 
 
 class Observations:

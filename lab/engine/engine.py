@@ -132,7 +132,7 @@ class Engine:
 def _load_kernels() -> str | None:
     """Return what went wrong, if anything did."""
     try:
-        from lab.engine.kernels import library
+        from lab.engine.tape.tape import library  # and with it the rules, which the first recording will need
 
         library.load()
     except Exception as error:
