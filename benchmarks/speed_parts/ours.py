@@ -18,6 +18,8 @@ RECORDED_EPISODES = 50
 def run_lab(spec: Spec, **options: Any) -> dict[str, Any]:
     if "dataset" in spec and not Path(spec["dataset"]["path"]).exists():
         lab.record("random", spec=spec, episodes=RECORDED_EPISODES, out=spec["dataset"]["path"])
+    if spec["meta"].get("threads", 1) == 1:  # on one core, a worker process would only import everything again
+        options["workers"] = 1
     (session,) = lab.train(spec, **options).sessions
     if session.status != "done":
         raise RuntimeError(session.error)

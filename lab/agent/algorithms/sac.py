@@ -84,6 +84,7 @@ class SoftActorCritic(OffPolicy):
         plain_adam = {"optim_spec": OptimiserConfig(lr=alpha_lr), "clip_grad_val": None}
         self.alpha_optimiser = Optimiser([self.log_alpha], setup.net.model_copy(update=plain_adam))
         self.critic_step, self.actor_step = self.captured(self._critic_step), self.captured(self._actor_step)
+        self.acting_step = setup.engine.capture(self._acting_step, optional=True)
 
     def _critic(self) -> nn.Module:
         setup = self.setup
@@ -101,8 +102,17 @@ class SoftActorCritic(OffPolicy):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
             return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+        if type(self.distribution) is Gaussian and self.acting_step.is_replayed:
+            shape = len(next(iter(observation.values()))), self.distribution.size
+            return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
         sample = self.distribution.sample(self.actor.predict(observation), mask, self.rng)
         return Choice(np.tanh(sample) if self.continuous else sample)
+
+    @torch.no_grad()
+    def _acting_step(self, observation: Features, noise: Tensor) -> Tensor:
+        """Replayed, this is quicker than sampling in NumPy."""
+        assert isinstance(self.distribution, Gaussian)
+        return self.distribution.squash(self.actor(observation), noise)[0]
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.critic_noise(batch))
