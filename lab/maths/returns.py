@@ -62,7 +62,7 @@ def _continues(terminated: np.ndarray, ended: np.ndarray) -> np.ndarray:
 
 def _accumulate_backwards(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     totals = np.empty(np.shape(terms))
-    if totals.ndim == 2 and totals.shape[1] <= _MOST_COLUMNS_ONE_BY_ONE:
+    if totals.ndim == 2 and len(totals.T) <= _MOST_COLUMNS_ONE_BY_ONE:
         for column, (own_terms, own_factors) in enumerate(zip(terms.T.tolist(), factors.T.tolist(), strict=True)):
             totals[:, column] = _accumulated(own_terms, own_factors)
     elif len(totals):
