@@ -25,10 +25,10 @@ from benchmarks.offline_parts.data import acting, references
 from benchmarks.offline_parts.judging import mean_return, step_times
 from benchmarks.offline_parts.launch import Peer
 from benchmarks.offline_parts.report import MISSED, report
-from lab.agent.policy import Policy
-from lab.experiment.plan import session_seed
+from lab.agent.policy.trained import Policy
 from lab.experiment.schema import Spec
-from lab.experiment.stages import open_stages
+from lab.experiment.session.plan import session_seed
+from lab.experiment.session.stages import open_stages
 from lab.runtime.stage import StageContext
 from lab.util.machine import limit_threads
 from lab.util.paths import cache_folder

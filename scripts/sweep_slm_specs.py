@@ -19,10 +19,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.experiment import checking
+from lab.experiment.modes import checking
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
-from lab.experiment.stages import open_stages
+from lab.experiment.session.stages import open_stages
 from lab.runtime.stage import StageContext
 from lab.spec.reading import RawSpec, read_specs
 from lab.spec.validation import validate

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import lab
-from lab.experiment.training import Result
+from lab.experiment.modes.training import Result
 
 PPO = {"algorithm": {"name": "PPO", "time_horizon": 32}, "net": {"hid_layers": [16]}}
 SAC = {"algorithm": {"name": "SAC", "training_start_step": 100}, "net": {"hid_layers": [16]}}

@@ -9,10 +9,10 @@ from lab.cli import summaries
 from lab.cli.jobs import Job
 from lab.cli.output import FAILED, INTERRUPTED, REPORTED, Outcome, report_error
 from lab.cli.progress import show_progress
-from lab.experiment import checking, playback, recording
+from lab.experiment.modes import checking, playback, recording
+from lab.experiment.modes.training import RunInterrupted, run_experiment
 from lab.experiment.request import DEFAULT_EPISODES, Options
 from lab.experiment.runs import LATEST
-from lab.experiment.training import RunInterrupted, run_experiment
 
 log = logging.getLogger(__name__)
 

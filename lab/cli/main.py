@@ -72,7 +72,7 @@ def _dispatch(arguments: Namespace, program: str) -> Outcome:
                 from lab.runtime.executors.local import early_worker
 
                 for _ in range(2 if any(job.mode.name == "search" for job in jobs) else 1):
-                    stack.enter_context(early_worker("lab.experiment.session_task"))  # all then load torch at once
+                    stack.enter_context(early_worker("lab.experiment.session.task"))  # all then load torch at once
             from lab.cli.commands import run_jobs
 
             return run_jobs(jobs, arguments, program)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from lab.experiment.plan import Progress
+from lab.experiment.session.plan import Progress
 from lab.util.describe import format_number
 
 if TYPE_CHECKING:

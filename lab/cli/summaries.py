@@ -7,10 +7,10 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from lab.cli.output import counted
-from lab.experiment.playback import Evaluation
+from lab.experiment.modes.playback import Evaluation
+from lab.experiment.modes.training import Result
 from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import read_saved_spec
-from lab.experiment.training import Result
 from lab.experiment.trust import import_paths
 from lab.util.describe import format_command, format_number
 from lab.util.paths import Prepath

@@ -9,14 +9,14 @@ import gymnasium as gym
 import numpy as np
 
 from lab.env.config import EnvConfig
+from lab.env.episode_statistics import Ledger
 from lab.env.errors import EnvError
-from lab.env.fingerprint import Fingerprint, describe_differences
-from lab.env.group import CopyError
-from lab.env.ledger import Ledger
 from lab.env.masks import MASK_KEY, MaskReader
-from lab.env.placement import open_copies
-from lab.env.single import Sight, Traits
 from lab.env.spaces import LEAF_SPACES, Batch, Layout
+from lab.env.vector.fingerprint import Fingerprint, describe_differences
+from lab.env.vector.in_process import CopyError
+from lab.env.vector.placement import open_copies
+from lab.env.vector.single import Sight, Traits
 from lab.runtime.state import State
 from lab.util.errors import InputError, NotFiniteError
 from lab.util.seeding import derive_seed, preserved_global_random

@@ -11,8 +11,8 @@ import numpy as np
 
 from lab.env.collector import Collector, Step
 from lab.env.config import EnvConfig
-from lab.env.display import open_camera
 from lab.env.making import time_limit
+from lab.env.rendering.display import open_camera
 from lab.env.spaces import Batch
 from lab.util.seeding import derive_seed, preserved_global_random, seed_everything
 

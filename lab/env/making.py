@@ -13,11 +13,11 @@ from gymnasium.envs.registration import load_env_creator
 
 from lab.env.config import EnvConfig, WrapperConfig
 from lab.env.errors import hang_message
-from lab.env.frames import RepeatAction, SeePixels, draw_off_screen
 from lab.env.masks import with_masks_in_info
-from lab.env.preprocessing import preprocess
 from lab.env.registry import find_spec
-from lab.env.watchdog import Hung, Watchdog
+from lab.env.vector.watchdog import Hung, Watchdog
+from lab.env.wrappers.frames import RepeatAction, SeePixels, draw_off_screen
+from lab.env.wrappers.preprocessing import preprocess
 from lab.util.errors import InputError, LabError
 from lab.util.imports import import_object
 
@@ -44,7 +44,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     try:
         env = _taking_options(env)
         if config.atari is not None:
-            from lab.env.atari import AtariGame
+            from lab.env.wrappers.atari import AtariGame
 
             env = AtariGame(env, config.atari, config.grayscale)
         if limit := time_limit(config):

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lab.env.layers import layers_of
 from lab.env.spaces import choice_counts, space_leaves
+from lab.env.wrappers.layers import layers_of
 
 MASK_KEY = "action_mask"
 

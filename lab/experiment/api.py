@@ -7,17 +7,17 @@ from typing import Any
 
 import gymnasium
 
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
-from lab.experiment import checking, playback, recording
-from lab.experiment.plan import Progress
-from lab.experiment.playback import Evaluation
-from lab.experiment.recording import Recording
+from lab.experiment.modes import checking, playback, recording
+from lab.experiment.modes.playback import Evaluation
+from lab.experiment.modes.recording import Recording
+from lab.experiment.modes.training import Result, run_experiment
 from lab.experiment.request import DEFAULT_EPISODES, Callback, Options, Request
 from lab.experiment.runs import LATEST, as_policy_file
 from lab.experiment.schema import Spec
-from lab.experiment.training import Result, run_experiment
+from lab.experiment.session.plan import Progress
 from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec
 from lab.spec.validation import validate

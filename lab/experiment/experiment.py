@@ -11,10 +11,10 @@ import filelock
 
 from lab.env.registry import find_spec
 from lab.experiment import saved_spec
-from lab.experiment.plan import session_seed
 from lab.experiment.request import Options, Request
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
+from lab.experiment.session.plan import session_seed
 from lab.experiment.trust import import_paths
 from lab.spec.scalars import map_scalars, plain
 from lab.util import files

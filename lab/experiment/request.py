@@ -13,8 +13,8 @@ from lab.spec.reading import RawSpec, read_spec, read_specs
 from lab.util.errors import InputError
 
 if TYPE_CHECKING:
-    from lab.experiment.plan import Progress
     from lab.experiment.schema import Spec
+    from lab.experiment.session.plan import Progress
 
 Callback = Callable[[dict[str, Any]], bool | None]
 DEFAULT_EPISODES = {"eval": 10, "enjoy": 3, "record": 10}

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from lab.experiment.analysing import is_analysed, run_analysis
 from lab.experiment.experiment import Experiment
-from lab.experiment.plan import EVALUATION, LoggedRow, LogLine, Progress, SessionPlan
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
-from lab.experiment.session_task import SUBFOLDERS, record_ending, record_failure, run_session
+from lab.experiment.session.plan import EVALUATION, LoggedRow, LogLine, Progress, SessionPlan
+from lab.experiment.session.task import SUBFOLDERS, record_ending, record_failure, run_session
 from lab.experiment.signals import stopping_on_signals
 from lab.experiment.warm_starts import with_own_source
 from lab.runtime.executors import open_executor

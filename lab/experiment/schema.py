@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError
 from lab.agent.algorithms import OFFLINE_NAMES
 from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.config import AgentConfig
-from lab.agent.dataset_config import DatasetConfig
+from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
 from lab.experience.recorder import RecordConfig
 from lab.experiment.search.config import SearchMeta

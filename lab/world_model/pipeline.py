@@ -19,7 +19,7 @@ from lab.world_model.rollouts import CollectStage, ImportStage
 from lab.world_model.workshop import PARTS, Workshop
 
 if TYPE_CHECKING:
-    from lab.agent.dataset_config import DatasetConfig
+    from lab.agent.datasets.config import DatasetConfig
 
 _TRANSFORM_KEYS = ("reward_shift", "action_clipping", "subsample")  # of the `dataset` block
 

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from lab.agent.intake import Intake
-from lab.agent.policy import Policy
+from lab.agent.policy.intake import Intake
+from lab.agent.policy.trained import Policy
 from lab.env.spaces import Batch, space_from_json
 from lab.runtime.state import State
 from lab.util.errors import InputError

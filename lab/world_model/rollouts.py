@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.preprocessing import crop
+from lab.env.wrappers.preprocessing import crop
 from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode
 from lab.experience.formats import chunks

@@ -5,8 +5,8 @@ import pydash
 
 from lab.agent.algorithms import algorithm_class
 from lab.agent.config import AgentConfig
-from lab.agent.online import OnlineStage
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
+from lab.agent.training.online import OnlineStage
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
 from lab.runtime.checkpoint import Checkpoints
@@ -85,7 +85,7 @@ def assert_export_matches(policy, observations, folder, masks=None):
     import onnxruntime
     from gymnasium.vector.utils import concatenate, create_empty_array
 
-    from lab.agent.export import export_onnx
+    from lab.agent.policy.export import export_onnx
     from lab.env.spaces import batch_leaves
 
     export_onnx(policy, folder / "policy.onnx")

@@ -6,8 +6,8 @@ import numpy as np
 import pydash
 
 from lab.agent.config import AgentConfig
-from lab.agent.dataset_config import DatasetConfig
-from lab.agent.offline import OfflineStage
+from lab.agent.datasets.config import DatasetConfig
+from lab.agent.training.offline import OfflineStage
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
 from lab.experience import Dataset, Episode, save

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from lab.agent.algorithms import NAMES, algorithm_class
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.runtime.checkpoint import write_state
 from lab.util.errors import InputError
 from tests.agent.helpers import (
@@ -73,7 +73,7 @@ def test_every_policy_loads_in_a_new_process(tmp_path):
         expected[f"{name}-{bandit}"] = np.array([Policy.from_state(state).act(each) for each in CONTEXTS]).tolist()
     script = """
 import json, pathlib, sys, numpy as np
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.runtime.checkpoint import read_state
 policies = {path.name: Policy.from_state(read_state(path)) for path in pathlib.Path(sys.argv[1]).iterdir()}
 print(json.dumps({name: np.array([each.act([1, 0]), each.act([0, 1])]).tolist() for name, each in policies.items()}))

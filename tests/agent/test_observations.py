@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text, Tuple
 from gymnasium.vector.utils import batch_space
 
 from lab.agent.observations import Observations
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.util.errors import InputError

@@ -11,7 +11,7 @@ from lab.agent.nets.config import LossConfig
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.names import OPTIMISERS
 from lab.agent.nets.normalisation import BatchRenorm
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.util.errors import InputError, NotFiniteError
 from tests.agent.helpers import (
     assert_export_matches,

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file
 
 from lab.agent import Algorithm, AlgorithmConfig, Batch, Choice, OffPolicy
 from lab.agent.algorithms.cql import CQL, ContinuousCQL, DiscreteCQL
-from lab.agent.assembly import assemble
 from lab.agent.config import AgentConfig
+from lab.agent.training.assembly import assemble
 from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
 from tests.agent.helpers import make_stage, toy, trained

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from lab.agent.actions import describe_actions
 from lab.agent.observations import Observations
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.runtime.checkpoint import read_state, write_state
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_export_matches, assert_resumes_exactly, make_stage, quick_agent

@@ -3,7 +3,7 @@ import sys
 
 from lab.cli.output import printable
 from lab.cli.progress import show_progress
-from lab.experiment.plan import Progress
+from lab.experiment.session.plan import Progress
 
 RUNNING = Progress(trial=0, session=1, status="running", position=2000, budget=10_000, seconds=2.0, score=21.54)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes

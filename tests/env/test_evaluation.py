@@ -13,7 +13,7 @@ import pytest
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
 from lab.env.random_actor import RandomActor
-from lab.env.video import enjoy
+from lab.env.rendering.video import enjoy
 from lab.util.errors import InputError
 from tests import toy_envs as toys
 

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import pytest
 
-from lab.agent.policy import Policy
+from lab.agent.policy.trained import Policy
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import make_env

@@ -1,7 +1,7 @@
 import math
 
 from lab.agent.config import AgentConfig
-from lab.agent.online import OnlineStage
+from lab.agent.training.online import OnlineStage
 from lab.env.config import EnvConfig
 from lab.experience import load
 from lab.experience.recorder import RecordConfig

@@ -139,5 +139,5 @@ def skip_analysis(monkeypatch):
     Patches reach only this process, so a lone session is kept in it.
     """
     monkeypatch.setattr("lab.experiment.scheduler.open_executor", lambda *given, apart: open_executor(*given))
-    for name in ("session_task.analyse", "training.analyse", "analysing.analyse", "session_task.random_baseline"):
+    for name in ("session.task.analyse", "modes.training.analyse", "analysing.analyse", "session.task.random_baseline"):
         monkeypatch.setattr(f"lab.experiment.{name}", lambda *_, **__: None)

@@ -7,8 +7,8 @@ import pytest
 
 import lab
 from lab.runtime.checkpoint import read_state, write_state
+from tests.experiment.session.test_session import Scripted
 from tests.experiment.support import DQN, outcome, skip_analysis, tiny
-from tests.experiment.test_session import Scripted
 
 RESUME = "model/tiny_t0_s0_resume.safetensors"
 SCHEDULE = {"name": "LinearToZero", "frame": 100}
@@ -105,7 +105,7 @@ class FindsItCannotBeSaved(Scripted):
 @pytest.fixture
 def run_stage(train, monkeypatch):
     def run(stage, **options):
-        monkeypatch.setattr("lab.experiment.stages._build", lambda *_: [stage])
+        monkeypatch.setattr("lab.experiment.session.stages._build", lambda *_: [stage])
         return train(tiny({"meta.final_eval_episodes": 0, "env.max_frame": stage.budget}), **options)
 
     return run

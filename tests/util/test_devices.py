@@ -49,7 +49,7 @@ def test_a_dry_run_takes_no_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(
-        "lab.agent.assembly.choose_device", lambda *given: chosen.append(choose_device(*given)) or "cpu"
+        "lab.agent.training.assembly.choose_device", lambda *given: chosen.append(choose_device(*given)) or "cpu"
     )
     lab.check(tiny({"agent.net.gpu": True}))
     assert set(chosen) == {"cpu"}

@@ -7,7 +7,7 @@ import pytest
 
 import lab
 from lab.experience import Episode, load, save
-from lab.experiment.session import Session
+from lab.experiment.session.runner import Session
 from lab.runtime.checkpoint import read_state
 from lab.runtime.executors import open_executor
 from lab.runtime.stage import StageContext
@@ -137,7 +137,7 @@ def test_episodes_are_played_on_a_ray_cluster_with_the_same_result(tmp_path, one
 def spy_on_executors(monkeypatch):
     opened = []
     monkeypatch.setattr(
-        "lab.experiment.session_task.open_executor", lambda *given: opened.append(given) or open_executor(*given)
+        "lab.experiment.session.task.open_executor", lambda *given: opened.append(given) or open_executor(*given)
     )
     return opened
 

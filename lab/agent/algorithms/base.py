@@ -15,7 +15,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from lab.agent.actions import Actions, DiscreteActions
-from lab.agent.attributes import load_attributes, save_attributes
+from lab.agent.checkpointing.attributes import load_attributes, save_attributes
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.augmentation import shift_images
 from lab.agent.nets.build import build_network

@@ -13,10 +13,10 @@ from lab.analysis.folder import Session
 from lab.analysis.metrics import SESSION_SCALARS
 from lab.analysis.statistics import interquartile_mean
 from lab.analysis.tables import read_table
-from lab.experiment.journal import RECENT_EPISODES
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
-from lab.experiment.tables import read_column
+from lab.experiment.session.metrics_log import RECENT_EPISODES
+from lab.experiment.session.tables import read_column
 from lab.spec.names import find_name, suggest
 from lab.util.errors import InputError
 from lab.util.paths import Prepath

@@ -1,0 +1,1 @@
+"""An algorithm's attributes as a state, found without any code of the algorithm's own."""

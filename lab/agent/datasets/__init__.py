@@ -1,0 +1,1 @@
+"""The `dataset` block, and its episodes in the learner's units."""

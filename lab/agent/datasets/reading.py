@@ -1,0 +1,116 @@
+"""From a dataset's episodes to the learner's units, refusing whatever does not fit the environment."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lab.agent.actions import Actions, BoxActions
+from lab.agent.algorithms.base import Setup
+from lab.agent.datasets.config import DatasetConfig
+from lab.agent.datasets.fitting import check_action_space, fit_observations
+from lab.agent.memory.recorded import EncodedEpisode, Recorded, Steps
+from lab.env.collector import Step
+from lab.env.config import EnvConfig
+from lab.env.normalisers import LearnerView
+from lab.env.spaces import batch_leaves, choice_counts, space_leaves
+from lab.env.wrappers.preprocessing import Transform
+from lab.experience.dataset import Dataset
+from lab.experience.episode import Episode
+from lab.util.errors import InputError
+from lab.util.machine import available_memory
+
+_BOUND_TOLERANCE = 1e-3  # in half-ranges; some formats round what they store
+
+
+def read_steps(
+    dataset: Dataset, config: DatasetConfig, setup: Setup, needs_rewards: bool, env: EnvConfig | None = None
+) -> Recorded:
+    """Read the whole dataset as this algorithm sees it. Raw pictures are preprocessed as those of `env` are."""
+    prepare = fit_observations(dataset.schema.observation, setup.observations.space, env)
+    check_action_space(dataset, setup.actions.space)
+    if needs_rewards and not dataset.schema.has_rewards:
+        raise InputError("dataset.path: the data has no rewards, so only BehaviourCloning can learn from it")
+    if config.action_clipping is not None and not isinstance(setup.actions, BoxActions):
+        raise InputError(f"dataset.action_clipping needs Box actions, but these are {setup.actions.space}")
+    return Recorded(_encoded(dataset, prepare, config, setup), setup.observations)
+
+
+def learner_rewards(view: LearnerView, reward: np.ndarray, terminal: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """Return one reward for each of the view's copies, scaled and clipped as the environment's own would be."""
+    unused: Any = None
+    return view(Step(unused, unused, reward, unused, terminal, ended, None, None, None, [], False))[0]
+
+
+def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
+    """Return the rewards of whole episodes as the learner sees them, given all of them at once.
+
+    `normalize_reward` divides by the deviation of the discounted return so far, as it does online.
+    """
+
+    def view(reward: np.ndarray, **without: Any) -> np.ndarray:
+        config = env.model_copy(update={"normalize_reward": False, **without})
+        return learner_rewards(LearnerView(config, gamma, len(reward)), reward, steps.terminal, steps.terminal)
+
+    reward = view(steps.reward, clip_reward=None)
+    if env.normalize_reward:
+        from scipy.signal import lfilter
+
+        episodes = np.split(reward, np.flatnonzero(np.diff(steps.episode)) + 1)
+        reward = reward / (np.concatenate([lfilter([1], [1, -gamma], each) for each in episodes]).std() or 1)
+    return view(reward, reward_scale=None)
+
+
+def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Setup) -> Iterator[EncodedEpisode]:
+    room = available = available_memory()
+    for number, episode in enumerate(dataset):
+        try:
+            encoded = _encode(replace(episode, observations=prepare(episode.observations)), config, setup)
+        except ValueError as error:
+            raise InputError(f"dataset.path: episode {number} {error}") from None
+        room -= sum(part.nbytes for part in encoded.features.values())
+        if room < 0:
+            raise InputError(
+                f"dataset.path: its first {number + 1:,} episodes already take the {available / 1e9:.1f} GB of memory "
+                "that is available; choose fewer with a glob or dataset.name_filter"
+            )
+        yield encoded
+    if room == available:
+        raise dataset.emptiness()
+
+
+def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpisode:
+    _check_choices(episode, setup.observations.space)
+    features = setup.observations.encode(episode.observations)
+    reward = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
+    columns = [*(("an observation", part) for part in features.values()), ("an action", episode.actions)]
+    for what, column in [*columns, ("a reward", reward)]:
+        if column.dtype.kind == "f" and not np.isfinite(column).all():
+            raise ValueError(f"has {what} that is NaN or infinite, at step {np.argwhere(~np.isfinite(column))[0, 0]}")
+    action = episode.actions if config.action_clipping is None else episode.actions.clip(*config.action_clipping)
+    shifted = (reward + config.reward_shift).astype(np.float32)
+    return EncodedEpisode(features, _own_units(action, setup.actions), shifted, bool(episode.terminated))
+
+
+def _check_choices(episode: Episode, space: Space) -> None:
+    """A discrete observation outside its space would be encoded as nothing at all."""
+    columns = batch_leaves(space, episode.observations)
+    for path, leaf in space_leaves(space).items():
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            choices = columns[path].reshape(len(columns[path]), -1) - np.ravel(leaf.start)
+            for step, _ in np.argwhere((choices < 0) | (choices >= choice_counts(leaf))):
+                raise ValueError(f"has the observation {columns[path][step]} at step {step}, which is outside {leaf}")
+
+
+def _own_units(recorded: np.ndarray, actions: Actions) -> np.ndarray:
+    action = actions.from_env(recorded)
+    if isinstance(actions, BoxActions):
+        outside, remedy = actions.bounded & (abs(action) > 1 + _BOUND_TOLERANCE), "; dataset.action_clipping can help"
+    else:
+        outside, remedy = (action < 0) | (action >= actions.choices) | (recorded % 1 != 0).reshape(action.shape), ""
+    if outside.any():
+        step = np.argwhere(outside)[0, 0]
+        raise ValueError(f"has the action {recorded[step]} at step {step}, which is outside {actions.space}{remedy}")
+    return action

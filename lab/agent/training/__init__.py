@@ -1,0 +1,1 @@
+"""The stages that train an algorithm: online, offline and Hogwild."""

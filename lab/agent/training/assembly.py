@@ -1,0 +1,125 @@
+"""Putting an algorithm together from a spec and an environment's spaces."""
+
+import logging
+import math
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from lab.agent import algorithms
+from lab.agent.actions import Actions, BoxActions, describe_actions
+from lab.agent.algorithms.base import Algorithm, Setup
+from lab.agent.algorithms.random import Random
+from lab.agent.config import AgentConfig
+from lab.agent.datasets.config import DatasetConfig
+from lab.agent.idle_settings import idle_settings
+from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
+from lab.agent.nets.network import Network
+from lab.agent.observations import Observations
+from lab.engine import Engine
+from lab.env.config import USUAL_CLIP, EnvConfig
+from lab.runtime.stage import StageContext
+from lab.util.devices import choose_device
+from lab.util.errors import InputError
+from lab.util.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
+
+# Below this width, launching a GPU's kernels takes longer than a CPU needs for the arithmetic.
+_WIDTH_WORTH_A_GPU = 1024
+
+
+def assemble(
+    agent: AgentConfig,
+    env: EnvConfig | None,
+    observation_space: Space,
+    action_space: Space,
+    context: StageContext,
+    *,
+    copies: int = 1,
+    masked: bool = False,
+    dataset: DatasetConfig | None = None,
+) -> Algorithm:
+    """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
+    actions = describe_actions(action_space)
+    _check_pairing(agent, actions)
+    nets = agent.actor, agent.critic
+    standardises = dataset is not None and dataset.normalize_obs
+    observations = Observations(
+        observation_space,
+        history=_history(nets, env, dataset),
+        convolutional=any(net.convolutional for net in nets),
+        normalise=standardises or (env is not None and env.normalize_obs),
+        clip=(env and env.clip_obs) or (USUAL_CLIP if standardises else None),
+    )
+    worthwhile = bool(observations.images) or any(_widest(net) >= _WIDTH_WORTH_A_GPU for net in nets)
+    device = torch.device(choose_device(agent.net.gpu, context.device_slot, worthwhile))
+    rng = np.random.default_rng(derive_seed(context.seed, "algorithm"))
+    torch.default_generator.manual_seed(derive_seed(context.seed, "weights"))
+    engine = Engine.for_stage(context, device)
+    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng, engine)
+    algorithm = agent.algorithm_class(setup)
+    _check_actor(algorithm)
+    checking = context.prepath is None  # which happens once, before any session starts
+    if checking and algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
+        logger.warning("These settings have no effect here: %s.", "; ".join(idle))
+    if checking and not isinstance(algorithm, Random):
+        _check_width(algorithm)
+    return algorithm
+
+
+def _check_actor(algorithm: Algorithm) -> None:
+    """Without one, the saved policy and every evaluation would act at random."""
+    if not isinstance(algorithm, Random) and not isinstance(getattr(algorithm, "actor", None), Network):
+        raise InputError(
+            f"agent.algorithm.name: {type(algorithm).__name__} must set `self.actor = setup.actor(outputs)`, the "
+            "network that is saved and evaluated. For layers of your own, set agent.net.type to module:Class"
+        )
+
+
+def _check_width(algorithm: Algorithm) -> None:
+    """Outputs that mean something else, such as C51's atoms, would be evaluated as if they were the action."""
+    actor, actions = algorithm.actor, algorithm.setup.actions
+    outputs = actor.head.out_features - actor.config.dueling
+    if isinstance(actions, BoxActions):
+        needed, meaning, usual = actions.size, "the action", {actions.size, 2 * actions.size}
+    else:
+        needed, meaning, usual = sum(actions.choices), "a score for each choice", {sum(actions.choices)}
+    if not usual & {actor.policy_outputs, outputs, outputs - actor.config.shared}:
+        logger.warning(
+            "%s's actor has %d outputs, but evaluation, saved policies and export read its first %d as %s. If they "
+            "mean something else, those will act wrongly; declare values as setup.actor(%d, value_outputs)",
+            *(type(algorithm).__name__, outputs, needed, meaning, needed),
+        )
+
+
+def _history(nets: tuple[NetConfig, ...], env: EnvConfig | None, dataset: DatasetConfig | None) -> int:
+    lengths = [net.seq_len for net in nets if isinstance(net, RecurrentConfig)]
+    return max(lengths, default=(dataset and dataset.frame_op_len) or (1 if env is None else env.history))
+
+
+def _widest(net: NetConfig) -> float:
+    if isinstance(net, MLPConfig):
+        return max(net.hid_layers, default=0)
+    if isinstance(net, ArcConfig):
+        return max((arguments.get("out_features", 0) for _, arguments in net.layers), default=0)
+    return net.rnn_hidden_size if isinstance(net, RecurrentConfig) else math.inf
+
+
+def _can_act(kind: type[Algorithm], actions: Actions) -> bool:
+    unbounded = isinstance(actions, BoxActions) and not actions.bounded.all()
+    return isinstance(actions.space, kind.action_spaces) and not (kind.squashed and unbounded)
+
+
+def _check_pairing(agent: AgentConfig, actions: Actions) -> None:
+    kind = agent.algorithm_class
+    if _can_act(kind, actions):
+        return
+    peers = algorithms.OFFLINE_NAMES if kind.offline else algorithms.NAMES
+    able = [name for name in peers if _can_act(algorithms.algorithm_class(name), actions)]
+    needs = " or ".join(space.__name__ for space in kind.action_spaces)
+    raise InputError(
+        f"agent.algorithm.name: {kind.__name__} needs {needs} actions{' with finite bounds' * kind.squashed}, "
+        f"but the environment's are {actions.space}. These can: {', '.join(able)}"
+    )

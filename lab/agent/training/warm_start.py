@@ -1,0 +1,86 @@
+"""Starting from another run's weights."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lab.agent.algorithms.base import Algorithm
+from lab.agent.distributions import Gaussian
+from lab.agent.nets.network import describe_misfit, load_weights, weights_of
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.nets.target import Target
+from lab.agent.policy.trained import policy_state, trained_modules
+from lab.env.spaces import choice_counts, space_from_json
+from lab.runtime.checkpoint import read_state
+from lab.runtime.state import State
+from lab.util.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Weights = dict[str, np.ndarray]
+
+_NARROW_LOG_STD = -2.0
+
+
+def warm_start(algorithm: Algorithm, policy_file: str) -> None:
+    """Take the policy's actor and normaliser, and any of its critics that fit. Optimisers and memory start afresh."""
+    path = Path(policy_file).expanduser()
+    if not path.is_file():
+        raise InputError(f"agent.warm_start: there is no policy file at {policy_file}")
+    saved, own = read_state(path), policy_state(algorithm)
+    if saved.get("kind") != own["kind"] or saved["net"] is None or own["net"] is None:
+        raise InputError(f"agent.warm_start: {policy_file} and this agent must each have a network that acts")
+    if (saved["normaliser"] is None) != (own["normaliser"] is None):
+        raise InputError(
+            f"agent.warm_start: env.normalize_obs must be {saved['normaliser'] is not None}, as in {policy_file}"
+        )
+    spaces = space_from_json(saved["action_space"]), algorithm.setup.actions.space
+    if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
+        raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
+    actor = _with_own_extra_outputs(saved, own)
+    if misfit := describe_misfit(actor, own["weights"]["actor"]):
+        raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
+    taken = []
+    for name, module in trained_modules(algorithm).items():
+        weights = actor if name == "actor" else saved["weights"].get(name)
+        alike = name in ("actor", "distribution") or saved["critic_activation"] == own["critic_activation"]
+        if weights is not None and alike and not describe_misfit(weights, weights_of(module)):
+            load_weights(module, weights)
+            taken.append(name)
+    _narrow_new_spreads(algorithm, saved["policy_outputs"])
+    for optimiser in algorithm.parts(Optimiser).values():
+        optimiser.restart_lookahead()
+    for target in algorithm.parts(Target).values():
+        target.follow(rate=1.0)
+    if normaliser := algorithm.setup.observations.normaliser:
+        normaliser.load_state_dict(saved["normaliser"])
+    algorithm.warm_started = True
+    if not choice_counts(spaces[1]) and (saved["squashed"] != own["squashed"] or spaces[0] != spaces[1]):
+        logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
+    for key in ("hid_layers_activation", "out_layer_activation", "normalize"):
+        if (there := saved["net"][key]) != own["net"][key]:
+            logger.warning("agent.net.%s is %s in %s, so this agent will not act as it did", key, there, policy_file)
+    logger.info("Starting from the %s of %s", " and ".join(taken), policy_file)
+
+
+def _with_own_extra_outputs(saved: State, own: State) -> Weights:
+    """Algorithms agree on an actor's first outputs, but differ in what follows them: spreads, a value, or nothing."""
+    fitted, fresh = dict(saved["weights"]["actor"]), own["weights"]["actor"]
+    alike = saved["policy_outputs"] == own["policy_outputs"] and len(fitted["head.bias"]) == len(fresh["head.bias"])
+    common = min(saved["policy_outputs"], own["policy_outputs"])
+    for key in ("head.weight", "head.bias"):
+        if not alike and fitted[key].shape[1:] == fresh[key].shape[1:]:
+            fitted[key] = np.concatenate([fitted[key][:common], fresh[key][common:]])
+    return fitted
+
+
+@torch.no_grad()
+def _narrow_new_spreads(algorithm: Algorithm, saved_outputs: int) -> None:
+    """A fresh Gaussian is so wide that its samples would show nothing of the policy that it starts from."""
+    distribution = getattr(algorithm, "distribution", None)
+    if isinstance(distribution, Gaussian) and saved_outputs < distribution.outputs:
+        spreads = slice(distribution.size, distribution.outputs)
+        algorithm.actor.head.weight[spreads] = 0
+        algorithm.actor.head.bias[spreads] = _NARROW_LOG_STD

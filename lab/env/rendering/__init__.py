@@ -1,0 +1,1 @@
+"""Showing an environment, in a window or as a video."""

@@ -1,0 +1,1 @@
+"""Vector environments, stepped in this process or in subprocesses."""

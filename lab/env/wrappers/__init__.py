@@ -1,0 +1,1 @@
+"""The wrappers that the `env` block asks for."""

@@ -1,0 +1,96 @@
+"""Finding out, before anything is written, whether a spec can run."""
+
+import logging
+import multiprocessing
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from lab.env.registry import registered_only_here
+from lab.experiment.modes.cautions import cautions
+from lab.experiment.request import Options, Request
+from lab.experiment.schema import Spec
+from lab.experiment.session.stages import open_stages
+from lab.experiment.session.task import cause_of
+from lab.experiment.trust import import_paths
+from lab.experiment.warm_starts import with_own_source, with_pinned_source
+from lab.runtime.stage import StageContext
+from lab.spec.validation import validate
+from lab.util.errors import InputError
+from lab.util.imports import importable_elsewhere, require_extra
+from lab.util.mode import lab_mode
+from lab.util.seeding import preserved_global_random
+from lab.util.tracebacks import showing_own_frames
+
+log = logging.getLogger(__name__)
+
+
+@showing_own_frames()
+def validated(request: Request) -> Spec:
+    if request.raw is None:
+        raise InputError("there is no spec to run: give one, or a run to resume")
+    return validate(Spec, request.raw.data, request.raw.source)
+
+
+def runnable(request: Request, data_dir: str | Path) -> Spec:
+    """Return the validated spec, with its data and the run that it starts from pinned: `latest` will not stay so."""
+    return with_pinned_source(validated(request).with_pinned_data(), request, data_dir)
+
+
+def check(request: Request, data_dir: str | Path) -> Spec:
+    """Validate the spec and its search block, build its environment and agent, and return it resolved."""
+    spec = runnable(request, data_dir)
+    if spec.search:
+        from lab.experiment.search.run import check_search
+
+        check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
+    _rehearse(spec, request, strict=True)
+    return spec.resolved()
+
+
+def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
+    """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
+    if mode == "search":
+        from lab.experiment.search.run import check_search
+
+        check_search(spec, strict=True)
+    _rehearse(spec, request, strict=False, debug=mode == "dev")
+
+
+@showing_own_frames()
+def _rehearse(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
+    """Build the stages and close them. Unless `strict`, only what is blamed on the spec is raised."""
+    for caution in cautions(spec):
+        log.warning("%s: %s", spec.name, caution)
+    meta = spec.meta
+    if meta.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+    context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, device_slot=None, debug=debug)
+    try:
+        with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context):
+            pass
+    except Exception as error:
+        log.debug("while building %s", spec.name, exc_info=True)
+        if isinstance(error, InputError):
+            raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from error
+        if strict:
+            raise InputError(f"{spec.name} cannot be built: {cause_of(error)}") from error
+
+
+def with_possible_workers(spec: Spec, options: Options) -> Options:
+    """Keep sessions in this process if they need something that only this process has."""
+    on_ray = options.executor(spec) == "ray"
+    if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
+        require_extra("ray", "ray")
+    local = [path for path in import_paths(spec.to_dict()) if not importable_elsewhere(path)]
+    if spec.env and isinstance(spec.env.name, str) and registered_only_here(spec.env.name):
+        local.append(spec.env.name)
+    if not local:
+        may_have_children = not multiprocessing.current_process().daemon  # a multiprocessing.Pool's worker may not
+        return options if may_have_children else replace(options, workers=1)
+    if (options.workers or 1) > 1 or on_ray:
+        raise InputError(
+            f"{local[0]} is defined only in this process, so workers cannot find it: "
+            "use workers=1, or put it in a module and name it as module:Name"
+        )
+    return replace(options, workers=1)

@@ -1,0 +1,184 @@
+"""The modes that use a saved policy: `eval`, `enjoy`, `record` and `export`. None changes a training file."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from lab.agent.policy.trained import Policy
+from lab.env.config import EnvConfig
+from lab.env.evaluation import run_episodes
+from lab.experiment.request import Request, require_positive
+from lab.experiment.runs import best_first, find_run, policy_path
+from lab.experiment.saved_spec import SavedSpec, read_saved_spec
+from lab.experiment.schema import Meta
+from lab.experiment.session.plan import session_seed
+from lab.experiment.session.policies import build_policy
+from lab.experiment.trust import Trust, import_paths
+from lab.runtime.checkpoint import Checkpoints, read_state
+from lab.spec.overrides import with_values
+from lab.spec.validation import validate
+from lab.util.errors import DamagedFileError, InputError
+from lab.util.mode import lab_mode
+from lab.util.paths import RESULT_SUFFIX, Prepath
+from lab.util.seeding import derive_seed, preserved_global_random
+from lab.util.tracebacks import showing_own_frames
+
+log = logging.getLogger(__name__)
+
+LINE_SECONDS = 5.0  # between lines of progress
+
+
+def read_policy(path: Path, trust: Trust) -> Policy:
+    state = read_state(path)
+    with preserved_global_random():
+        return build_policy(state, trust.everything or trust.named.issuperset(import_paths(state)))
+
+
+@dataclass(frozen=True)
+class SavedSession:
+    """A session's policy, and the environment in which to run it. The agent's block of its spec is never needed."""
+
+    prepath: Prepath
+    checkpoint: str
+    request: Request
+
+    @cached_property
+    def policy(self) -> Policy:
+        try:
+            return read_policy(policy_path(self.prepath, self.checkpoint), self.request.trust)
+        except DamagedFileError as error:
+            other = "latest" if self.checkpoint == "best" else "best"
+            advice = f"Use --checkpoint {other}"
+            if Checkpoints(self.prepath).exist:
+                result = self.prepath.file(RESULT_SUFFIX, "info")
+                advice += f"; or delete {result} and resume the run, which writes its policies anew"
+            raise DamagedFileError(f"{error}. {advice}") from None
+
+    @cached_property
+    def env(self) -> EnvConfig:
+        if (block := self._saved.data.get("env")) is None:
+            raise InputError(f"{self.prepath.stem} was trained with no environment; name one with --set env.name=ID")
+        self.request.trust.require(block, self._saved.path)
+        return validate(EnvConfig, block, f"{self._saved.path}: env")
+
+    def seed(self, purpose: str) -> int:
+        """Return a seed that neither training nor the session's own evaluations have used."""
+        meta = validate(Meta, self._saved.data.get("meta"), f"{self._saved.path}: meta")
+        return derive_seed(session_seed(meta), purpose)
+
+    @cached_property
+    def _saved(self) -> SavedSpec:
+        saved = read_saved_spec(self.prepath)
+        return saved._replace(data=with_values(saved.data, self.request.overrides))
+
+
+def find_sessions(
+    run: str | Path, request: Request, data_dir: str | Path, checkpoint: str | None
+) -> list[SavedSession]:
+    """Return the sessions of RUN that have a policy, the best first. A policy's file as RUN names its checkpoint."""
+    checkpoint = checkpoint or ("latest" if Path(run).name.endswith("_latest.safetensors") else "best")
+    if checkpoint not in ("best", "latest"):
+        raise InputError(f"the checkpoint should be best or latest (found {checkpoint!r})")
+    found = find_run(run, request, data_dir)
+    usable = best_first(found, checkpoint)
+    if not request.source and (
+        idle := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
+    ):
+        raise InputError(f"--set {idle[0]} cannot change a saved policy; only env.* and meta.seed apply")
+    for prepath, result in usable:
+        if result.status != "done" and found.session is None:
+            log.warning("%s is %s: its policy is from frame %d", prepath.stem, result.status, result.frames)
+    return [SavedSession(prepath, checkpoint, request) for prepath, _ in usable]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The episodes that saved policies played: over all sessions, and in `sessions` for each."""
+
+    folder: Path
+    checkpoint: str
+    returns: list[float]
+    lengths: list[int]
+    mean: float
+    sessions: list[dict[str, Any]]
+    video: Path | None = None
+
+
+@showing_own_frames()
+def evaluate(sessions: list[SavedSession], episodes: int) -> Evaluation:
+    require_positive("episodes", episodes)
+    sessions = sorted(sessions, key=lambda session: session.prepath.session or 0)
+    with lab_mode("eval"):
+        played = [
+            run_episodes(each.env, each.policy, episodes, each.seed("eval"), progress=logging_progress(episodes))
+            for each in sessions
+        ]
+    return _summarise(sessions, played)
+
+
+@showing_own_frames()
+def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, render: bool = True) -> Evaluation:
+    """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
+    from lab.env.rendering import video
+
+    require_positive("episodes", episodes)
+    if out and Path(out).suffix.lower() != ".mp4":
+        raise InputError(f"a video's name should end in .mp4 (found {str(out)!r})")
+    play = (session.env, session.policy, episodes, session.seed("eval"))
+    path: Path | None
+    with lab_mode("enjoy"):
+        if out:
+            path = Path(out).expanduser()
+            rows = video.record_video(*play, path)
+        elif render:
+            rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
+        else:
+            rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
+    return _summarise([session], [rows], path)
+
+
+def export(session: SavedSession, out: str | Path | None = None) -> Path:
+    from lab.agent.policy.export import export_onnx
+
+    path = Path(out).expanduser() if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")
+    if path.suffix.lower() not in ("", ".onnx"):
+        raise InputError(f"a policy is exported as ONNX, not as {path.suffix}; name it {path.with_suffix('.onnx')}")
+    with lab_mode("export"):
+        export_onnx(session.policy, path)
+    return path
+
+
+def logging_progress(episodes: int) -> Callable[[int], None]:
+    started = said = time.monotonic()
+
+    def say(ended: int) -> None:
+        nonlocal said
+        if time.monotonic() - said >= LINE_SECONDS:
+            said = time.monotonic()
+            log.info("%d/%d episodes in %.0f s", ended, episodes, said - started)
+
+    return say
+
+
+def _summarise(
+    sessions: list[SavedSession], played: list[list[dict[str, Any]]], video: Path | None = None
+) -> Evaluation:
+    first = sessions[0]
+    each = [
+        {"trial": session.prepath.trial, "session": session.prepath.session, **scores(rows)}
+        for session, rows in zip(sessions, played, strict=True)
+    ]
+    overall = scores([row for rows in played for row in rows])
+    return Evaluation(first.prepath.folder, first.checkpoint, sessions=each, video=video, **overall)
+
+
+def scores(episodes: list[dict[str, Any]]) -> dict[str, Any]:
+    returns = [float(episode["total_reward"]) for episode in episodes]
+    return {"returns": returns, "lengths": [int(episode["length"]) for episode in episodes], "mean": fmean(returns)}

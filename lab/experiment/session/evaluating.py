@@ -1,0 +1,53 @@
+"""A session's own evaluations: periodic, at a pause, and final."""
+
+import logging
+import time
+
+from lab.env.evaluation import has_time_limit, run_episodes
+from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan
+from lab.experiment.session.policies import build_policy
+from lab.runtime.executors.base import Link
+from lab.runtime.state import State
+from lab.util.seeding import derive_seed, preserved_global_random
+
+log = logging.getLogger(__name__)
+
+LONG_EPISODE = 1_000  # steps
+
+
+class Evaluator:
+    def __init__(self, plan: SessionPlan, link: Link) -> None:
+        self._plan, self._link = plan, link
+        self._warned = False
+
+    def returns(self, policy: State | None, episodes: int, purpose: str) -> list[float]:
+        """Score a policy. Evaluations with the same purpose share their seeds, which makes them fair to compare."""
+        plan, started = self._plan, time.monotonic()
+        if policy is None or plan.spec.env is None or not episodes:
+            return []
+
+        def attend() -> None:
+            if self._link.stop_requested():
+                raise Interrupted
+
+        def report(ended: int) -> None:
+            standing = (ended, episodes, time.monotonic() - started, None, EVALUATION, "episodes")
+            self._link.report(Progress(plan.prepath.trial or 0, plan.prepath.session or 0, "running", *standing))
+
+        with preserved_global_random():
+            actor, seed = build_policy(policy, trust=True), derive_seed(plan.seed, purpose)
+            played = run_episodes(plan.spec.env, actor, episodes, seed, between_steps=attend, progress=report)
+        return [float(episode["total_reward"]) for episode in played]
+
+    def note_no_episode(self, frames: int) -> None:
+        """Say early, and once, what evaluation will cost if no episode ever ends."""
+        spec, env = self._plan.spec, self._plan.spec.env
+        if env is None or spec.offline or self._warned or frames < min(LONG_EPISODE * env.num_envs, spec.budget):
+            return
+        self._warned = True
+        if (episodes := spec.meta.final_eval_episodes or spec.meta.rigorous_eval) and not has_time_limit(env):
+            log.warning(
+                "%s has no time limit, and no episode has ended in %d frames. If none ever does, evaluation will "
+                "play %d of %d steps each. Set env.max_t or env.eval_max_t.",
+                *(env.label, frames, episodes, env.eval_max_t),
+            )

@@ -1,0 +1,72 @@
+"""A session's `best` and `latest` policies: choosing, writing and building them."""
+
+from typing import Any
+
+import numpy as np
+
+from lab.agent.policy.trained import Policy
+from lab.experiment.runs import policy_path
+from lab.runtime.checkpoint import write_state
+from lab.runtime.stage import Stage
+from lab.runtime.state import State, require_parts
+from lab.util.errors import NotFiniteError
+from lab.util.paths import Prepath
+from lab.world_model.config import KIND
+
+
+def build_policy(state: State, trust: bool) -> Policy:
+    """The one place where a saved state becomes something that acts."""
+    if state.get("kind") == KIND:
+        from lab.world_model.policy import WorldModelPolicy
+
+        return WorldModelPolicy.from_state(state)
+    return Policy.from_state(state, trust=trust)
+
+
+def sound_policy_state(stage: Stage) -> State | None:
+    """Return a copy of the stage's policy, refusing one with a NaN so that it never replaces a good one."""
+    return _checked_copy(stage.policy_state(), "")
+
+
+def _checked_copy(value: Any, path: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _checked_copy(item, f"{path}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_checked_copy(item, path) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "f" and np.isnan(value).any():
+        raise NotFiniteError(f"the policy has a NaN in {path[1:]}; a lower learning rate may help")
+    return value.copy()
+
+
+class PolicyKeeper:
+    """Holds the best policy so far. It is part of each checkpoint, so its file can always be written again."""
+
+    def __init__(self, prepath: Prepath) -> None:
+        self.best_score: float | None = None
+        self._best: State | None = None
+        self._prepath = prepath
+
+    @property
+    def written(self) -> bool:
+        return any(policy_path(self._prepath, name).exists() for name in ("best", "latest"))
+
+    def consider(self, stage: Stage, score: float | None) -> None:
+        """Keep the stage's policy if it scores at least as well as any before: on a tie, more training wins."""
+        if score is None or (self.best_score is not None and score < self.best_score):
+            return
+        if (state := sound_policy_state(stage)) is not None:
+            self.best_score, self._best = score, state
+
+    def write(self, latest: State | None) -> None:
+        if latest is not None:
+            write_state(policy_path(self._prepath, "latest"), latest)
+            write_state(policy_path(self._prepath, "best"), self._best or latest)
+
+    def state_dict(self) -> State:
+        return {"score": self.best_score, "policy": self._best}
+
+    def load_state_dict(self, state: State) -> None:
+        require_parts(state, ("score", "policy"), "the best policy")
+        self.best_score, self._best = state["score"], state["policy"]

@@ -1,0 +1,108 @@
+"""A session as an executor's task: its process is set up, and whatever happens ends in a result."""
+
+import logging
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lab.analysis.baseline import random_baseline
+from lab.analysis.tensorboard import EventWriter
+from lab.experiment.analysing import analyse
+from lab.experiment.result import SessionResult
+from lab.experiment.session.logs import DETAIL, logging_to_file
+from lab.experiment.session.plan import Interrupted, SessionPlan
+from lab.experiment.session.runner import Session
+from lab.experiment.session.stages import OpenStages
+from lab.runtime.executors import open_executor
+from lab.runtime.executors.base import Link
+from lab.runtime.stage import StageContext
+from lab.runtime.stopwatch import Stopwatch
+from lab.util.devices import release_gpu_memory
+from lab.util.errors import LabError
+from lab.util.machine import limit_threads
+from lab.util.mode import lab_mode
+from lab.util.seeding import preserved_global_random, seed_everything
+from lab.util.tracebacks import own_frames
+
+log = logging.getLogger(__name__)
+
+SUBFOLDERS = ("info", "model", "graph", "log")
+
+
+def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
+    """Run `arguments["plan"]`; `arguments["in_worker"]` tells whether this process is there only for sessions."""
+    plan: SessionPlan = arguments["plan"]
+    plan = replace(plan, prepath=replace(plan.prepath, folder=link.folder or plan.prepath.folder))
+    if link.gpu is not None:
+        plan = replace(plan, device_slot=link.gpu)
+    result = plan.blank_result()
+    if earlier := SessionResult.read(plan.prepath):
+        result.pauses, result.frames = earlier.pauses, earlier.frames
+    for subfolder in SUBFOLDERS:
+        (plan.prepath.folder / subfolder).mkdir(parents=True, exist_ok=True)
+
+    forward_to = link if arguments["in_worker"] else None
+    with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
+        try:
+            _train(plan, result, link)
+            result.random_baseline = random_baseline(plan.spec.env) if plan.spec.env else None
+            result.write(plan.prepath)
+            if result.status == "running":
+                # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
+                analyse(plan.prepath, brief=plan.mode == "search")
+                result.status = "done"
+                result.write(plan.prepath)
+        except (Interrupted, KeyboardInterrupt):
+            result.status = "interrupted"
+            record_ending(plan, result)
+        except (Exception, SystemExit) as error:
+            log.log(DETAIL, "the whole traceback:", exc_info=True)
+            record_failure(plan, result, cause_of(error), own_frames(error))
+        log.log(DETAIL, "%s after %d frames; evaluation mean %s", result.status, result.frames, result.eval_mean)
+    release_gpu_memory()  # this process may go on to other work
+    link.saved()
+    return result
+
+
+def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
+    meta, stopwatch = plan.spec.meta, Stopwatch()
+    context = StageContext(
+        seed=plan.seed,
+        engine=meta.engine,
+        threads=meta.threads,
+        device_slot=plan.device_slot,
+        debug=plan.debug,
+        render=plan.render,
+        prepath=plan.prepath,
+        workers=plan.workers,
+        open_executor=partial(open_executor, plan.executor, plan.workers, plan.ray_address),
+        stopwatch=stopwatch,
+    )
+    with ExitStack() as stack:
+        stack.enter_context(lab_mode(plan.mode))
+        events = stack.enter_context(closing(EventWriter(plan.prepath))) if meta.tensorboard else None
+        limit_threads(meta.threads)
+        seed_everything(plan.seed)
+        log.log(DETAIL, "starting with seed %d", plan.seed)
+        stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
+        Session(plan, stages, result, link, stopwatch, events).run()
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
+
+
+def record_failure(plan: SessionPlan, result: SessionResult, cause: str, frames: str = "") -> None:
+    result.status = "failed"
+    result.error = cause if "at frame" in cause.lower() else f"{cause} (at frame {result.frames})"
+    log.error("%s failed: %s%s", plan.prepath.stem, result.error, frames)
+    record_ending(plan, result)
+
+
+def record_ending(plan: SessionPlan, result: SessionResult) -> None:
+    """Store how the session ended. One that was done, and whose extension never got going, keeps its scores."""
+    with suppress(OSError, LabError):  # the disk may be what failed; the caller still gets the result
+        stored = SessionResult.read(plan.prepath)
+        if stored is None or stored.status != "done":
+            result.write(plan.prepath)

@@ -1,0 +1,45 @@
+import contextlib
+import math
+
+import psutil
+import pytest
+
+from lab.agent.config import AgentConfig
+from lab.agent.training.hogwild import HogwildStage
+from lab.env.config import EnvConfig
+from lab.runtime.stage import StageContext
+from lab.util.errors import LabError
+from lab.util.paths import Prepath
+from tests.agent.helpers import quick_agent, score, through_disk, toy
+
+ENV = toy("DiscreteBandit", num_envs=2)
+
+
+def hogwild(name, mode, folder):
+    configs = AgentConfig.model_validate(quick_agent(name)), EnvConfig.model_validate(ENV)
+    return contextlib.closing(
+        HogwildStage(*configs, StageContext(0, prepath=Prepath(folder, "test", 0, 0)), mode, workers=2)
+    )
+
+
+@pytest.mark.parametrize(("name", "mode"), [("A2C", "synced"), ("SAC", "shared")])
+def test_workers_learn_into_one_set_of_weights_and_resume(name, mode, tmp_path):
+    with hogwild(name, mode, tmp_path) as stage:
+        (other,) = stage._others
+        optimiser = stage._own.stage.algorithm.optimiser
+        central = optimiser.central or optimiser.buffers()
+        before = central["weights"].clone()
+        other.call("advance", 100, math.inf)
+        assert stage._own.stage.algorithm.opt_step == 0 and not central["weights"].equal(before)
+        stage.advance(1600, math.inf)
+        assert (stage.position, len(stage.take_episodes())) == (1600, 1500)
+        assert score(stage, ENV) == 1
+        steps, state = stage.metrics()["opt_step"], through_disk(stage.state_dict(), tmp_path)
+    with hogwild(name, mode, tmp_path) as stage:
+        stage.load_state_dict(state)
+        stage.advance(1700, math.inf)
+        assert steps < stage.metrics()["opt_step"] < 1.1 * steps
+        assert score(stage, ENV) == 1 and not stage.exact_resume
+        psutil.Process(stage._others[0]._process.pid).kill()
+        with pytest.raises(LabError, match="worker 1 died"):
+            stage.advance(2000, math.inf)
