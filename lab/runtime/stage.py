@@ -24,8 +24,9 @@ class StageContext:
     threads: int = 1
     device_slot: int | None = 0  # chooses the GPU if the spec asks for one; None keeps to the CPU
     debug: bool = False  # dev mode: the torch engine, with gradient checks
-    render: bool = False  # show the first copy of the environment in a window
-    prepath: Prepath | None = None  # None where nothing may be written, as in check mode
+    dry_run: bool = False  # the stages are built and begun only to check a spec: no process starts, nothing compiles
+    render: bool = False  # show the first environment in a window
+    prepath: Prepath | None = None  # where its files go; None if it writes none
     workers: int = 1  # processes reserved for this session
     open_executor: Callable[[], Executor] | None = None  # runs tasks on those reserved processes
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
@@ -46,6 +47,9 @@ class Stage(ABC):
     @property
     @abstractmethod
     def position(self) -> int: ...
+
+    def begin(self) -> None:  # noqa: B027
+        """Load what a new run starts from, such as a warm start. A resumed stage gets `load_state_dict` instead."""
 
     @abstractmethod
     def advance(self, until: int, deadline: float) -> None:

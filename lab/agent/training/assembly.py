@@ -61,7 +61,7 @@ def assemble(
     setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
     _check_actor(algorithm)
-    checking = context.prepath is None  # which happens once, before any session starts
+    checking = context.dry_run or context.prepath is None
     if checking and algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
         logger.warning("These settings have no effect here: %s.", "; ".join(idle))
     if checking and not isinstance(algorithm, Random):
