@@ -1,7 +1,8 @@
 """Episodes and datasets: record, load, check and convert them. Nothing here imports torch."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lab.util.exports import lazy_exports
 
 if TYPE_CHECKING:
     from lab.experience.buffer import StepBuffer, StepState
@@ -12,35 +13,16 @@ if TYPE_CHECKING:
     from lab.experience.saving import save, split
     from lab.experience.wrapper import RecordEpisodes
 
-__all__ = [
-    "Dataset",
-    "Episode",
-    "RecordEpisodes",
-    "Recorder",
-    "StepBuffer",
-    "StepState",
-    "load",
-    "save",
-    "split",
-    "summarise",
-    "validate",
-]
-_MODULES = {
-    "buffer": ("StepBuffer", "StepState"),
-    "dataset": ("Dataset", "load"),
-    "episode": ("Episode",),
-    "inspection": ("summarise", "validate"),
-    "recorder": ("Recorder",),
-    "saving": ("save", "split"),
-    "wrapper": ("RecordEpisodes",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    """Names are imported on first use, since every training run imports a small part of this package."""
-    if name == "loaders":
-        return importlib.import_module(f"{__name__}.loaders")
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_exports(
+    __name__,
+    {
+        "buffer": ["StepBuffer", "StepState"],
+        "dataset": ["Dataset", "load"],
+        "episode": ["Episode"],
+        "inspection": ["summarise", "validate"],
+        "loaders": [],
+        "recorder": ["Recorder"],
+        "saving": ["save", "split"],
+        "wrapper": ["RecordEpisodes"],
+    },
+)
