@@ -1,11 +1,9 @@
 """A pool of worker processes on this machine, started when first needed and then reused."""
 
-import multiprocessing
 import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import wait
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lab.runtime.executors.base import (
@@ -22,52 +20,34 @@ from lab.runtime.executors.base import (
 from lab.runtime.executors.capacity import Capacity, Reservation
 from lab.runtime.executors.local_worker import serve
 from lab.util.machine import usable_cores
-from lab.util.processes import describe_exit, start_process
 from lab.util.users_modules import users_modules
+from lab.util.workers import Worker, close_workers, ready_workers
 
 EXIT_SECONDS = 0.5  # allowed to a worker that has nothing left to do
 
 
-class _Worker:
+class _TaskWorker(Worker):
+    has_begun = False  # its first task, before which it spends seconds on imports
+
     def __init__(self, *preload: str) -> None:
-        self.connection, far_end = multiprocessing.Pipe()
-        self.process = start_process(serve, far_end, preload)
-        far_end.close()
-        self.has_begun = False  # its first task, before which it spends seconds on imports
-
-    def send(self, kind: str, content: Any = None) -> None:
-        with suppress(OSError):  # a death is noticed, and reported, when reading
-            self.connection.send((kind, content))
-
-    def is_starting(self) -> bool:
-        with suppress(OSError):  # on Windows, polling a dead worker's pipe raises
-            return not (self.has_begun or self.connection.poll())
-        return False
-
-    def end(self, patience: float) -> int | None:
-        """See to it that the process is gone, and return its exit code."""
-        self.connection.close()
-        self.process.join(patience)
-        self.process.kill()
-        self.process.join()
-        return self.process.exitcode
+        super().__init__(serve, preload, name="its worker process")
 
 
-_started_early: list[_Worker] = []
+_started_early: list[_TaskWorker] = []
 
 
 @contextmanager
 def early_worker(module: str) -> Iterator[None]:
     """Start a worker now, to import `module` while this process is busy. The first pool that needs one takes it."""
-    _started_early.append(_Worker(module))
+    _started_early.append(_TaskWorker(module))
     try:
         yield
     finally:
-        while _started_early:
-            _started_early.pop().end(0)
+        close_workers(_started_early)
+        _started_early.clear()
 
 
-class _Job(NamedTuple):
+class _Assignment(NamedTuple):
     task: Task
     reservation: Reservation
 
@@ -79,8 +59,8 @@ class LocalExecutor(Executor):
         super().__init__()
         self._workers = workers
         self._capacity = Capacity(max(workers, usable_cores()))
-        self._idle: list[_Worker] = []
-        self._busy: dict[_Worker, _Job] = {}
+        self._idle: list[_TaskWorker] = []
+        self._busy: dict[_TaskWorker, _Assignment] = {}
         self._stop_sent = False
 
     def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
@@ -99,14 +79,11 @@ class LocalExecutor(Executor):
         finally:
             workers = [*self._idle, *self._busy]
             self._idle, self._busy = [], {}
-            for worker in workers:
-                worker.connection.close()
-            for worker in workers:
-                worker.end(EXIT_SECONDS)
+            close_workers(workers, EXIT_SECONDS)
 
     def _start_tasks(self) -> list[Outcome]:
         """Hand out the tasks that fit, and return the outcomes of those that cannot be sent."""
-        unsendable, parcels = [], []
+        unsendable, messages = [], []
         while self._queue and len(self._busy) < self._workers:
             reservation = self._capacity.reserve(self._queue[0])
             if reservation is None:
@@ -118,66 +95,51 @@ class LocalExecutor(Executor):
                 unsendable.append(Outcome(task, None, error))
                 continue
             worker = self._free_worker()
-            self._busy[worker] = _Job(task, reservation)
-            parcels.append((worker, (serialised, task.folder, reservation.gpu, sys.path, users_modules.homes)))
-        for worker, parcel in parcels:  # only now: sending a large one waits for its worker to come up
-            worker.send("task", parcel)
+            self._busy[worker] = _Assignment(task, reservation)
+            messages.append((worker, (serialised, task.folder, reservation.gpu, sys.path, users_modules.homes)))
+        for worker, message in messages:  # only now: sending a large one waits for its worker to come up
+            worker.send(("task", message))
         return unsendable
 
-    def _free_worker(self) -> _Worker:
+    def _free_worker(self) -> _TaskWorker:
         while waiting := self._idle or _started_early:
             worker = waiting.pop()
             if worker.process.is_alive():
                 return worker
-            worker.end(0)
-        return _Worker()
+            close_workers([worker])
+        return _TaskWorker()
 
     def _receive(self, on_message: OnMessage) -> list[Outcome]:
-        ready = wait([worker.connection for worker in self._busy], POLL_SECONDS)
         ended = []
-        for worker, job in list(self._busy.items()):
-            if worker.connection not in ready and worker.process.is_alive():
-                continue
-            kind, content = _read(worker)
-            if kind == "ask":
-                worker.send("answer", on_message(job.task, content))
-            elif kind == "report":
-                on_message(job.task, content)
-            elif kind == "began":
-                worker.has_begun = True
-            elif kind == "ended":
-                result, error = content
-                self._idle.append(worker)
-                ended.append(self._finish(worker, result and pickle.loads(result), error))
-            else:
-                ended.append(
-                    self._finish(worker, None, f"its worker process {describe_exit(worker.end(EXIT_SECONDS))}")
-                )
+        for worker in ready_workers(self._busy, POLL_SECONDS):
+            message, failure = attempt(worker.receive, 0)
+            match message:
+                case "ask", content:
+                    worker.send(("answer", on_message(self._busy[worker].task, content)))
+                case "report", content:
+                    on_message(self._busy[worker].task, content)
+                case "began", _:
+                    worker.has_begun = True
+                case "ended", (result, error):
+                    self._idle.append(worker)
+                    ended.append(self._finish(worker, result and pickle.loads(result), error))
+                case None:
+                    close_workers([worker], EXIT_SECONDS)
+                    ended.append(self._finish(worker, None, failure))
         return ended
 
     def _wind_down(self) -> list[Outcome]:
         if not self._stop_sent:
             self._stop_sent = True
             for worker in self._busy:
-                worker.send("stop")
+                worker.send(("stop", None))
         # One that is still starting has nothing to save, and is not waited for.
-        stuck = [worker for worker in self._busy if self._grace_is_over() or worker.is_starting()]
-        for worker in stuck:
-            worker.process.kill()
-        for worker in stuck:
-            worker.end(0)
+        starting = [worker for worker in self._busy if not (worker.has_begun or ready_workers([worker], 0))]
+        stuck = list(self._busy) if self._grace_is_over() else starting
+        close_workers(stuck)
         return [self._finish(worker, None, KILLED) for worker in stuck]
 
-    def _finish(self, worker: _Worker, result: Any, error: str | None) -> Outcome:
-        job = self._busy.pop(worker)
-        self._capacity.release(job.reservation)
-        return Outcome(job.task, result, error)
-
-
-def _read(worker: _Worker) -> tuple[str, Any]:
-    """A dead worker's pipe ends, or stays silent if a child that it forked holds it open."""
-    try:
-        kind, content = worker.connection.recv() if worker.connection.poll() else ("died", None)
-    except (EOFError, OSError):
-        return "died", None
-    return kind, content
+    def _finish(self, worker: _TaskWorker, result: Any, error: str | None) -> Outcome:
+        task, reservation = self._busy.pop(worker)
+        self._capacity.release(reservation)
+        return Outcome(task, result, error)

@@ -7,30 +7,28 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from lab.runtime.executors.base import Link, attempt, perform
 from lab.util.machine import tune_own_process
 from lab.util.users_modules import users_modules
+from lab.util.workers import Parent
 
 
-def serve(connection: Connection, preload: tuple[str, ...]) -> None:
-    """Import the modules in `preload`, and run the tasks that arrive on `connection` until it is closed."""
+def serve(parent: Parent, preload: tuple[str, ...]) -> None:
+    """Import the modules in `preload`, and run the tasks that the parent sends."""
     tune_own_process()
     for module in preload:
         importlib.import_module(module)
-    try:
-        while True:
-            kind, content = connection.recv()
+    with suppress(OSError):  # the parent has stopped listening
+        for kind, content in parent:
             if kind == "task":  # anything else is a stop that came after its task had ended
-                connection.send(("ended", attempt(_run, _WorkerLink(connection), *content)))
-    except (EOFError, OSError):
-        logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
+                parent.send(("ended", attempt(_run, _WorkerLink(parent), *content)))
+    logging.shutdown()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # tearing down torch would keep the parent waiting for longer than a short task takes
 
 
 def _run(
@@ -48,8 +46,8 @@ def _run(
 
 
 class _WorkerLink(Link):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
         self._lock = threading.Lock()  # a task may have threads of its own
         self._stop = False
 
@@ -57,22 +55,22 @@ class _WorkerLink(Link):
         self._stop = True
 
     def began(self) -> None:
-        self._connection.send(("began", None))
+        self._parent.send(("began", None))
 
     def ask(self, message: Any) -> Any:
         with self._lock:
-            self._connection.send(("ask", message))
+            self._parent.send(("ask", message))
             while True:
-                kind, answer = self._connection.recv()
+                kind, answer = self._parent.connection.recv()
                 if kind == "answer":
                     return answer
                 self.stop()
 
     def report(self, message: Any) -> None:
         with self._lock:
-            self._connection.send(("report", message))
+            self._parent.send(("report", message))
 
     def stop_requested(self) -> bool:
         with self._lock, suppress(OSError):  # on Windows, polling raises once the other end is closed
-            return self._stop or self._connection.poll()  # only a stop arrives unasked
+            return self._stop or self._parent.connection.poll()  # only a stop arrives unasked
         return True

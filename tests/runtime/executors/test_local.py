@@ -6,8 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-from multiprocessing.connection import wait
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,6 +15,7 @@ from lab.runtime.executors.base import Task
 from lab.runtime.executors.capacity import Capacity
 from lab.runtime.executors.local import early_worker
 from lab.util.errors import LabError
+from lab.util.workers import Parent, ready_workers
 from tests.runtime.executors import tasks
 
 
@@ -62,7 +61,9 @@ def test_a_task_submitted_between_outcomes_starts_before_the_next_wait(pool, mon
     outcomes = pool.run(on_message)
     assert next(outcomes).result == 4
     waits_with_work_queued = []
-    monkeypatch.setattr(local, "wait", lambda *given: waits_with_work_queued.append(bool(pool._queue)) or wait(*given))
+    monkeypatch.setattr(
+        local, "ready_workers", lambda *given: waits_with_work_queued.append(bool(pool._queue)) or ready_workers(*given)
+    )
     monkeypatch.setattr(base, "GRACE_SECONDS", 0)
     pool.submit(Task(tasks.square, {"x": 3}))
     assert next(outcomes).result == 9
@@ -190,11 +191,8 @@ list(pool.run(lambda task, worker: print(worker, flush=True)))
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in remaining)
 
 
-def test_a_dead_pipe_that_raises_when_polled_is_a_death_and_a_stop():
+def test_a_dead_pipe_that_raises_when_polled_is_a_stop():
     ours, theirs = multiprocessing.Pipe()
     ours.close()  # polling it raises, as it does on Windows once the other end is closed
-    worker = SimpleNamespace(connection=ours, has_begun=False)
-    assert local._read(worker) == ("died", None)
-    assert not local._Worker.is_starting(worker)
-    assert local_worker._WorkerLink(ours).stop_requested()
+    assert local_worker._WorkerLink(Parent(ours)).stop_requested()
     theirs.close()
