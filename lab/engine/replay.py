@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lab.engine.graph import Graph, side_stream
 from lab.engine.recording.guards import Guards
-from lab.engine.recording.trace import Place, Recorder, Trace
+from lab.engine.recording.trace import Location, Recorder, Trace
 from lab.engine.recording.watch import Watch
 from lab.engine.trees import builder, map_leaves, signature
 
@@ -33,12 +33,12 @@ class Version:
 
     def follows(self, drawn: list[Any]) -> bool:
         """Make those of the step's live calls that `drawn` lacks, for as long as they answer as they did."""
-        for place, (function, recorded) in enumerate(self.trace.live):
-            if place == len(drawn):
+        for position, (function, recorded) in enumerate(self.trace.live):
+            if position == len(drawn):
                 drawn.append(function())
             if type(recorded) is np.ndarray:
-                recorded[...] = drawn[place]
-            elif drawn[place] != recorded:
+                recorded[...] = drawn[position]
+            elif drawn[position] != recorded:
                 return False
         return True
 
@@ -94,8 +94,8 @@ class Replay:
         guards = watch.guards(
             [storage for storage in trace.lasting.values() if storage._cdata not in own], trace.learns, player.differs
         )
-        version = Version(trace, guards, player, builder(trace.result, Place))
-        is_simple = isinstance(trace.result, Place) and not trace.live and self._device.type == "cpu"
+        version = Version(trace, guards, player, builder(trace.result, Location))
+        is_simple = isinstance(trace.result, Location) and not trace.live and self._device.type == "cpu"
         self.simple = player.as_function(guards.hold) if is_simple else None
         self.versions = [version, *self.versions][:_MOST_VERSIONS]
         return version

@@ -8,10 +8,10 @@ from lab.engine.kernels.library import kernel
 
 
 def _pick(choices: Array, index: Array) -> Array:
-    place = index.load()
-    with when((place < 0) | (place >= choices.shape[0])):
+    position = index.load()
+    with when((position < 0) | (position >= choices.shape[0])):
         finish(1)
-    return choices.at(place)
+    return choices.at(position)
 
 
 @kernel(*[(dtype, int64, dtype) for dtype in TYPES], axes=(0, 0, 1))
@@ -34,8 +34,8 @@ def scatter(out: Array, index: Array, source: Array) -> None:
 @kernel(*[(dtype, int64, dtype) for dtype in (float32, float64, int64)], axes=(1, 0, 0))
 def scatter_add(out: Array, index: Array, source: Array) -> None:
     for i in loop(0, out.shape[0]):
-        place = _pick(out.at(i), index.at(i))
-        place.store(place.load() + source.at(i).load())
+        position = _pick(out.at(i), index.at(i))
+        position.store(position.load() + source.at(i).load())
 
 
 @kernel((torch.bool,))

@@ -143,7 +143,7 @@ def _function(module: ir.Module, name: str) -> Iterator[Number]:
 
 
 def _words(instruction: Number) -> Iterator[Number]:
-    return (Array(instruction + 8 * place, torch.int64).load() for place in itertools.count())
+    return (Array(instruction + 8 * position, torch.int64).load() for position in itertools.count())
 
 
 def _write_kernel(instruction: Number, function: Callable[..., Any], dtypes: Dtypes, axes: Sequence[int]) -> None:
@@ -164,17 +164,17 @@ def _write_kernel(instruction: Number, function: Callable[..., Any], dtypes: Dty
 
 def _write_interpreter(first: Number) -> None:
     """Call each instruction's kernel, up to a word of 0. Return 0, or the address of an instruction that failed."""
-    code, place, restore = language.writing.get(), Variable(first), _flush_denormals()
+    code, position, restore = language.writing.get(), Variable(first), _flush_denormals()
     for _ in loop(0, 1, step=0):
-        address, length = itertools.islice(_words(place.get()), 2)
+        address, length = itertools.islice(_words(position.get()), 2)
         with when(address == 0):
             restore()
             finish()
-        status = code.call(code.inttoptr(address.value, _SIGNATURE.as_pointer()), [place.get().value])
+        status = code.call(code.inttoptr(address.value, _SIGNATURE.as_pointer()), [position.get().value])
         with when(Number(status, torch.int64) != 0):
             restore()
-            finish(place.get())
-        place.set(place.get() + length)
+            finish(position.get())
+        position.set(position.get() + length)
     finish()
 
 

@@ -12,7 +12,7 @@ def adam(
     weights: Array, first: Array, second: Array, gradients: Array, step: Array, rate: Array, settings: Array
 ) -> None:
     """The four buffers are dense. `decay` is added to the gradient; AdamW's `shrink` acts on the weights directly."""
-    beta1, beta2, epsilon, decay, shrink = (settings.at(0, place).load() for place in range(5))
+    beta1, beta2, epsilon, decay, shrink = (settings.at(0, position).load() for position in range(5))
     step_size = rate.load() / (1 - intrinsic("pow", beta1, step.load()))
     correction = 1 / sqrt(1 - intrinsic("pow", beta2, step.load()))
     doubles = 1 - beta1, beta2, 1 - beta2, epsilon, decay, 1 - rate.load() * shrink, step_size, correction

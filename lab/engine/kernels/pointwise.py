@@ -118,9 +118,9 @@ def _sweep(function: Callable[..., Number], out: Array, *operands: Array) -> Non
 
 
 def _as_vectors(operand: Array) -> Array:
-    """Spread a repeated element over a vector on the stack, so that the loop need not tell the two kinds apart."""
-    spread = in_memory(number(operand.load(), lanes=LANES))
-    address = where(operand.strides[0] == 0, spread.address, operand.address)
+    """Broadcast a repeated element over a vector on the stack, so that the loop need not tell the two kinds apart."""
+    broadcast = in_memory(number(operand.load(), lanes=LANES))
+    address = where(operand.strides[0] == 0, broadcast.address, operand.address)
     return Array(address, operand.dtype, operand.shape, operand.strides)
 
 

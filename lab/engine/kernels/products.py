@@ -54,7 +54,7 @@ def _tile(
 ) -> None:
     """Keep a few rows of sums in registers while all of their terms go by."""
     rows, columns = range(out.shape[0]), range(0, out.shape[1], LANES)
-    sums = {place: Variable(start.at(*place).load(LANES, count)) for place in itertools.product(rows, columns)}
+    sums = {position: Variable(start.at(*position).load(LANES, count)) for position in itertools.product(rows, columns)}
     for k in loop(0, left.shape[1]):
         shared = {column: right.at(k, column).load(LANES, count) for column in columns}
         for row in rows:
@@ -65,10 +65,10 @@ def _tile(
         for total in sums.values():
             total.set(where(total.get() < 0, 0, total.get()))
     with when(ending == GATE):
-        for place, total in sums.items():
-            total.set(where(gate.at(*place).load(LANES, count) <= 0, 0, total.get()))
-    for place, total in sums.items():
-        out.at(*place).store(total.get(), count)
+        for position, total in sums.items():
+            total.set(where(gate.at(*position).load(LANES, count) <= 0, 0, total.get()))
+    for position, total in sums.items():
+        out.at(*position).store(total.get(), count)
 
 
 def _pack(right: Array, panel: Array, width: int, uses: Number) -> Array:
@@ -114,8 +114,8 @@ def dots(out: Array, left: Array, right: Array, start: Array) -> None:
                     for i, total in enumerate(sums):
                         total.set(total.get() + shared * right.at(batch, k, column + i).load(LANES, count))
                 for i, total in enumerate(sums):
-                    place = batch, row, column + i
-                    out.at(*place).store(start.at(*place).load() + total.get().fold(operator.add))
+                    position = batch, row, column + i
+                    out.at(*position).store(start.at(*position).load() + total.get().fold(operator.add))
 
 
 def _blocks(length: Number, sizes: Sequence[int], overhang: bool = False) -> Iterator[tuple[Number, int]]:

@@ -75,15 +75,15 @@ for _name in ("sum", "prod"):
 def sort(values: Array, indices: Array, source: Array, descending: Array) -> None:
     """Put each element of a dense row at its rank. That is stable, and for short rows quicker than branching."""
     length, down = source.shape[1], descending.load()
-    places = lane_numbers().to(int64)
+    positions = lane_numbers().to(int64)
     for i in loop(0, source.shape[0]):
         for k in loop(0, length):
             own, ranks = source.at(i, k).load(), Variable(number(0, int64, LANES))
             for start, count in vectors(length):
                 others = source.at(i, start).load(LANES, count)
                 less, more = _is_less(others, own), _is_less(own, others)
-                before = where(down, more, less) | ~less & ~more & (places + start < k)
-                ranks.set(ranks.get() + (before & (places + start < length)).to(int64))
+                before = where(down, more, less) | ~less & ~more & (positions + start < k)
+                ranks.set(ranks.get() + (before & (positions + start < length)).to(int64))
             rank = ranks.get().fold(operator.add)
             values.at(i, rank).store(own)
             indices.at(i, rank).store(k)

@@ -29,7 +29,7 @@ _TO_PYTHON = "takes a tensor's value into Python"
 
 
 @dataclass(slots=True)
-class Place:
+class Location:
     """Where a tensor lies. Storages are numbered as they appear."""
 
     storage: int
@@ -41,13 +41,13 @@ class Place:
 
 
 class Operation(NamedTuple):
-    """One call, with places for its tensors."""
+    """One call, with locations for its tensors."""
 
     operator: OpOverload
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     results: Any
-    written: list[Place]
+    written: list[Location]
     with_gradients: bool
 
 
@@ -61,8 +61,8 @@ class Trace:
     learns: bool = False  # whether it has a backward pass
 
     @property
-    def outputs(self) -> list[Place]:
-        return [leaf for leaf in leaves_of(self.result) if isinstance(leaf, Place)]
+    def outputs(self) -> list[Location]:
+        return [leaf for leaf in leaves_of(self.result) if isinstance(leaf, Location)]
 
     @property
     def convolution_work(self) -> int:
@@ -91,10 +91,12 @@ class Recorder(TorchDispatchMode):
         return False  # which spares the import of torch's compiler
 
     def run_recorded(self, step: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-        self._inputs = {self._place(leaf).storage for leaf in leaves_of((arguments, keywords)) if torch.is_tensor(leaf)}
+        self._inputs = {
+            self._locate(leaf).storage for leaf in leaves_of((arguments, keywords)) if torch.is_tensor(leaf)
+        }
         with self._watch or nullcontext(), _PythonCalls(self), self:
             result = step(*arguments, **keywords)
-        self.trace.result, returned = map_leaves(self._place, result), leaves_of(result)
+        self.trace.result, returned = map_leaves(self._locate, result), leaves_of(result)
         if not self.trace.learns and any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in returned):
             self.note("returns a tensor that awaits a backward pass", "Take the optimiser's step inside it too")
         if not all(leaf is None or isinstance(leaf, Tensor | int | float | str) for leaf in returned):
@@ -131,7 +133,7 @@ class Recorder(TorchDispatchMode):
             self._add_constant(arguments[0])
         if traits.is_view:
             return operator(*arguments, **keywords)
-        before = map_leaves(self._place, arguments), keywords and map_leaves(self._place, keywords)
+        before = map_leaves(self._locate, arguments), keywords and map_leaves(self._locate, keywords)
         written = [self._keep(each) for each in traits.written(arguments, keywords) if each is not None]
         if (generator := keywords.get("generator")) is not None:
             self._undo.append(functools.partial(generator.set_state, generator.get_state()))
@@ -140,8 +142,8 @@ class Recorder(TorchDispatchMode):
             self.note(_TO_PYTHON, STAY_IN_TENSORS)
         elif traits.shape_may_vary and _shape_varies(operator, arguments):
             self.note("makes a tensor whose shape depends on values", STAY_IN_TENSORS)
-        places = map_leaves(self._place_result, results)
-        self._add(Operation(operator, *before, places, written, torch.is_grad_enabled()))
+        locations = map_leaves(self._locate_result, results)
+        self._add(Operation(operator, *before, locations, written, torch.is_grad_enabled()))
         return results
 
     def _add(self, operation: Operation) -> None:
@@ -150,7 +152,7 @@ class Recorder(TorchDispatchMode):
             self._note_drift()
         self.trace.operations.append(operation)
 
-    def _place(self, value: Any, temporary: bool = False, origin: bytes | None = None) -> Any:
+    def _locate(self, value: Any, temporary: bool = False, origin: bytes | None = None) -> Any:
         if not isinstance(value, Tensor):
             return math.nan if type(value) is float and value != value else value  # one NaN, which compares as itself
         if value.is_complex() or value.dtype == torch.bfloat16:  # a lazy conjugate is not in the tensor's memory
@@ -166,33 +168,33 @@ class Recorder(TorchDispatchMode):
                 self.trace.lasting[known[0]] = storage
         elif storage.nbytes() != self.trace.sizes[known[0]]:
             self.note("resizes a tensor", STAY_IN_TENSORS)
-        return Place(known[0], known[1], value.storage_offset(), tuple(value.shape), value.stride(), value.dtype)  # type: ignore[arg-type]
+        return Location(known[0], known[1], value.storage_offset(), tuple(value.shape), value.stride(), value.dtype)  # type: ignore[arg-type]
 
-    def _place_result(self, value: Any) -> Any:
-        return self._place(value, temporary=True)
+    def _locate_result(self, value: Any) -> Any:
+        return self._locate(value, temporary=True)
 
-    def _keep(self, tensor: Tensor) -> Place:
+    def _keep(self, tensor: Tensor) -> Location:
         """Remember what a lasting tensor holds before it is overwritten."""
-        place = self._place(tensor)
-        if place.storage in self._inputs:
+        location = self._locate(tensor)
+        if location.storage in self._inputs:
             self.changed_arguments = True
             self.note("changes an argument in place", "Make a new tensor, as `x = x * 2` does and `x *= 2` does not")
-        if place.storage in self.trace.lasting:
+        if location.storage in self.trace.lasting:
             self._undo.append(functools.partial(tensor.detach().copy_, tensor.detach().clone()))
-        return place
+        return location
 
     def _add_constant(self, tensor: Tensor) -> None:
         """A tensor made from Python's numbers is filled afresh in each replay, as the step may go on to change it."""
         address = tensor.untyped_storage().data_ptr()
-        for place, (_, value) in enumerate(self.trace.live):
+        for index, (_, value) in enumerate(self.trace.live):
             if isinstance(value, np.ndarray) and value.ctypes.data == address:
-                self._place(tensor, origin=b"live %d" % place)
+                self._locate(tensor, origin=b"live %d" % index)
         if tensor.untyped_storage()._cdata not in self._storages:
             with torch._C.DisableTorchFunction():
                 content = tensor.detach().clone()
-                source = self._place(content, origin=b"=" + content.numpy(force=True).tobytes())
-            place = self._place_result(tensor)
-            self._add(Operation(aten.copy_.default, (place, source), {}, place, [place], False))
+                source = self._locate(content, origin=b"=" + content.numpy(force=True).tobytes())
+            location = self._locate_result(tensor)
+            self._add(Operation(aten.copy_.default, (location, source), {}, location, [location], False))
 
 
 class _PythonCalls(TorchFunctionMode):
@@ -233,7 +235,7 @@ def _parameters_behind(losses: list[Tensor]) -> list[Tensor]:
     while waiting:
         if (node := waiting.pop()) is not None and node not in nodes:
             nodes.add(node)
-            waiting += [following for following, _ in node.next_functions]
+            waiting += [child for child, _ in node.next_functions]
     return [node.variable for node in nodes if hasattr(node, "variable")]
 
 

@@ -138,8 +138,8 @@ class Watch:
         if not isinstance(value, tuple):
             self._promise(read, partial(_measure_of(value), value))
         if not isinstance(value, np.ndarray | set):
-            for place, key in enumerate(value if isinstance(value, dict) else range(len(value))):
-                self._read_item(value, key, f"{read.label}[{key if isinstance(key, PLAIN) else place!r}]", read.line)
+            for position, key in enumerate(value if isinstance(value, dict) else range(len(value))):
+                self._read_item(value, key, f"{read.label}[{key if isinstance(key, PLAIN) else position!r}]", read.line)
 
     def _reach_object(self, read: Read) -> None:
         value, kind = read.value, type(read.value)

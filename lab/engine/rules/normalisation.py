@@ -68,8 +68,8 @@ def batch_norm(out: Any, x: View, *arguments: Any) -> tuple[View, ...]:
 def batch_norm_backward(out: Any, gradient: View, x: View, weight: Any, *arguments: Any) -> tuple[View, ...]:
     require(x.numel)
     training, epsilon, _ = arguments[4:]
-    dims, weight, mean, spread = _by_channel(x, weight, *(arguments[2:4] if training else arguments[:2]))
-    inverse_std = spread if training else (spread + epsilon).rsqrt()
+    dims, weight, mean, broadcast = _by_channel(x, weight, *(arguments[2:4] if training else arguments[:2]))
+    inverse_std = broadcast if training else (broadcast + epsilon).rsqrt()
     normal = (x - mean) * inverse_std
     to_inputs = _through_statistics(gradient, normal, dims) if training else gradient
     return to_inputs * _scaled(inverse_std, weight, None), (gradient * normal).sum(dims), gradient.sum(dims)

@@ -27,8 +27,8 @@ def foreach(name: str, outs: list[View] | None, targets: list[View], *arguments:
     require(not any(isinstance(each, torch.dtype) or getattr(each, "shape", ()) for each in arguments))
     family = getattr(torch.ops.aten, "linalg_vector_norm" if name == "norm" else name)
     single = rule_for(family.Tensor if "Tensor" in family.overloads() else family.default)
-    for place, (out, target) in enumerate(zip(outs or targets, targets, strict=True)):
-        own = (each[place] if isinstance(each, list) else each for each in arguments)
+    for position, (out, target) in enumerate(zip(outs or targets, targets, strict=True)):
+        own = (each[position] if isinstance(each, list) else each for each in arguments)
         value = single(out, target, *own, **options)
         out.copy(value.reshape(()) if name == "norm" else value)
 

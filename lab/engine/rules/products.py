@@ -52,7 +52,7 @@ def multiply(left: View, right: View, start: View | None = None) -> View:
         (start or program.constant(0, left.dtype)).expand(shape),
     ]
     if rows > columns:  # the kernel takes four columns at a time
-        views = [_flip(views[place]) for place in (0, 2, 1, 3)]
+        views = [_flip(views[position]) for position in (0, 2, 1, 3)]
     program.emit("dots", views[:1], views[1:], len(batch))
     return out
 

@@ -49,11 +49,13 @@ def std_mean(out: Any, *arguments: Any, **options: Any) -> tuple[View, View]:
 
 
 def _extreme(kernel: str, out: Any, x: View, dim: int | None, keepdim: bool = False) -> tuple[View, View]:
-    """Return the largest or least value, and the first place that holds it."""
+    """Return the largest or least value, and the first position that holds it."""
     x, dim = (x.reshape((x.numel,)), 0) if dim is None or not x.shape else (x, dim)
     best, length = x.reduce(kernel, dim), x.shape[dim]
-    places = x.program.view_of(torch.arange(length)).reshape((length,) + (1,) * (len(x.shape) - 1 - dim % len(x.shape)))
-    return best, (x.eq(best) | x.ne(x)).where(places, length).reduce("amin", dim)
+    positions = x.program.view_of(torch.arange(length)).reshape(
+        (length,) + (1,) * (len(x.shape) - 1 - dim % len(x.shape))
+    )
+    return best, (x.eq(best) | x.ne(x)).where(positions, length).reduce("amin", dim)
 
 
 rule("max.dim")(functools.partial(_extreme, "amax"))

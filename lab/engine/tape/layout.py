@@ -20,7 +20,7 @@ _SHORTEST_INNER_LOOP = 8
 
 def allocate(instructions: list[Instruction]) -> None:
     """Reuse a temporary's slot after its last reader, so that the step's working memory stays in the cache."""
-    lives = {buffer: places for buffer, places in uses_of(instructions).items() if buffer.storage is None}
+    lives = {buffer: positions for buffer, positions in uses_of(instructions).items() if buffer.storage is None}
     births, deaths = (sorted(lives, key=lambda buffer: lives[buffer][end], reverse=True) for end in (0, -1))
     free: dict[int, list[int]] = defaultdict(list)
     top = 0

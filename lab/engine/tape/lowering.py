@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lab.engine.recording.trace import Operation, Place, Trace
+from lab.engine.recording.trace import Location, Operation, Trace
 from lab.engine.rules import rule_for
 from lab.engine.tape.program import Instruction, Program, UnsupportedError
 from lab.engine.tape.views import Buffer, View
@@ -23,11 +23,11 @@ class Lowering:
         for operation in trace.operations:
             self._lower(operation)
 
-    def view(self, place: Any) -> Any:
-        if not isinstance(place, Place):
-            return place
-        offset = place.offset * place.dtype.itemsize
-        return View(self._buffers[place.storage], offset, place.shape, place.strides, place.dtype)
+    def view(self, location: Any) -> Any:
+        if not isinstance(location, Location):
+            return location
+        offset = location.offset * location.dtype.itemsize
+        return View(self._buffers[location.storage], offset, location.shape, location.strides, location.dtype)
 
     def _lower(self, operation: Operation) -> None:
         instructions, start = self.program.instructions, len(self.program.instructions)
@@ -35,7 +35,7 @@ class Lowering:
         try:
             values = rule_for(operation.operator)(outs, *arguments, **keywords)
             pairs = zip(leaves_of(operation.results), values if isinstance(values, tuple) else [values], strict=False)
-            adopted = dict(self._assign(place, value, operation) for place, value in pairs)
+            adopted = dict(self._assign(location, value, operation) for location, value in pairs)
         except UnsupportedError:
             del instructions[start:]
             instructions.append(_call(operation, (arguments, keywords), outs, map_leaves(self.view, operation.written)))
@@ -44,11 +44,11 @@ class Lowering:
             if number is not None:
                 self._buffers[number] = buffer
 
-    def _assign(self, place: Place | None, value: Any, operation: Operation) -> tuple[int | None, Any]:
+    def _assign(self, location: Location | None, value: Any, operation: Operation) -> tuple[int | None, Any]:
         """Copy a rule's value to where the operator puts it or, if they are laid out alike, adopt its buffer."""
-        if place is None or value is None:
+        if location is None or value is None:
             return None, None
-        out = self.view(place)
+        out = self.view(location)
         if isinstance(value, View):
             if value.numel == out.numel:  # it may have kept or dropped axes of length 1
                 value = value.reshape(out.shape)
@@ -56,7 +56,7 @@ class Lowering:
             alike = value.dtype == out.dtype and value.layout == out.layout
             if spare and alike and out.fills_buffer and not operation.written:
                 self._owned.add(value.buffer)
-                return place.storage, value.buffer
+                return location.storage, value.buffer
         out.copy(value)
         return None, None
 

@@ -9,7 +9,7 @@ from lab.engine.kernels.products import GATE, RECTIFY
 from lab.engine.tape.program import Instruction, Program
 from lab.engine.tape.views import Buffer, View
 
-Uses = dict[Buffer, list[int]]  # the places of the instructions that touch each buffer
+Uses = dict[Buffer, list[int]]  # the positions of the instructions that touch each buffer
 
 
 def optimise(program: Program) -> list[Instruction]:
@@ -21,9 +21,9 @@ def optimise(program: Program) -> list[Instruction]:
 
 def uses_of(instructions: list[Instruction]) -> Uses:
     uses: Uses = defaultdict(list)
-    for place, instruction in enumerate(instructions):
+    for position, instruction in enumerate(instructions):
         for buffer in dict.fromkeys(view.buffer for view in instruction.views):
-            uses[buffer].append(place)
+            uses[buffer].append(position)
     return uses
 
 
@@ -45,52 +45,52 @@ def _drop_unused(instructions: list[Instruction]) -> list[Instruction]:
 def _fuse_rectifiers(instructions: list[Instruction]) -> list[Instruction]:
     """Let a product apply the ReLU, or its gradient, that alone reads it, while the sums are still in registers."""
     uses, absorbed, fused = uses_of(instructions), set(), set()
-    for place, each in enumerate(instructions):
+    for position, each in enumerate(instructions):
         if each.name not in ("relu", "relu_backward") or each.call or each.reads[0].buffer.storage is not None:
             continue
         first, *others = uses[each.reads[0].buffer]
         product = instructions[first]
-        if product.name != "product" or others != [place] or first in fused:
+        if product.name != "product" or others != [position] or first in fused:
             continue
         sums = product.writes[0]
         dense = all(view.is_contiguous and view.numel == sums.numel for view in [sums, *each.views])
         if not dense or any(view.buffer is sums.buffer for view in each.reads[1:]):
             continue
         inputs = {view.buffer for view in product.reads}
-        if any(view.buffer in inputs for between in instructions[first + 1 : place + 1] for view in between.writes):
+        if any(view.buffer in inputs for between in instructions[first + 1 : position + 1] for view in between.writes):
             continue
         out, _, *gate = (view.restrided(sums.shape, sums.strides) for view in each.views)
         ending = out.program.constant(GATE if gate else RECTIFY, torch.int64).expand(product.reads[4].shape)
         reads = [*product.reads[:3], *(gate or product.reads[3:4]), ending]
-        instructions[place] = replace(product, writes=[out, product.writes[1]], reads=reads)
+        instructions[position] = replace(product, writes=[out, product.writes[1]], reads=reads)
         absorbed.add(first)
-        fused.add(place)
-    return [each for place, each in enumerate(instructions) if place not in absorbed]
+        fused.add(position)
+    return [each for position, each in enumerate(instructions) if position not in absorbed]
 
 
 def _write_in_place(instructions: list[Instruction]) -> list[Instruction]:
     """Where a temporary ends by being copied whole, build it at its destination instead."""
     uses, dropped = uses_of(instructions), set()
-    for place, each in enumerate(instructions):
+    for position, each in enumerate(instructions):
         if each.name != "copy" or each.call:
             continue
         target, source = each.views
-        places = uses[source.buffer]
+        positions = uses[source.buffer]
         alike = target.dtype == source.dtype and target.layout == source.layout and target.buffer is not source.buffer
-        if source.buffer.storage is not None or not source.fills_buffer or not alike or places[-1] != place:
+        if source.buffer.storage is not None or not source.fills_buffer or not alike or positions[-1] != position:
             continue
-        own = [view for at in places for view in instructions[at].views if view.buffer is source.buffer]
-        rivals = [instructions[at] for at in uses[target.buffer] if places[0] <= at < place and at not in dropped]
+        own = [view for at in positions for view in instructions[at].views if view.buffer is source.buffer]
+        rivals = [instructions[at] for at in uses[target.buffer] if positions[0] <= at < position and at not in dropped]
         if any(view.dtype != source.dtype for view in own):
             continue
-        if any(_disturbs(rival, target, source, rival is instructions[places[0]]) for rival in rivals):
+        if any(_disturbs(rival, target, source, rival is instructions[positions[0]]) for rival in rivals):
             continue
-        for at in places[:-1]:
+        for at in positions[:-1]:
             for views in (instructions[at].writes, instructions[at].reads):
                 views[:] = [_moved(view, target) if view.buffer is source.buffer else view for view in views]
-        uses[target.buffer] = sorted({*uses[target.buffer], *places})
-        dropped.add(place)
-    return [each for place, each in enumerate(instructions) if place not in dropped]
+        uses[target.buffer] = sorted({*uses[target.buffer], *positions})
+        dropped.add(position)
+    return [each for position, each in enumerate(instructions) if position not in dropped]
 
 
 def _disturbs(rival: Instruction, target: View, source: View, is_first: bool) -> bool:

@@ -24,9 +24,9 @@ class Tape:
 
     def __init__(self, trace: Trace, inputs: list[Tensor], seconds: dict[str, float]) -> None:
         lowering = Lowering(trace)
-        outputs = [torch.empty(place.shape, dtype=place.dtype) for place in trace.outputs]
-        for output, place in zip(outputs, trace.outputs, strict=True):
-            lowering.program.view_of(output).copy(lowering.view(place))
+        outputs = [torch.empty(location.shape, dtype=location.dtype) for location in trace.outputs]
+        for output, location in zip(outputs, trace.outputs, strict=True):
+            lowering.program.view_of(output).copy(lowering.view(location))
         self.instructions = optimise(lowering.program)
         allocate(self.instructions)
         self._inputs = inputs
@@ -68,8 +68,8 @@ class Tape:
         def function(arguments: list[Any]) -> np.ndarray | None:
             if not holds():
                 return None
-            for place, argument in enumerate(arguments):
-                slots[place][...] = argument
+            for position, argument in enumerate(arguments):
+                slots[position][...] = argument
             for part in parts:
                 if failed := part():
                     raise copy.copy(self._errors[failed]) or RuntimeError

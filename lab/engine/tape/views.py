@@ -1,4 +1,4 @@
-"""Tensors as a tape sees them: places in buffers. Arithmetic on a view adds an instruction to its program."""
+"""Tensors as a tape sees them: positions in buffers. Arithmetic on a view adds an instruction to its program."""
 
 from __future__ import annotations
 
