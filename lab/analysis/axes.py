@@ -1,4 +1,4 @@
-"""What the PNG graphs and the report's charts share: colours, the wording of numbers, and where values go."""
+"""A chart's axes: their ranges, their ticks, and how numbers are formatted."""
 
 import json
 import math
@@ -10,13 +10,12 @@ import numpy as np
 
 from lab.analysis.folder import is_number
 
-COLOURS = ("#2f6fde", "#e8710a", "#12996b", "#c2409b", "#7c5ce0", "#b08900", "#0f9bb5", "#d64545")
 MAX_CHOICES = 4  # so few numbers are spaced evenly, as 0.9, 0.99 and 0.999 need to be
 LOG_SPAN = 30  # positive values that differ by this factor go on a logarithmic axis
 
 
 def tick_label(value: float) -> str:
-    """Word a round number briefly: 250, 20k, 1.5M, 3e-4."""
+    """Format a round number briefly: 250, 20k, 1.5M, 3e-4."""
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < size * 1e3:
             return f"{value / size:.6g}{letter}"
@@ -27,7 +26,7 @@ def tick_label(value: float) -> str:
 
 
 def value_label(value: Any) -> str:
-    """Word a value of a spec."""
+    """Format a value of a spec."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -58,7 +57,7 @@ class Axis:
         marks = [index * step for index in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
         return cls(low, high, {mark: tick_label(mark) for mark in marks})
 
-    def share(self, values: Any) -> np.ndarray:
+    def fraction(self, values: Any) -> np.ndarray:
         """Return how far along the axis values lie, from 0 to 1."""
         return (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
 

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lab.analysis.axes import COLOURS
+from lab.analysis.charts import COLOURS, MEDIUM, Dot, Series, line_chart, scatter_chart
 from lab.analysis.curves import Curve, mean_with_spread
 from lab.analysis.folder import MODES, Experiment, Session, Trial, descending
-from lab.analysis.graphs import draw_curves, draw_scatter_grid
 from lab.analysis.metrics import TRIAL_SCALARS
+from lab.analysis.png import save_png
 from lab.analysis.tables import AXES, RETURN, Table, write_table
 from lab.util.files import atomic_path, to_strict_json
 from lab.util.paths import Prepath
@@ -23,7 +21,7 @@ GRID_MEASURES = ("score", "strength", "sample_efficiency", "stability", "consist
 def analyse_session(prepath: Prepath, brief: bool = False) -> None:
     """Write a session's metrics and graphs. `brief`, for a search, draws its returns and nothing else."""
     session = Session.read(prepath)
-    telling = session.mode
+    main_mode = session.mode
     for mode in MODES:
         table = session.table(mode)
         if not len(table):
@@ -31,11 +29,11 @@ def analyse_session(prepath: Prepath, brief: bool = False) -> None:
         metrics = session.metrics(table)
         _write_json(prepath.file(f"_session_metrics_{mode}.json", "info"), metrics._asdict())
         _write_json(prepath.file(f"_session_metrics_scalar_{mode}.json", "info"), metrics.scalar)
-        if mode == telling or (mode == "train" and not brief):
+        if mode == main_mode or (mode == "train" and not brief):
             _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, brief)
         for column in DIAGNOSTICS if mode == "train" and not brief else ():
             path = prepath.file(f"_session_graph_{mode}_{column}_vs_{table.axis}.png", "graph")
-            draw_curves(path, f"{prepath.stem}: {column}", AXES[table.axis], {column: table.curve(column)})
+            _draw_curves(path, f"{prepath.stem}: {column}", table.axis, [Series(column, table.curve(column))])
 
 
 def analyse_trial(prepath: Prepath, brief: bool = False) -> dict[str, float | None]:
@@ -82,10 +80,12 @@ def _write_experiment_tables(experiment: Experiment, rows: Sequence[dict[str, An
 def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
     best = {f"trial {trial.number}": trial.tables() for trial in experiment.ranked()[: len(COLOURS)]}
     _draw_returns(experiment.prepath, "multi_trial_graph", best, brief=False)
-    parameters = {path: [row.get(path) for row in rows] for path in experiment.searched_paths}
-    if parameters:
-        measures = {name: np.array([row[name] for row in rows]) for name in GRID_MEASURES}
-        draw_scatter_grid(experiment.prepath.file("_experiment_graph.png", "graph"), parameters, measures)
+    if paths := experiment.searched_paths:
+        grid = [
+            [scatter_chart(measure, path, [Dot(row.get(path), row[measure]) for row in rows]) for path in paths]
+            for measure in GRID_MEASURES
+        ]
+        save_png(experiment.prepath.file("_experiment_graph.png", "graph"), grid)
 
 
 def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Table]], brief: bool) -> None:
@@ -96,7 +96,12 @@ def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Tab
     for smooth in (False,) if brief else (False, True):
         path = prepath.file(f"_{kind}_mean_returns{'_ma' if smooth else ''}_vs_{axis}s.png", "graph")
         title = f"{prepath.stem}: {'moving average of ' if smooth else ''}return{spread}"
-        draw_curves(path, title, AXES[axis], {name: _mean_return(tables, smooth) for name, tables in groups.items()})
+        _draw_curves(path, title, axis, [Series(name, _mean_return(tables, smooth)) for name, tables in groups.items()])
+
+
+def _draw_curves(path: Path, title: str, axis: str, series: Sequence[Series]) -> None:
+    if chart := line_chart(title, AXES[axis], series, MEDIUM):
+        save_png(path, [[chart]])
 
 
 def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:

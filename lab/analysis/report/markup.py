@@ -55,7 +55,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], searchable: bo
 
 
 def number(value: Any) -> str:
-    """Word a measurement with about four significant digits."""
+    """Format a measurement with about four significant digits."""
     if not is_number(value):
         return BLANK
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0:.4g}"

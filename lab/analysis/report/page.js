@@ -27,7 +27,7 @@ function filter(box) {
 }
 
 function highlight(key, on) {
-  for (const line of key.closest("figure").querySelectorAll("g[data-series]")) {
+  for (const line of key.closest("figure").querySelectorAll("svg [data-series]")) {
     line.classList.toggle("dimmed", on && line.dataset.series !== key.dataset.series);
   }
 }

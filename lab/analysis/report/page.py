@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-from lab.analysis.axes import COLOURS
+from lab.analysis.charts import COLOURS
 from lab.analysis.folder import Experiment, find_experiments
 from lab.analysis.report.comparison import comparison_sections
 from lab.analysis.report.markup import Html, join, plural, tag

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lab.analysis.axes import Axis
+from lab.analysis.axes import Axis, value_label
+from lab.analysis.charts import WIDE, Dot, Series, line_chart, scatter_chart
 from lab.analysis.curves import centre_with_interval, mean_with_spread
 from lab.analysis.folder import Experiment, Trial, as_number
 from lab.analysis.report import markup
-from lab.analysis.report.charts import WIDE, Dot, Series, line_chart, scatter_chart, sparkline
 from lab.analysis.report.markup import Cell, Html, join, section, table, tag
+from lab.analysis.report.svg import figure, sparkline
 from lab.analysis.report.trial_sections import band_remark, progress_unit
 from lab.analysis.statistics import bootstrap_interval
 
@@ -30,7 +31,7 @@ def search_sections(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
 
 def _curves(best: Sequence[Trial]) -> Html | None:
     series = [Series(f"trial {trial.number}", centre_with_interval(trial.curves())) for trial in best]
-    chart = line_chart("Return", progress_unit(best[0].tables()), series, WIDE, best[0].baseline)
+    chart = figure(line_chart("Return", progress_unit(best[0].tables()), series, WIDE, best[0].baseline))
     return chart and section("The best trials", band_remark(len(best[0].counted)), chart)
 
 
@@ -54,22 +55,20 @@ def _confirmation(experiment: Experiment) -> Html | None:
 
 
 def _parameters(experiment: Experiment, ranked: Sequence[Trial]) -> Html | None:
-    scored = [(trial, score) for trial in ranked if not math.isnan(score := trial.score)]
-    charts = []
-    for path in experiment.searched_paths if scored else []:
-        dots = [
-            Dot(f"trial {trial.number}", trial.params.get(path), score, _dot_kind(trial, ranked[0]))
-            for trial, score in scored
-        ]
-        charts.append(scatter_chart(path, dots))
+    scored = [trial for trial in ranked if not math.isnan(trial.score)]
+    charts = [
+        figure(scatter_chart(path, "", [_dot(trial, path, ranked[0]) for trial in scored]))
+        for path in experiment.searched_paths
+        if scored
+    ]
     remark = "Each dot is a trial's score. The best trial is orange; hollow ones did not run to the end."
     return section("Parameters", remark, tag("div", charts, class_="charts")) if charts else None
 
 
-def _dot_kind(trial: Trial, best: Trial) -> str:
-    if trial is best:
-        return "best"
-    return "done" if trial.status == "done" else "stopped"
+def _dot(trial: Trial, path: str, best: Trial) -> Dot:
+    value, score = trial.params.get(path), trial.score
+    style = "best" if trial is best else "done" if trial.status == "done" else "stopped"
+    return Dot(value, score, style, f"trial {trial.number}: {value_label(value)}, score {markup.number(score)}")
 
 
 def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:

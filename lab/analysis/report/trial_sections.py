@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from lab.analysis.charts import WIDE, Series, line_chart
 from lab.analysis.curves import centre_with_interval
 from lab.analysis.folder import MODES, Session, Trial, as_number, is_number
 from lab.analysis.report import markup
-from lab.analysis.report.charts import WIDE, Series, line_chart
 from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
+from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
 from lab.analysis.tables import AXES, RETURN, Table
 
@@ -53,7 +54,7 @@ def _returns(trial: Trial) -> Html:
         if 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
             series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
-        charts.append(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline))
+        charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline)))
     if not any(charts):
         return section("Learning curve", "No return has been logged.")
     faint = " Grey lines are single sessions." if 1 < len(trial.counted) <= MAX_FAINT else ""
@@ -116,7 +117,7 @@ def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
             constants.append(f"{column} = {markup.number(float(values[0]))}")
         elif len(values):
             series = [Series(column, centre_with_interval(curves, POINTS // 2))]
-            charts.append(line_chart(column, unit, series))
+            charts.append(figure(line_chart(column, unit, series)))
     remark = f"Throughout: {', '.join(constants)}." if constants else ""
     return section(title, remark, tag("div", charts, class_="charts")) if charts or constants else None
 
