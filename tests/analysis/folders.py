@@ -35,7 +35,8 @@ def add_table(session, stage, **columns):
 
 def add_session(prepath, trial, number, returns, **result):
     session = prepath.for_trial(trial).for_session(number)
-    usual = {"format": 1, "status": "done", "frames": 400, "random_baseline": 20.0, "seed": number}
+    usual = {"format": 1, "trial": trial, "session": number, "seed": number}
+    usual |= {"status": "done", "frames": 400, "random_baseline": 20.0}
     put(session.file("_result.json", "info"), usual | {"eval_mean": returns[-1] if returns else None} | result)
     rows = len(returns)
     add_table(session, "train", total_reward=returns, frame=FRAMES[:rows], opt_step=OPT_STEPS[:rows], loss=returns)
@@ -58,7 +59,9 @@ def new_search(root, note="plain"):
     ):
         add_session(prepath, trial, 0, returns, status=status, error=f"boom {note}" if status == "failed" else None)
         params = {"env.kwargs.note": note, "agent.lr": 10.0**-trial, "agent.bias": -trial, "agent.layers": [8, 8]}
-        records.append({"trial": trial, "params": params, "status": status, "score": returns[-1] if returns else None})
+        score = returns[-1] if returns else None
+        record = {"trial": trial, "batch": 0, "params": params, "status": status, "score": score, "scores": [score]}
+        records.append(record)
     best = {"trial": 1, "params": records[1]["params"], "score": 100, "confirmed_score": 81.5}
     confirmation = [{"trial": 1, "rerun_as": 4, "scores": [80, 81, 83.5], "score": 81.5}]
     search = {"format": 1, "objective": "eval", "trials": records, "best": best, "confirmation": confirmation}

@@ -16,7 +16,7 @@ from lab.analysis.tables import read_table
 from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.experiment.session.metrics_log import RECENT_EPISODES
-from lab.experiment.session.tables import read_column
+from lab.results.table_writer import read_column
 from lab.spec.names import find_name, suggest
 from lab.util.errors import InputError
 from lab.util.paths import Prepath

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lab.env.config import EPISODE_COLUMNS
-from lab.experiment.session.tables import Table
+from lab.results import layout
+from lab.results.table_writer import TableWriter
 from lab.runtime.stage import Stage
 from lab.runtime.state import State, require_parts
 from lab.util.paths import Prepath
@@ -22,11 +23,11 @@ def mean_or_none(values: Collection[float]) -> float | None:
     return math.fsum(values) / len(values) if values else None
 
 
-class Curve:
+class LearningCurve:
     """A table whose rows carry a moving average of their `total_reward`."""
 
     def __init__(self, prepath: Prepath, name: str) -> None:
-        self.table = Table(prepath.file(f"_session_df_{name}.csv", "info"), ROW_COLUMNS)
+        self.table = TableWriter(layout.table(prepath, name), ROW_COLUMNS)
         self._rewards: deque[float | None] = deque(maxlen=AVERAGED_ROWS)
 
     @property
@@ -48,12 +49,12 @@ class Curve:
         self._rewards.extend(state["rewards"])
 
 
-class Journal:
+class MetricsLog:
     """Every episode, a table for each stage, and the eval table. Nothing here depends on when it is flushed."""
 
     def __init__(self, prepath: Prepath, stages: Iterable[Stage], evaluates: bool) -> None:
-        self._episodes = Table(prepath.file("_episodes.csv", "info"), EPISODE_COLUMNS)
-        self._curves = {name: Curve(prepath, name) for name in (*(stage.name for stage in stages), "eval")}
+        self._episodes = TableWriter(layout.episodes(prepath), EPISODE_COLUMNS)
+        self._curves = {name: LearningCurve(prepath, name) for name in (*(stage.name for stage in stages), "eval")}
         self._tables = [self._episodes, *(curve.table for curve in self._curves.values())]
         self._evaluates = evaluates
         self._episode_count = 0

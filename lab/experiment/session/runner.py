@@ -10,7 +10,7 @@ from lab.env.errors import EnvError
 from lab.experiment.result import SessionResult
 from lab.experiment.session.evaluating import Evaluator
 from lab.experiment.session.logs import DETAIL
-from lab.experiment.session.metrics_log import Journal, Row, mean_or_none
+from lab.experiment.session.metrics_log import MetricsLog, Row, mean_or_none
 from lab.experiment.session.plan import Interrupted, LoggedRow, Progress, SessionPlan
 from lab.experiment.session.policies import PolicyKeeper, sound_policy_state
 from lab.experiment.session.stages import OpenStages
@@ -47,7 +47,7 @@ class Session:
         self._plan, self._meta = plan, plan.spec.meta
         self._stages, self._result, self._link, self._stopwatch = stages, result, link, stopwatch
         self._events, self._evaluator = events, Evaluator(plan, link)
-        self._journal = Journal(plan.prepath, stages, evaluates=self._meta.rigorous_eval > 0)
+        self._metrics = MetricsLog(plan.prepath, stages, evaluates=self._meta.rigorous_eval > 0)
         self._policies = PolicyKeeper(plan.prepath)
         self._checkpoints = Checkpoints(plan.prepath)
         self._index = 0  # of the stage that is running
@@ -66,13 +66,13 @@ class Session:
         """Return when done or paused. Raise Interrupted, with everything saved, when asked to stop."""
         self._restore()
         if self._events:
-            self._events.start_over(self._journal.rows(), time.monotonic() - self._started)
+            self._events.start_over(self._metrics.rows(), time.monotonic() - self._started)
         try:
             self._run_stages()
         finally:
             self._update_result()
             with suppress(OSError):  # the rows that led up to a failure help to explain it, if there is room for them
-                self._journal.close()
+                self._metrics.close()
 
     def _run_stages(self) -> None:
         while self.stage is not self._stages[-1]:
@@ -81,6 +81,7 @@ class Session:
             if self._called_off:
                 break
             self._index += 1
+            self.stage.begin()
             self._logged_at = self._evaluated_at = 0
             self._stage_started = time.monotonic()
         else:
@@ -119,8 +120,8 @@ class Session:
 
     def _advance_a_slice(self, until: int) -> None:
         self.stage.advance(until, time.monotonic() + min(SLICE_SECONDS, self._meta.checkpoint_seconds))
-        self._journal.add_episodes(self.stage.take_episodes())
-        if self._journal.recent_return is None and self.stage.name == "train":
+        self._metrics.add_episodes(self.stage.take_episodes())
+        if self._metrics.recent_return is None and self.stage.name == "train":
             self._evaluator.note_no_episode(self.stage.position)
 
     def _interval(self, frequency: int | None, parts: int) -> int:
@@ -135,13 +136,13 @@ class Session:
             self._checkpoint()
         if now - self._reported >= SLICE_SECONDS:
             self._reported = now
-            self._journal.flush()
+            self._metrics.flush()
             self._report_progress()
         self._stopwatch.lap("logging")
 
     def _report_progress(self) -> None:
         stage, result = self.stage, self._result
-        standing = (stage.position, stage.budget, self._stage_seconds(), self._journal.recent_return)
+        standing = (stage.position, stage.budget, self._stage_seconds(), self._metrics.recent_return)
         self._link.report(Progress(result.trial, result.session, "running", *standing, stage.name, stage.unit))
 
     def _close_tables(self) -> None:
@@ -153,16 +154,16 @@ class Session:
             self._log_row()
         if self._meta.rigorous_eval and self._evaluated_at != self.stage.position:
             self._log_evaluation()
-        self._journal.flush()
+        self._metrics.flush()
         self._policies.write(sound_policy_state(self.stage))
         self._stopwatch.lap("saving")
 
     def _log_row(self) -> None:
-        row = self._journal.add_row(self.stage, self._stage_seconds())
+        row = self._metrics.add_row(self.stage, self._stage_seconds())
         self._logged_at = self.stage.position
         log.debug("%s", row)
-        if not self._meta.rigorous_eval and self._journal.has_enough_episodes:
-            self._policies.consider(self.stage, self._journal.recent_return)
+        if not self._meta.rigorous_eval and self._metrics.has_enough_episodes:
+            self._policies.consider(self.stage, self._metrics.recent_return)
         if self._events:
             self._events.write(row, self.stage.name)
         if self._plan.sends_rows:
@@ -183,7 +184,7 @@ class Session:
         score = mean_or_none(self._evaluate_in_training())
         self._evaluated_at = self.stage.position
         if score is not None:
-            row = self._journal.add_evaluation(self.stage, self._stage_seconds(), score)
+            row = self._metrics.add_evaluation(self.stage, self._stage_seconds(), score)
             self._policies.consider(self.stage, score)
             if self._events:
                 self._events.write(row, "eval")
@@ -220,8 +221,8 @@ class Session:
     def _note_pause(self, returns: list[float]) -> None:
         self._result.pauses[str(self._plan.pause_at)] = {
             "eval_mean": mean_or_none(returns),
-            "recent_return": self._journal.recent_return,
-            "total_reward_ma": self._journal.average(self.stage),
+            "recent_return": self._metrics.recent_return,
+            "total_reward_ma": self._metrics.average(self.stage),
         }
 
     def _stage_seconds(self) -> float:
@@ -231,10 +232,10 @@ class Session:
         result = self._result
         result.frames, result.engine = self.stage.position, self.stage.engine
         result.exact_resume &= all(stage.exact_resume for stage in self._stages)
-        result.best_score, result.recent_return = self._policies.best_score, self._journal.recent_return
+        result.best_score, result.recent_return = self._policies.best_score, self._metrics.recent_return
         if result.best_score is None and not self._meta.rigorous_eval:  # too few episodes, so the latest is the best
             result.best_score = result.recent_return
-        result.total_reward_ma = self._journal.average(self.stage)
+        result.total_reward_ma = self._metrics.average(self.stage)
         result.wall_t = round(time.monotonic() - self._started, 3)
         result.profile = {activity: round(seconds, 4) for activity, seconds in self._stopwatch.seconds.items()}
         result.operators = dict(sum((Counter(stage.operator_seconds()) for stage in self._stages), Counter()))
@@ -247,7 +248,7 @@ class Session:
         self._checkpoints.save({"stages": stages, **self._state_dict()})
         self._policies.write(latest)
         self._result.write(self._plan.prepath)
-        log.log(DETAIL, "saved at %d; recent return %s", self.stage.position, self._journal.recent_return)
+        log.log(DETAIL, "saved at %d; recent return %s", self.stage.position, self._metrics.recent_return)
         self._link.saved()
         self._saved, self._saved_at = time.monotonic(), (self._index, self.stage.position)
         self._stopwatch.lap("saving")
@@ -256,7 +257,7 @@ class Session:
         return {
             "logged_at": self._logged_at,
             "evaluated_at": self._evaluated_at,
-            "journal": self._journal.state_dict(),
+            "journal": self._metrics.state_dict(),
             "best": self._policies.state_dict(),
             "random": global_random_state(),
             "exact_resume": self._result.exact_resume,
@@ -274,6 +275,7 @@ class Session:
                 raise LabError(
                     f"its checkpoints are gone, and a new start would replace its policies. {WARM_START_ADVICE}"
                 )
+            self.stage.begin()
             self._stopwatch.lap("starting")
             self._checkpoint()  # so that there is always a good one to go back to
             return
@@ -285,7 +287,7 @@ class Session:
         self._saved_at = (self._index, self.stage.position)
         self._logged_at, self._evaluated_at = state["logged_at"], state["evaluated_at"]
         self._policies.load_state_dict(state["best"])
-        self._journal.load_state_dict(state["journal"])
+        self._metrics.load_state_dict(state["journal"])
         self._result.exact_resume = state["exact_resume"] and not self._plan.edited
         if not state["exact_resume"]:
             log.info("%s was already marked as not exact; its log says why", self._plan.prepath.stem)

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 import lab
-from lab.experiment.session.tables import Table, read_column
+from lab.results.table_writer import TableWriter, read_column
 from tests.experiment.support import outcome, skip_analysis, tiny
 from tests.toy_envs import Counter
 
 
 def test_rows_are_appended_to_the_same_file(tmp_path):
     path = tmp_path / "t.csv"
-    table = Table(path, ["a", "b"])
+    table = TableWriter(path, ["a", "b"])
     table.append({"a": 0.1, "b": math.nan})
     table.flush()
     inode = path.stat().st_ino
@@ -24,7 +24,7 @@ def test_rows_are_appended_to_the_same_file(tmp_path):
 
 
 def test_a_new_column_widens_the_earlier_rows(tmp_path):
-    table = Table(tmp_path / "t.csv", ["a"])
+    table = TableWriter(tmp_path / "t.csv", ["a"])
     for row in ({"a": 1}, {"late": 5, "a": 2}):
         table.append(row)
         table.flush()
@@ -33,18 +33,18 @@ def test_a_new_column_widens_the_earlier_rows(tmp_path):
 
 def test_loading_drops_later_rows_later_columns_and_half_a_line(tmp_path):
     path = tmp_path / "t.csv"
-    table = Table(path, ["a", "b"])
+    table = TableWriter(path, ["a", "b"])
     table.append({"a": 1, "b": 2})
     state = table.state_dict()
     table.append({"a": 3, "late": 4})
     table.flush()
     path.write_text(path.read_text() + "5,")
-    Table(path, ["a", "b"]).load_state_dict(state)
+    TableWriter(path, ["a", "b"]).load_state_dict(state)
     assert path.read_text() == "a,b\n1,2\n"
 
 
 def test_lost_rows_are_reported_and_the_table_goes_on(tmp_path, caplog):
-    table = Table(tmp_path / "t.csv", ["a", "b"])
+    table = TableWriter(tmp_path / "t.csv", ["a", "b"])
     table.load_state_dict({"rows": 7, "columns": ["a", "b"]})
     table.append({"a": 1})
     assert table.state_dict()["rows"] == 1
@@ -55,7 +55,7 @@ def test_a_long_table_is_loaded_in_little_memory(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text("a,b\n" + "1000,2000\n" * 30_000)
     tracemalloc.start()
-    Table(path, ["a", "b"]).load_state_dict({"rows": 29_999, "columns": ["a", "b"]})
+    TableWriter(path, ["a", "b"]).load_state_dict({"rows": 29_999, "columns": ["a", "b"]})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 500_000  # the rows would take 6 MB
@@ -65,9 +65,9 @@ def test_a_long_table_is_loaded_in_little_memory(tmp_path):
 @pytest.mark.parametrize("name", ["=cmd()", " @a", "-b", "'=c"])
 def test_a_name_that_a_spreadsheet_would_run_is_text_and_is_read_back(tmp_path, name):
     path = tmp_path / "t.csv"
-    table = Table(path, ["'a"])
+    table = TableWriter(path, ["'a"])
     table.append({"'a": -1, name: -2.5})
-    Table(path, []).load_state_dict(table.state_dict())
+    TableWriter(path, []).load_state_dict(table.state_dict())
     assert path.read_text() == f"'a,'{name}\n-1,-2.5\n"
     assert [list(read_column(path, each)) for each in ("'a", name)] == [[-1], [-2.5]]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lab.analysis.tables import read_table
+from lab.results.tables import read_table
 
 
 @pytest.mark.parametrize(

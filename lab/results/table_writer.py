@@ -9,14 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lab.analysis.tables import escape_formula, unescape_formula
+from lab.results.tables import to_cell, unescape_formula
 from lab.runtime.state import State
 from lab.util.files import atomic_path
 
 log = logging.getLogger(__name__)
 
 
-class Table:
+class TableWriter:
     """Keeps rows until `flush`, which appends them. The file is rewritten only when a new column appears."""
 
     def __init__(self, path: Path, columns: Iterable[str]) -> None:
@@ -85,7 +85,7 @@ class Table:
         count = 0
         with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(map(_cell, self._columns))
+            writer.writerow(map(to_cell, self._columns))
             for cells in self._written():
                 writer.writerow(cells)
                 count += 1
@@ -93,7 +93,7 @@ class Table:
 
     def _append_waiting(self, path: Path) -> None:
         with path.open("a", newline="", encoding="utf-8") as file:
-            cells = ([_cell(row.get(column)) for column in self._columns] for row in self._waiting)
+            cells = ([to_cell(row.get(column)) for column in self._columns] for row in self._waiting)
             csv.writer(file, lineterminator="\n").writerows(cells)
 
     def _written(self) -> Iterator[list[str]]:
@@ -116,12 +116,6 @@ def read_column(path: Path, name: str) -> Iterator[float]:
 def _lines(path: Path) -> Iterator[list[str]]:
     with suppress(FileNotFoundError), path.open(newline="", encoding="utf-8", errors="replace") as file:
         yield from csv.reader(line for line in file if line.endswith("\n"))
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    return escape_formula(value) if isinstance(value, str) else value
 
 
 def _value(cell: str) -> float | str | None:

@@ -1,0 +1,91 @@
+"""From RUN, as the user gives it, to an experiment, a trial or a session on disk."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from lab.results import layout
+from lab.results.folder import Experiment, Session, descending
+from lab.results.saved_spec import read_saved_spec
+from lab.results.session_result import SessionResult
+from lab.util.errors import InputError
+from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name
+
+LATEST = "latest"
+
+
+def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spec_file: Path | None = None) -> Prepath:
+    """Return what RUN names: a folder, a prepath, one of a run's files, or `latest`, the newest run of spec `name`."""
+    data_dir = Path(data_dir).expanduser().absolute()
+    if run == LATEST:
+        return _newest(data_dir, name)
+    path = Path(run).expanduser()
+    # SLM Lab's book names a saved spec, and then a session of the same folder by its stem alone.
+    beside_spec = [spec_file.parent / path] if spec_file else []
+    for candidate in (path, *beside_spec, data_dir / path):
+        if candidate.is_dir():
+            return Prepath.parse(candidate.resolve())
+        if candidate.parent.is_dir() and layout.spec(prepath := Prepath.parse(candidate.resolve())).is_file():
+            return prepath
+    if len(path.parts) == 1 and (stem := Prepath.parse(data_dir / path)).trial is not None:
+        prepath = replace(stem, folder=_newest(data_dir, stem.name).folder)
+        if layout.spec(prepath).is_file():
+            return prepath
+    raise InputError(f"there is no run at {run}; give `latest`, an experiment's folder, a prepath or a saved spec")
+
+
+def _newest(data_dir: Path, name: str | None) -> Prepath:
+    matches = filter(None, (EXPERIMENT_FOLDER.fullmatch(folder.name) for folder in entries(data_dir)))
+    runs = [(match["timestamp"], Prepath(data_dir / match[0], match["name"])) for match in matches]
+    runs = [(started, run) for started, run in runs if name in (None, run.name) and layout.spec(run).is_file()]
+    if not runs:
+        which = f"no run of {name!r}" if name else "no run"
+        raise InputError(f"there is {which} in {data_dir}; train one first, or give its --data-dir or MODE@FOLDER")
+    return max(runs, key=lambda run: (run[0], layout.spec(run[1]).stat().st_mtime_ns))[1]
+
+
+def find_experiments(root: Path) -> list[Path]:
+    """Return `root` if it is an experiment's folder, or else all such folders below it."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder; give an experiment's folder, or the data folder that holds it")
+    found, suffix = [], layout.spec.suffix
+    for parent, subfolders, files in os.walk(root, followlinks=True):
+        folder = Path(parent)
+        has_spec = any(file.endswith(suffix) and not file.startswith("._") for file in files)  # a Mac's notes
+        name = experiment_name(folder) if has_spec else None
+        if name and (layout.INFO in subfolders or f"{name}_t0{suffix}" in files or folder.name.startswith(f"{name}_")):
+            found.append(folder)
+            subfolders.clear()  # a search's confirmation runs are part of it
+        subfolders[:] = [each for each in subfolders if not folder.resolve().is_relative_to((folder / each).resolve())]
+    return sorted(found)
+
+
+def best_first(run: Prepath, checkpoint: str) -> list[Session]:
+    """Return the sessions of `run` that have this policy, finished ones first and then by score.
+
+    An experiment stands for its best trial: a search's winner or, until there is one, the leader by its objective.
+    """
+    read_saved_spec(run)  # refuses a newer format
+    results, trial = SessionResult.read_all(run.folder), run.trial
+    if trial is None:
+        begun = {result.trial for result in results}
+        trial = next((each.number for each in Experiment.read(run.folder).ranked() if each.number in begun), None)
+    sessions = [
+        Session(run.for_trial(result.trial).for_session(result.session), result)
+        for result in results
+        if result.trial == trial and run.session in (None, result.session)
+    ]
+    usable = [session for session in sessions if layout.policy(session.prepath, checkpoint).is_file()]
+    if not usable:
+        raise InputError(f"{run} has no saved policy; if its training was cut short, resume it first")
+    return sorted(usable, key=lambda session: (session.status != "done", descending(session.last_return)))
+
+
+def as_policy_file(run: str | Path) -> Path | None:
+    path = Path(run).expanduser()
+    return path.absolute() if path.suffix == layout.POLICY_EXTENSION and path.is_file() else None
+
+
+def checkpoint_named(run: str | Path) -> str:
+    """Return the policy that RUN stands for: `best`, unless it is the file of a `latest` one."""
+    return "latest" if Path(run).name.endswith(layout.policy.suffix.format("latest")) else "best"

@@ -1,0 +1,47 @@
+"""The specs in an experiment's folder: resolved, runnable again, and saying how they came about."""
+
+import platform
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lab.results import layout
+from lab.results.documents import FORMAT, read_object
+from lab.util import files
+from lab.util.errors import InputError
+from lab.util.paths import Prepath
+
+PACKAGES = ("rl-spec-lab", "torch", "numpy", "numba", "gymnasium", "ale-py", "mujoco", "box2d", "optuna")
+
+
+class SavedSpec(NamedTuple):
+    """Not yet validated, since validating imports whatever algorithm it names."""
+
+    path: Path
+    data: dict[str, Any]
+    provenance: dict[str, Any]
+
+
+def write_spec(path: Path, data: dict[str, Any], provenance: dict[str, Any]) -> None:
+    files.write(path, data | {"provenance": {**provenance, "format": FORMAT}})
+
+
+def read_saved_spec(prepath: Prepath) -> SavedSpec:
+    path = layout.spec(prepath)
+    if not path.is_file():
+        raise InputError(f"{prepath} is not a saved run: there is no {path}")
+    data = read_object(path)
+    provenance = data.pop("provenance", None)
+    if not isinstance(provenance, dict):
+        raise InputError(f"{path} was not saved by this lab, so there is no run to open; it can be given as a SPEC")
+    files.require_known_format(provenance.get("format"), FORMAT, path)
+    return SavedSpec(path, data, provenance)
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
