@@ -1,8 +1,9 @@
-"""A random policy's return in an environment, measured once and kept in the user's cache."""
+"""A random policy's return in an environment: cached for stock ones, measured in each run for a user's own."""
 
 import hashlib
 import json
 import logging
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 from filelock import FileLock
 
-from lab.analysis.random_play import PATIENCE, file_stamp, play_apart, play_here
+from lab.analysis.random_play import TIMEOUT, WALL_SECONDS, play_in_process, play_in_subprocess
 from lab.env.config import EnvConfig
 from lab.util import files
 from lab.util.errors import DamagedFileError
@@ -20,7 +21,7 @@ from lab.util.paths import cache_folder
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1  # part of the key, so that versions of the lab never read each other's entries
+FORMAT = 2  # part of the key, so that versions of the lab never read each other's entries
 STOCK_MODULES = ("gymnasium.", "ale_py.")
 STOCK_PACKAGES = ("gymnasium", "ale-py", "mujoco", "box2d")
 # These cannot change what a random policy earns. Any other key, also one added later, is part of the cache's key.
@@ -29,55 +30,53 @@ IRRELEVANT_KEYS = {
     *("reward_scale", "normalize_reward", "clip_reward", "frame_op", "frame_op_len"),
 }
 
+_measured: dict[tuple[Path, str], float | None] = {}  # by run and settings, so that no trial starts a process again
 
-def random_baseline(config: EnvConfig) -> float | None:
-    """Return the mean return of random actions, or None if the environment fails or ends no episode in time."""
+
+def random_baseline(config: EnvConfig, run: Path | None = None) -> float | None:
+    """Return the mean return of random actions, or None if the environment fails or ends no episode in time.
+
+    A user's environment may be edited between runs, so its value is shared only by calls with one `run` folder.
+    """
     try:
-        return _baseline(config)
+        return _baseline(config.model_copy(update={"vector": "in_process"}), run)
     except Exception as error:  # whatever a user's environment raises, training may still work
         logger.warning("No random baseline for %s (%s); strengths are measured from 0", config.label, error)
         return None
 
 
-def _baseline(config: EnvConfig) -> float | None:
-    config = config.model_copy(update={"vector": "in_process"})
+def _baseline(config: EnvConfig, run: Path | None) -> float | None:
     settings = config.model_dump(mode="json", exclude=IRRELEVANT_KEYS)
-    modules = _users_modules(settings)
-    if modules is None:
-        return play_here(config)  # nothing on disk would show that it had been edited
-    key = json.dumps([FORMAT, settings, modules, _versions(), str(Path.cwd()) if modules else None], sort_keys=True)
+    names = [settings["name"], *(wrapper["name"] for wrapper in settings["wrappers"])]
+    own = [name for name in names if ":" in name and not name.startswith(STOCK_MODULES)]
+    registered = gym.registry.get(settings["name"])
+    if (registered and not str(registered.entry_point).startswith(STOCK_MODULES)) or not all(map(_importable, own)):
+        return play_in_process(config, WALL_SECONDS)  # no other process could build it
+    if not own:
+        return _cached(config, settings)
+    if run is None:
+        return play_in_subprocess(config)
+    if (key := (run, json.dumps(settings, sort_keys=True))) not in _measured:
+        _measured[key] = play_in_subprocess(config)
+    return _measured[key]
+
+
+def _importable(path: str) -> bool:
+    module = path.partition(":")[0]
+    return module != "__main__" and "<locals>" not in path and bool(getattr(import_module(module), "__file__", None))
+
+
+def _cached(config: EnvConfig, settings: dict[str, Any]) -> float | None:
+    key = json.dumps([FORMAT, settings, _versions()], sort_keys=True)
     path = cache_folder() / "baselines" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     path.parent.mkdir(exist_ok=True)
-    with FileLock(path.with_suffix(".lock"), timeout=2 * PATIENCE):
-        entry = _valid_entry(path)
-        if entry is None:
-            mean, sources = play_apart(config) if modules else (play_here(config, may_wait=False), {})
-            entry = {"format": FORMAT, "env": settings, "mean": mean, "sources": sources}
-            files.write(path, entry)
-    return entry["mean"]
-
-
-def _valid_entry(path: Path) -> dict[str, Any] | None:
-    """Return a cached measurement, unless a file that it came from has changed."""
-    try:
-        entry = files.read(path)
-        unchanged = all(file_stamp(source) == stamp for source, stamp in entry["sources"].items())
-        return entry if unchanged and isinstance(entry["mean"], float | None) else None
-    except (FileNotFoundError, DamagedFileError, KeyError, TypeError):
-        return None
-
-
-def _users_modules(settings: dict[str, Any]) -> list[str] | None:
-    """Return the files of the modules that the settings name, or None if some part lives only in this process."""
-    names = [settings["name"], *(wrapper["name"] for wrapper in settings["wrappers"])]
-    paths = [name for name in names if ":" in name and not name.startswith(STOCK_MODULES)]
-    registered = gym.registry.get(settings["name"])
-    if registered and not str(registered.entry_point).startswith(STOCK_MODULES):
-        return None
-    if any("<locals>" in path or path.startswith("__main__:") for path in paths):
-        return None
-    files_of = [getattr(import_module(path.partition(":")[0]), "__file__", None) for path in paths]
-    return None if None in files_of else list(map(str, files_of))
+    with FileLock(path.with_suffix(".lock"), timeout=2 * TIMEOUT):
+        with suppress(FileNotFoundError, DamagedFileError, KeyError, TypeError):
+            if isinstance(mean := files.read(path)["mean"], float | None):
+                return mean
+        mean = play_in_process(config, TIMEOUT)  # it only computes, and a busy machine would reach a tighter limit
+        files.write(path, {"format": FORMAT, "env": settings, "mean": mean})
+    return mean
 
 
 @cache

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab.analysis import baseline, random_play
+from lab.analysis import baseline
 from lab.analysis.baseline import random_baseline
+from lab.analysis.random_play import TIMEOUT, play_in_process
 from lab.env.config import EnvConfig
 from tests.toy_envs import Counter
 
@@ -17,9 +18,7 @@ def own_cache(tmp_path, monkeypatch):
 
 def test_measured_once_repeatably_and_again_if_the_cache_is_damaged(tmp_path, monkeypatch):
     plays = []
-    monkeypatch.setattr(
-        baseline, "play_here", lambda *args, **kw: plays.append(1) or random_play.play_here(*args, **kw)
-    )
+    monkeypatch.setattr(baseline, "play_in_process", lambda *args: plays.append(1) or play_in_process(*args))
     configs, before = [EnvConfig(name="CartPole-v1", num_envs=count) for count in (1, 2, 3)], random.getstate()
     with ThreadPoolExecutor(3) as pool:
         (mean,) = set(pool.map(random_baseline, configs))
@@ -32,10 +31,10 @@ def test_measured_once_repeatably_and_again_if_the_cache_is_damaged(tmp_path, mo
 
 def test_a_run_that_repeats_actions_does_not_get_the_plain_baseline():
     plain, repeating = (EnvConfig(name="CartPole-v1", action_repeat=count) for count in (1, 4))
-    assert random_baseline(plain) > random_baseline(repeating) == random_play.play_here(repeating)
+    assert random_baseline(plain) > random_baseline(repeating) == play_in_process(repeating, TIMEOUT)
 
 
-def test_an_edit_to_what_a_users_environment_uses_is_noticed(tmp_path, monkeypatch):
+def test_a_users_environment_is_measured_once_in_each_run_and_never_cached(tmp_path, monkeypatch):
     (tmp_path / "edited_env.py").write_text(
         "from pathlib import Path\nimport edited_rules\nfrom tests.toy_envs import Counter\n"
         "def make(): return Counter(edited_rules.LIMIT + int(Path(__file__).with_name('extra.txt').read_text()))\n"
@@ -44,18 +43,16 @@ def test_an_edit_to_what_a_users_environment_uses_is_noticed(tmp_path, monkeypat
     (tmp_path / "extra.txt").write_text("1")
     monkeypatch.syspath_prepend(tmp_path)
     config = EnvConfig(name="edited_env:make")
-    assert random_baseline(config) == 3
-    with monkeypatch.context() as patch:
-        patch.setattr(baseline, "play_apart", None)
-        assert random_baseline(config) == 3
+    assert random_baseline(config, tmp_path / "first") == 3
     (tmp_path / "edited_rules.py").write_text("LIMIT = 10")
-    assert random_baseline(config) == 11
     (tmp_path / "extra.txt").write_text("5")
-    assert random_baseline(config) == 15
+    assert random_baseline(config, tmp_path / "first") == 3
+    assert random_baseline(config, tmp_path / "second") == 15
+    assert not list(tmp_path.rglob("*.json"))
     del sys.modules["edited_env"], sys.modules["edited_rules"]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("Raises", "the simulator broke"), ("Exits", "died")])
+@pytest.mark.parametrize(("name", "cause"), [("Raises", "the simulator broke"), ("Exits", "exited with status 3")])
 def test_a_broken_environment_is_only_a_warning(name, cause, caplog):
     assert random_baseline(EnvConfig(name=f"tests.toy_envs:{name}")) is None
     assert cause in caplog.text
@@ -76,6 +73,6 @@ def test_a_slow_environment_is_cut_short(monkeypatch):
             steps.append(action)
             return super().step(action)
 
-    monkeypatch.setattr(random_play, "WALL_SECONDS", -1)
+    monkeypatch.setattr(baseline, "WALL_SECONDS", -1)
     assert random_baseline(EnvConfig(name=Slow, kwargs={"limit": 1})) == 1
     assert len(steps) == 1
