@@ -179,7 +179,7 @@ class ThreeLives(Counter):
 
 
 class Faulty(Counter):
-    """Goes wrong on this copy's step number `at`, counted over all its episodes; never if that is None."""
+    """Goes wrong on this environment's step number `at`, counted over all its episodes; never if that is None."""
 
     def __init__(self, at=10, limit=7, **kwargs):
         super().__init__(limit, **kwargs)
@@ -231,7 +231,7 @@ class NeverStarts(Counter):
 
 
 class Unrepeatable(Counter):
-    """Observes noise that no seed governs, so that it cannot be put back."""
+    """Observes noise that no seed governs, so that it cannot be restored."""
 
     def __init__(self, limit=7, **kwargs):
         super().__init__(limit, **kwargs)
@@ -241,7 +241,7 @@ class Unrepeatable(Counter):
 
 
 class Wearing(Counter):
-    """Observes its steps over all episodes, so that only its own `state_dict` can put it back."""
+    """Observes its steps over all episodes, so that only its own `state_dict` can restore it."""
 
     wear = 0
 

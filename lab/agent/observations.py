@@ -96,7 +96,7 @@ class Observations:
         return self.history * (images + self.vector_size * np.dtype(np.float32).itemsize)
 
     def encode(self, batch: Any) -> Features:
-        """Return the features of one observation of each copy."""
+        """Return the features of one observation of each environment."""
         if self._lone_vector:
             return {VECTOR: self._lone_vector.encode(batch)}
         arrays = batch_leaves(self.space, batch)
@@ -146,6 +146,7 @@ class Observations:
 
 
 def _is_image(space: spaces.Box, convolutional: bool) -> bool:
+    """This decides a saved network's shape, so it cannot follow the looser tests of preprocessing and datasets."""
     if len(space.shape) not in (2, 3, 4):
         return False
     picture = space.dtype == np.uint8 and _holds_pixels(space) and sorted(space.shape)[-2] >= _SMALLEST_PICTURE

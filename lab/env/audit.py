@@ -1,5 +1,6 @@
 """Noticing observations that do not lie in their space, and so would be cut or misread."""
 
+import logging
 from typing import Any
 
 import gymnasium as gym
@@ -8,14 +9,17 @@ from gymnasium import spaces
 
 from lab.env.spaces import batch_leaves, space_leaves
 
-FIRST_LOOKS = 256
-LOOK_EVERY = 101  # a prime, so that it falls on every step of an episode in time
+logger = logging.getLogger(__name__)
+
+MISFITS_LOGGED: set[tuple[str, str]] = set()  # each evaluation has a collector of its own, and need not repeat them
+FIRST_CHECKS = 256
+CHECK_EVERY = 101  # a prime, so that it falls on every step of an episode in time
 _FAR = 3  # widths of a Box; simulators overshoot their stated bounds a little, to no harm
 
 
 def is_due(count: int) -> bool:
-    """Whether to look at the observation with this number. A look costs as much as a quick environment's step."""
-    return count <= FIRST_LOOKS or count % LOOK_EVERY == 0
+    """Whether to check the observation with this number. A check costs as much as a quick environment's step."""
+    return count <= FIRST_CHECKS or count % CHECK_EVERY == 0
 
 
 class Audit:
@@ -26,7 +30,7 @@ class Audit:
         self._space = space
         self._watched = {path: (leaf, _limits(leaf)) for path, leaf in space_leaves(space).items()}
 
-    def look(self, observation: Any) -> None:
+    def check(self, observation: Any) -> None:
         parts = batch_leaves(self._space, observation)
         for path, (space, limits) in list(self._watched.items()):
             given = parts[path]
@@ -37,6 +41,16 @@ class Audit:
                     f"of dtype {space.dtype}. {harm}"
                 )
                 del self._watched[path]
+
+
+def log_misfits(misfits: dict[str, str], label: str, logged: set[tuple[str, str]]) -> None:
+    """Warn of those that are not yet in `logged`, and empty `misfits`."""
+    for field, message in misfits.items():
+        if (label, field) not in logged:
+            logger.warning("%s: %s", label, message)
+            logged.add((label, field))
+            MISFITS_LOGGED.add((label, field))
+    misfits.clear()
 
 
 def _limits(space: Any) -> tuple[Any, Any] | None:

@@ -1,4 +1,4 @@
-"""The one owner of episode boundaries: it steps copies of an environment and yields only true steps."""
+"""The one owner of episode boundaries: it steps a vector of environments and yields only true steps."""
 
 import logging
 from collections.abc import Callable
@@ -8,48 +8,46 @@ from typing import Any, NamedTuple, Self
 import gymnasium as gym
 import numpy as np
 
+from lab.env.audit import MISFITS_LOGGED, log_misfits
 from lab.env.config import EnvConfig
-from lab.env.episode_statistics import Ledger
-from lab.env.errors import EnvError
+from lab.env.episode_statistics import EpisodeStatistics
+from lab.env.errors import EnvError, SubEnvError
 from lab.env.masks import MASK_KEY, MaskReader
-from lab.env.spaces import LEAF_SPACES, Batch, Layout
-from lab.env.vector.fingerprint import Fingerprint, describe_differences
-from lab.env.vector.in_process import CopyError
-from lab.env.vector.placement import open_copies
-from lab.env.vector.single import Sight, Traits
+from lab.env.spaces import LEAF_SPACES, Batched, Layout
+from lab.env.vector.placement import open_envs
+from lab.env.vector.restoring import restore_envs, save_envs
+from lab.env.vector.single import ResetResult, Traits
 from lab.runtime.state import State
 from lab.util.errors import InputError, NotFiniteError
-from lab.util.seeding import derive_seed, preserved_global_random
+from lab.util.seeding import derive_seed
 
 logger = logging.getLogger(__name__)
 
-_reported_misfits: set[tuple[str, str]] = set()  # each evaluation has a collector of its own, and need not repeat them
-
 
 class Step(NamedTuple):
-    """One step of each of N copies. Its arrays are never written to again, and may be shared: do not change them."""
+    """One step of N environments. Its arrays are never written to again, and may be shared: do not change them."""
 
-    observation: Batch
+    observation: Batched
     action: np.ndarray  # in the environment's units
     reward: np.ndarray  # (N,) float64, raw
-    next_observation: Batch  # the real one, also where the episode ended
+    next_observation: Batched  # the real one, also where the episode ended
     terminated: np.ndarray  # (N,) bool
     truncated: np.ndarray  # (N,) bool
     mask: np.ndarray | None  # (N, sum of choices) bool
     next_mask: np.ndarray | None
     life_lost: np.ndarray | None  # (N,) bool, where the environment reports `lives`
     infos: list[dict[str, Any]]
-    ended: bool  # whether any copy's episode did
+    ended: bool  # whether any episode did
 
 
 class Collector:
-    """Steps `num_envs` copies together, and starts a new episode wherever one ends.
+    """Steps `num_envs` environments together, and starts a new episode wherever one ends.
 
-    `workers` is how many processes may be kept busy, this one included. `render` shows the first copy in a window, or
-    is a function that makes that copy. `episode_seed(copy, episode)` replaces the seeds that derive from `seed`.
+    `workers` is how many processes may be kept busy, this one included. `render` shows the first environment in a
+    window, or is a function that makes it. `episode_seed(index, episode)` replaces the seeds that derive from `seed`.
     """
 
-    observation: Batch
+    observation: Batched
     mask: np.ndarray | None
     _lives: list[int] | None
 
@@ -68,11 +66,11 @@ class Collector:
         self.exact_resume = True
         self.restarted = np.zeros(self.num_envs, bool)
         self._label = config.label
-        self._known_misfits = set() if episode_seed is None else _reported_misfits
+        self._misfits_logged = set() if episode_seed is None else MISFITS_LOGGED
         self._seed, self._episode_seed = seed, episode_seed
         try:
-            self._copies = open_copies(config, seed, self.num_envs, workers, render)
-        except CopyError as error:
+            self._envs = open_envs(config, seed, self.num_envs, workers, render)
+        except SubEnvError as error:
             raise EnvError(f"{self._label} {error.problem}") from error
         try:
             self._begin(config)
@@ -88,37 +86,36 @@ class Collector:
 
     @property
     def episode_steps(self) -> np.ndarray:
-        """How many steps each copy has taken in its running episode."""
-        return self._ledger.ticks - np.array(self._ledger.starts)
+        """How many steps each environment has taken in its running episode."""
+        return self._statistics.lengths
 
     def step(self, actions: Any) -> Step:
-        """Take one action in each copy. Afterwards `observation` and `mask` are what to act on next."""
-        count, ledger = self.num_envs, self._ledger
+        """Take one action in each environment. Afterwards `observation` and `mask` are what to act on next."""
+        count, statistics = self.num_envs, self._statistics
         action = np.array(actions, self._action_dtype)
         if action.shape != self._action_shape:
             action = action.reshape(self._action_shape)
         # Searching the bytes for a zero takes a quarter of the time of `.all()`.
         if self._float_actions and 0 in np.isfinite(action).tobytes():
-            self._refuse_not_finite("action", action)
+            self._require_finite("action", action)
         leaves = self._layout.empty() if self._layout.nested else [np.empty(*self._layout.formats[0])]
-        try:
-            rewards, infos, ends = self._copies.step(action, leaves)
-        except CopyError as error:
-            raise self._fault(error.copy, error.problem, self.frames + error.copy + 1) from error
-        try:
-            reward = np.fromiter(rewards, np.float64, count)
-        except (TypeError, ValueError):
-            reward = self._read_boxed_rewards(rewards)
-        if not isfinite(sum(reward.tolist())):
-            self._refuse_not_finite("reward", reward)
-        for index in self._float_leaves:
-            if 0 in np.isfinite(leaves[index]).tobytes():
-                self._refuse_not_finite(self._layout.fields[index], leaves[index])
-
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
-        for copy, is_terminated, is_truncated in ends:
-            terminated[copy], truncated[copy] = is_terminated, is_truncated
-        next_mask = None if self.mask is None else self._read_masks(infos, terminated | truncated)
+        try:
+            rewards, infos, ends = self._envs.step(action, leaves)
+            try:
+                reward = np.fromiter(rewards, np.float64, count)
+            except (TypeError, ValueError):
+                reward = np.array([_unboxed(*each) for each in enumerate(rewards)])
+            if not isfinite(sum(reward.tolist())):
+                self._require_finite("reward", reward)
+            for leaf in self._float_leaves:
+                if 0 in np.isfinite(leaves[leaf]).tobytes():
+                    self._require_finite(self._layout.fields[leaf], leaves[leaf])
+            for index, is_terminated, is_truncated in ends:
+                terminated[index], truncated[index] = is_terminated, is_truncated
+            next_mask = None if self.mask is None else self._read_masks(infos, terminated | truncated)
+        except SubEnvError as error:
+            raise error.at(self.frames + error.index + 1, self._label) from error
         life_lost = None if self._lives is None else self._read_lives(self._lives, infos)
         next_observation = self._layout.join(leaves) if self._layout.nested else leaves[0]
         step = _new_tuple(Step, (
@@ -127,14 +124,14 @@ class Collector:
         ))  # fmt: skip
 
         self.frames += count
-        ledger.ticks += 1
-        ledger.returns += reward
-        if ledger.logs_actions:
-            ledger.action_log += action.tobytes()
-        elif ledger.action_log:  # a checkpoint's, from before the environment saved itself
-            ledger.action_log.clear()
-        if self._copies.misfits:
-            self._report_misfits()
+        statistics.steps += 1
+        statistics.returns += reward
+        if statistics.logs_actions:
+            statistics.action_log += action.tobytes()
+        elif statistics.action_log:  # a checkpoint's, from before the environment saved itself
+            statistics.action_log.clear()
+        if self._envs.misfits:
+            log_misfits(self._envs.misfits, self._label, self._misfits_logged)
         self._leaves, self.observation, self.mask = leaves, next_observation, next_mask
         if ends:
             self._end_episodes(ends, infos)
@@ -144,181 +141,135 @@ class Collector:
 
     def take_episodes(self) -> list[dict[str, Any]]:
         """Return a row for each episode that has ended since the last call."""
-        rows, self._ledger.rows = self._ledger.rows, []
+        rows, self._statistics.rows = self._statistics.rows, []
         return rows
 
     def state_dict(self) -> State:
-        saved = self._call("save", dict.fromkeys(range(self.num_envs), ()))
         return {
             "seed": self._seed,
-            "ledger": self._ledger.state_dict(),
+            "ledger": self._statistics.state_dict(),
             "observation": [leaf.tolist() if leaf.dtype.kind == "U" else leaf for leaf in self._leaves],
             "mask": self.mask,
             "lives": None if self._lives is None else list(self._lives),
-            "copies": [saved[copy] for copy in range(self.num_envs)],
-            "fingerprints": self._fingerprints(),
+            **save_envs(self._call, self._statistics),
             "exact_resume": self.exact_resume,
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Put every copy back. One that cannot be starts a new episode, and is marked in `restarted`.
+        """Restore every environment. One that cannot be starts a new episode, and is marked in `restarted`.
 
         `exact_resume` stays true only if nothing differs, and nothing is beyond checking.
         """
         if len(state["copies"]) != self.num_envs:
             raise InputError(f"env.num_envs is {self.num_envs}, but the run was saved with {len(state['copies'])}")
         self._seed, unstepped = state["seed"], self.frames == 0
-        self._ledger.load_state_dict(state["ledger"])
-        self.frames = self._ledger.ticks * self.num_envs
+        self._statistics.load_state_dict(state["ledger"])
+        self.frames = self._statistics.steps * self.num_envs
         self._leaves = [
             np.array(leaf, dtype) for leaf, (_, dtype) in zip(state["observation"], self._layout.formats, strict=True)
         ]
         self.observation = self._layout.join(self._leaves)
         self.mask = None if state["mask"] is None else np.array(state["mask"])
         self._lives = None if state["lives"] is None else list(state["lives"])
-        steps = self.episode_steps.tolist()
-        arguments = {
-            copy: (saved, steps[copy], self._ledger.actions(copy), unstepped)
-            for copy, saved in enumerate(state["copies"])
-        }
-        with preserved_global_random():
-            reached = self._call("restore", arguments)
-        lost = [copy for copy in range(self.num_envs) if not self._is_back(copy, reached[copy])]
+        lost, exact = restore_envs(self._call, self._statistics, state, self._leaves, unstepped, self._label)
         self.restarted = np.isin(np.arange(self.num_envs), lost)
-        doubts = describe_differences(state.get("fingerprints"), self._fingerprints())
-        self.exact_resume = state["exact_resume"] and not lost and not doubts
-        if lost or doubts:
-            restarts = f"{len(lost)} of its {self.num_envs} copies came out differently, and start a new episode"
-            logger.warning(
-                "%s may not be as it was, so this resume is not exact: %s. For an exact one, the environment and its "
-                "wrappers need state_dict and load_state_dict methods that cover all that outlives an episode.",
-                *(self._label, "; ".join([restarts, *doubts] if lost else doubts)),
-            )
+        self.exact_resume = state["exact_resume"] and exact
         if lost:
-            self._adopt(self._reset(lost))
+            self._show(self._reset(lost))
 
     def close(self) -> None:
-        self._copies.close()
+        self._envs.close()
 
     def _begin(self, config: EnvConfig) -> None:
-        self.observation_space, self.action_space = self._copies.observation_space, self._copies.action_space
+        self.observation_space, self.action_space = self._envs.observation_space, self._envs.action_space
         if not isinstance(self.action_space, LEAF_SPACES):
             raise InputError(
                 f"{self._label} has the action space {self.action_space}; "
                 "use Discrete, Box, MultiDiscrete or MultiBinary, by a wrapper in env.wrappers if need be"
             )
         self._layout = Layout(self.observation_space, self.num_envs)
-        self._float_leaves = [index for index, (_, dtype) in enumerate(self._layout.formats) if dtype.kind == "f"]
+        self._float_leaves = [leaf for leaf, (_, dtype) in enumerate(self._layout.formats) if dtype.kind == "f"]
         self._action_dtype = np.dtype(self.action_space.dtype)
         self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
         self._float_actions = self._action_dtype.kind == "f"
         traits: Traits = self._call("traits", {0: ()})[0]
-        self.raw_shapes = traits.raw_shapes
-        self._ledger = Ledger(self.action_space, self.num_envs, config.info_metrics, not traits.saves_itself)
+        self.raw_shapes, logs_actions = traits.raw_shapes, not traits.saves_itself
+        self._statistics = EpisodeStatistics(self.action_space, self.num_envs, config.info_metrics, logs_actions)
         self._masks = MaskReader(self.action_space)
         self._leaves = self._layout.empty()
 
-        sights = self._reset(list(range(self.num_envs)))
-        info = sights[0][1]
-        masked = self._masks.width > 0 and any(MASK_KEY in info for _, info in sights.values())
+        firsts = self._reset(list(range(self.num_envs)))
+        masked = self._masks.width > 0 and any(MASK_KEY in info for _, info in firsts.values())
         self.mask = np.ones((self.num_envs, self._masks.width), bool) if masked else None
         self._may_find_mask = self._masks.width > 0 and not masked
-        self._lives = [0] * self.num_envs if isinstance(info.get("lives"), int | np.integer) else None
-        self._adopt(sights)
-        self._report_misfits()
+        self._lives = [0] * self.num_envs if isinstance(firsts[0][1].get("lives"), int | np.integer) else None
+        self._show(firsts)
+        log_misfits(self._envs.misfits, self._label, self._misfits_logged)
 
     def _end_episodes(self, ends: list[tuple[int, bool, bool]], infos: list[dict[str, Any]]) -> None:
-        for copy, terminated, _ in ends:
-            self._ledger.end(copy, terminated, infos[copy])
+        for index, terminated, _ in ends:
+            self._statistics.end(index, terminated, infos[index])
         if self._may_find_mask and MASK_KEY in infos[ends[0][0]]:
             self._may_find_mask = False
             logger.warning("%s gives an action_mask from step but none from reset, so it is ignored", self._label)
-        self._adopt(self._reset([copy for copy, _, _ in ends]))
+        self._show(self._reset([index for index, _, _ in ends]))
 
-    def _reset(self, copies: list[int]) -> dict[int, Sight]:
-        choose = self._episode_seed or (lambda copy, episode: derive_seed(self._seed, "episode", copy, episode))
+    def _reset(self, indices: list[int]) -> dict[int, ResetResult]:
+        choose = self._episode_seed or (lambda index, episode: derive_seed(self._seed, "episode", index, episode))
         independent = self._episode_seed is not None
-        arguments = {copy: (choose(copy, self._ledger.episodes[copy]), independent) for copy in copies}
-        self._ledger.begin(copies)
+        arguments = {index: (choose(index, self._statistics.episodes[index]), independent) for index in indices}
+        self._statistics.begin(indices)
         return self._call("reset", arguments)
 
-    def _adopt(self, sights: dict[int, Sight]) -> None:
+    def _show(self, firsts: dict[int, ResetResult]) -> None:
         """Show the first observations of new episodes, in new arrays: the old ones have been handed out."""
         self._leaves = [array.copy() for array in self._leaves]
         self.observation = self._layout.join(self._leaves)
         self.mask = None if self.mask is None else self.mask.copy()
-        for copy, (leaves, info) in sights.items():
-            for index, leaf in enumerate(leaves):
-                self._leaves[index][copy] = leaf
-                if index in self._float_leaves and 0 in np.isfinite(leaf).tobytes():
+        for index, (leaves, info) in firsts.items():
+            for leaf, values in enumerate(leaves):
+                self._leaves[leaf][index] = values
+                if leaf in self._float_leaves and 0 in np.isfinite(values).tobytes():
                     raise NotFiniteError(
-                        f"The {self._layout.fields[index]} is not finite at frame {self.frames} "
-                        f"({self._label}, copy {copy}, on reset)"
+                        f"The {self._layout.fields[leaf]} is not finite at frame {self.frames} "
+                        f"({self._label}, environment {index}, on reset)"
                     )
             if self.mask is not None:
-                self.mask[copy] = self._read_mask(copy, info, False, self.frames)
+                try:
+                    self.mask[index] = self._masks.read_from(index, info, final=False)
+                except SubEnvError as error:
+                    raise error.at(self.frames, self._label) from None
             if self._lives is not None:
-                self._lives[copy] = int(info.get("lives", 0))
-
-    def _is_back(self, copy: int, reached: tuple[list[np.ndarray], float] | bool) -> bool:
-        if isinstance(reached, bool):
-            return reached
-        leaves, total = reached
-        same = all(np.array_equal(leaf, saved[copy]) for leaf, saved in zip(leaves, self._leaves, strict=True))
-        return same and total == self._ledger.returns[copy]
-
-    def _fingerprints(self) -> list[Fingerprint]:
-        found = self._call("fingerprint", {copy: (count == 1,) for copy, count in enumerate(self._ledger.episodes)})
-        return [found[copy] for copy in range(self.num_envs)]
-
-    def _report_misfits(self) -> None:
-        for field, message in self._copies.misfits.items():
-            if (self._label, field) not in self._known_misfits:
-                logger.warning("%s: %s", self._label, message)
-                for known in (self._known_misfits, _reported_misfits):
-                    known.add((self._label, field))
-        self._copies.misfits.clear()
+                self._lives[index] = int(info.get("lives", 0))
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         try:
-            return self._copies.call(method, arguments)
-        except CopyError as error:
-            raise self._fault(error.copy, error.problem, self.frames, f", on {method}") from error
-
-    def _read_boxed_rewards(self, rewards: list[Any]) -> np.ndarray:
-        """Environments with Box actions often give their reward as an array of one number."""
-        unboxed = np.empty(self.num_envs)
-        for copy, reward in enumerate(rewards):
-            try:
-                unboxed[copy] = np.asarray(reward, np.float64).item()
-            except (TypeError, ValueError):
-                raise self._fault(copy, f"gave the reward {reward!r}, not a number", self.frames + copy + 1) from None
-        return unboxed
+            return self._envs.call(method, arguments)
+        except SubEnvError as error:
+            raise error.at(self.frames, self._label, f", on {method}") from error
 
     def _read_masks(self, infos: list[dict[str, Any]], final: np.ndarray) -> np.ndarray:
-        frame = self.frames + 1
-        return np.array([self._read_mask(copy, info, final[copy], frame + copy) for copy, info in enumerate(infos)])
-
-    def _read_mask(self, copy: int, info: dict[str, Any], final: bool, frame: int) -> np.ndarray:
-        try:
-            return self._masks.read(info, final)
-        except ValueError as error:
-            raise self._fault(copy, f"gave an action_mask that {error}", frame) from None
+        return np.array([self._masks.read_from(index, info, final[index]) for index, info in enumerate(infos)])
 
     def _read_lives(self, before: list[int], infos: list[dict[str, Any]]) -> np.ndarray:
         self._lives = [int(info.get("lives", lives)) for info, lives in zip(infos, before, strict=True)]
         return np.less(self._lives, before)
 
-    def _refuse_not_finite(self, field: str, values: np.ndarray) -> None:
-        for copy, row in enumerate(values.reshape(self.num_envs, -1)):
+    def _require_finite(self, field: str, values: np.ndarray) -> None:
+        for index, row in enumerate(values.reshape(self.num_envs, -1)):
             for value in row[~np.isfinite(row)]:
                 raise NotFiniteError(
-                    f"The {field} is {'NaN' if np.isnan(value) else 'infinite'} at frame {self.frames + copy + 1} "
-                    f"({self._label}, copy {copy}, step {self.episode_steps[copy] + 1} of its episode)"
+                    f"The {field} is {'NaN' if np.isnan(value) else 'infinite'} at frame {self.frames + index + 1} "
+                    f"({self._label}, environment {index}, step {self.episode_steps[index] + 1} of its episode)"
                 )
 
-    def _fault(self, copy: int, problem: str, frame: int, when: str = "") -> EnvError:
-        return EnvError(f"At frame {frame}{when}, {self._label} (copy {copy}) {problem}")
+
+def _unboxed(index: int, reward: Any) -> float:
+    """Environments with Box actions often give their reward as an array of one number."""
+    try:
+        return np.asarray(reward, np.float64).item()
+    except (TypeError, ValueError):
+        raise SubEnvError(index, f"gave the reward {reward!r}, not a number") from None
 
 
 _new_tuple = tuple.__new__  # a NamedTuple's own constructor is a Python function, and takes twice as long

@@ -45,20 +45,20 @@ class WrapperConfig(Config):
 
 
 class EnvConfig(Config):
-    """The environment, its copies, and how the learner sees them."""
+    """The environment, how many of it run, and the preprocessing of its observations and rewards."""
 
     name: Any
     """A Gymnasium id, `module:Id-v0` or `module:Class`."""
     max_frame: PositiveCount | None = None
-    """A session's budget: steps summed over the copies."""
+    """A session's budget: steps summed over the environments."""
     max_t: PositiveCount | None = None
     """Steps after which an episode is truncated, in place of the id's own limit."""
     eval_max_t: PositiveCount = 30_000
     """Steps after which an evaluation episode is cut off, if the environment has no time limit."""
     num_envs: PositiveCount = 1
-    """Copies that are stepped together."""
+    """Environments that are stepped together."""
     vector: Literal["auto", "in_process", "subprocess"] = "auto"
-    """Where copies run. `auto` shares slow ones among spare cores."""
+    """Where the environments run. `auto` shares slow ones among spare cores."""
     step_timeout: Positive | None = 600.0
     """Seconds after which a step or reset counts as hung; null waits for ever."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -72,13 +72,13 @@ class EnvConfig(Config):
     info_metrics: list[str] = Field(default_factory=lambda: ["is_success"])
     """Keys of an episode's last `info` to log with it."""
     normalize_obs: bool = False
-    """Standardise each feature by its running mean and deviation."""
+    """Standardise each feature by its running mean and standard deviation."""
     clip_obs: Positive | None = None
     """Symmetric bound on features; 10 by default when they are normalised."""
     reward_scale: Number | Literal["sign"] | None = None
     """Multiply the learner's rewards by this, or take their sign."""
     normalize_reward: bool = False
-    """Divide the learner's rewards by the running deviation of the discounted return."""
+    """Divide the learner's rewards by the running standard deviation of the discounted return."""
     clip_reward: Positive | tuple[Number, Number] | None = None
     """Symmetric bound or [min, max] for the learner's rewards; by default 10 when normalised, and 1 for Atari."""
     terminal_on_life_loss: bool = False

@@ -1,4 +1,4 @@
-"""The account of each copy's episode: its actions and return so far, and a row when it ends."""
+"""Each environment's running episode: its actions and return so far, and a row when it ends."""
 
 import logging
 import math
@@ -16,35 +16,39 @@ logger = logging.getLogger(__name__)
 SEGMENT_BYTES = 2**20
 
 
-class Ledger:
-    """The collector adds to `returns`, `action_log` and `ticks` itself, since a call on every step would cost more."""
+class EpisodeStatistics:
+    """The collector adds to `returns`, `action_log` and `steps` itself, since a call on every step would cost more."""
 
-    def __init__(self, action_space: gym.Space, copies: int, info_metrics: list[str], logs_actions: bool) -> None:
+    def __init__(self, action_space: gym.Space, num_envs: int, info_metrics: list[str], logs_actions: bool) -> None:
         self.logs_actions = logs_actions  # they serve only to redo an episode
-        self.ticks = 0  # steps of all copies together
-        self.returns = np.zeros(copies)
+        self.steps = 0  # of each environment
+        self.returns = np.zeros(num_envs)
         self.action_log = bytearray()  # every batch of actions since the oldest running episode began
-        self.episodes = [0] * copies  # how many each copy has begun
-        self.starts = [0] * copies  # the tick at which its episode began
+        self.episodes = [0] * num_envs  # how many each environment has begun
+        self.starts = [0] * num_envs  # the step at which its episode began
         self.rows: list[dict[str, Any]] = []
-        self._batch = np.zeros((copies, *(action_space.shape or ())), action_space.dtype)
+        self._batch = np.zeros((num_envs, *(action_space.shape or ())), action_space.dtype)
         self._info_metrics = info_metrics
         self._warned: set[str] = set()
 
-    def begin(self, copies: list[int]) -> None:
-        for copy in copies:
-            self.episodes[copy] += 1
-            self.starts[copy] = self.ticks
-            self.returns[copy] = 0.0
-        needed = (self.ticks - min(self.starts)) * self._batch.nbytes
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.steps - np.array(self.starts)
+
+    def begin(self, indices: list[int]) -> None:
+        for index in indices:
+            self.episodes[index] += 1
+            self.starts[index] = self.steps
+            self.returns[index] = 0.0
+        needed = (self.steps - min(self.starts)) * self._batch.nbytes
         del self.action_log[: max(len(self.action_log) - needed, 0)]
 
-    def end(self, copy: int, terminated: bool, info: dict[str, Any]) -> None:
+    def end(self, index: int, terminated: bool, info: dict[str, Any]) -> None:
         row = {
-            "frame": self.ticks * len(self.starts),
-            "copy": copy,
-            "total_reward": self.returns.item(copy),
-            "length": self.ticks - self.starts[copy],
+            "frame": self.steps * len(self.starts),
+            "copy": index,
+            "total_reward": self.returns.item(index),
+            "length": self.steps - self.starts[index],
             "terminated": terminated,
         }
         for key in self._info_metrics:
@@ -52,29 +56,29 @@ class Ledger:
                 row[key] = self._metric(key, info)
         self.rows.append(row)
 
-    def actions(self, copy: int) -> np.ndarray:
-        """Return the actions of a copy's running episode, if they are logged."""
-        return self._logged(max(self.starts[copy], self._first_logged), self.ticks)[:, copy].copy()
+    def actions(self, index: int) -> np.ndarray:
+        """Return the actions of an environment's running episode, if they are logged."""
+        return self._logged(max(self.starts[index], self._first_logged), self.steps)[:, index].copy()
 
     def state_dict(self) -> State:
-        """The log is cut at fixed ticks, so that a long episode's earlier actions are written only once."""
+        """The log is cut at fixed steps, so that a long episode's earlier actions are written only once."""
         first, size = self._first_logged, max(SEGMENT_BYTES // self._batch.nbytes, 1)
-        cuts = [first, *range((first // size + 1) * size, self.ticks + 1, size)]
+        cuts = [first, *range((first // size + 1) * size, self.steps + 1, size)]
         segments = [
             Segment(f"actions-{start}-{stop}", partial(self._read, start, stop)) for start, stop in pairwise(cuts)
         ]
         return {
-            "ticks": self.ticks,
+            "ticks": self.steps,
             "returns": self.returns.copy(),
             "segments": segments,
-            "actions": self._logged(cuts[-1], self.ticks).copy(),
+            "actions": self._logged(cuts[-1], self.steps).copy(),
             "episodes": list(self.episodes),
             "starts": list(self.starts),
             "rows": list(self.rows),
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.ticks = state["ticks"]
+        self.steps = state["ticks"]
         self.returns = np.array(state["returns"])
         self.action_log = bytearray()
         for segment in state.get("segments", []):
@@ -84,10 +88,10 @@ class Ledger:
 
     @property
     def _first_logged(self) -> int:
-        return self.ticks - len(self.action_log) // self._batch.nbytes
+        return self.steps - len(self.action_log) // self._batch.nbytes
 
     def _logged(self, start: int, stop: int) -> np.ndarray:
-        """Return a view of the batches between two ticks. The log cannot grow while one is held."""
+        """Return a view of the batches between two steps. The log cannot grow while one is held."""
         log = np.frombuffer(self.action_log, self._batch.dtype).reshape(-1, *self._batch.shape)
         return log[start - self._first_logged : stop - self._first_logged]
 

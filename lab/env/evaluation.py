@@ -4,6 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -13,7 +15,10 @@ from lab.env.collector import Collector, Step
 from lab.env.config import EnvConfig
 from lab.env.making import time_limit
 from lab.env.rendering.display import open_camera
-from lab.env.spaces import Batch
+from lab.env.rendering.video import VideoFile, frame_rate
+from lab.env.spaces import Batched
+from lab.env.wrappers.frames import has_display
+from lab.util.files import atomic_path
 from lab.util.seeding import derive_seed, preserved_global_random, seed_everything
 
 logger = logging.getLogger(__name__)
@@ -22,8 +27,8 @@ PROGRESS_SECONDS = 1.0
 
 
 class Actor(Protocol):
-    def act_batch(self, observation: Batch, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
-        """Return an action for each copy, in the environment's units. `starts` flags those that begin an episode."""
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+        """Return an action for each environment, in its own units. `starts` flags those that begin an episode."""
 
 
 def run_episodes(
@@ -39,25 +44,25 @@ def run_episodes(
 ) -> list[dict[str, Any]]:
     """Play whole episodes, and return their rows in order (see `Collector.take_episodes`).
 
-    Episode i has a seed of its own and is given to a copy beforehand: taking the first to end would favour short ones.
-    Whatever watches gets a single copy, and so exactly these episodes. `on_frame(picture, episode)` is called after
-    each reset and each step. `between_steps` lets the caller attend to signals, and costs no copies. `progress`
-    is told every second how many episodes have ended. Global random generators are left as they were.
+    Episode i has a seed of its own and is assigned to an environment beforehand: taking the first to end would favour
+    short ones. With `observers`, `on_frame` or a `window` there is one environment, so they see exactly these episodes.
+    `on_frame(picture, episode)` is called after each reset and step, and `between_steps` after each step. `progress` is
+    told every second how many episodes have ended. Global random generators are left as they were.
     """
     if episodes == 0:
         return []
-    copies = 1 if observers or on_frame or window else min(episodes, config.num_envs)
+    num_envs = 1 if observers or on_frame or window else min(episodes, config.num_envs)
     is_endless = not has_time_limit(config)
     if is_endless:
         config = config.model_copy(update={"max_t": config.eval_max_t})
 
-    def episode_seed(copy: int, turn: int) -> int:
-        return derive_seed(seed, "evaluation", turn * copies + copy)
+    def episode_seed(index: int, turn: int) -> int:
+        return derive_seed(seed, "evaluation", turn * num_envs + index)
 
-    render = (lambda: _Filmed(open_camera(config), on_frame, episodes)) if on_frame else window
+    render = (lambda: _FrameCapture(open_camera(config), on_frame, episodes)) if on_frame else window
     with preserved_global_random():
         seed_everything(derive_seed(seed, "evaluation"))
-        with Collector(config, seed, copies, render=render, episode_seed=episode_seed) as collector:
+        with Collector(config, seed, num_envs, render=render, episode_seed=episode_seed) as collector:
             collector.observers.extend(observers)
             if between_steps:
                 collector.observers.append(lambda _: between_steps())
@@ -66,6 +71,25 @@ def run_episodes(
                 rows[episode] = row
                 may_warn = may_warn and not _warn_if_cut_off(config, row)
     return [rows[episode] for episode in range(episodes)]
+
+
+def enjoy(
+    config: EnvConfig, actor: Actor, episodes: int, seed: int, video: Path
+) -> tuple[list[dict[str, Any]], Path | None]:
+    """Play episodes in a window, or into `video` where there is no display. Returns their rows and the video."""
+    if has_display():
+        return run_episodes(config, actor, episodes, seed, window=True), None
+    return record_video(config, actor, episodes, seed, video), video
+
+
+def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path: Path) -> list[dict[str, Any]]:
+    """Write the episodes one after another to an mp4 file, T + 1 pictures for T steps, and return their rows."""
+    rate = frame_rate(config)  # fails, saying why, before any file is made
+    with atomic_path(path) as temporary, closing(VideoFile(temporary, rate)) as video:
+        temporary.write_bytes(b"\0")  # OpenCV would not say why a disk refuses it
+        rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
+        video.finish()
+    return rows
 
 
 def has_time_limit(config: EnvConfig) -> bool:
@@ -86,9 +110,9 @@ def _play(
     collector: Collector, actor: Actor, episodes: int, progress: Callable[[int], None] | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each episode's number and row as it ends."""
-    copies = collector.num_envs
-    playing = list(range(copies))  # the episode of each copy; one past the last plays on, unheeded
-    starts = np.ones(copies, bool)
+    num_envs = collector.num_envs
+    playing = list(range(num_envs))  # the episode of each environment; those past the last are ignored
+    starts = np.ones(num_envs, bool)
     ended, reported = 0, time.monotonic()
     while ended < episodes:
         step = collector.step(actor.act_batch(collector.observation, collector.mask, starts))
@@ -97,13 +121,13 @@ def _play(
             if (episode := playing[row["copy"]]) < episodes:
                 ended += 1
                 yield episode, row
-            playing[row["copy"]] += copies
+            playing[row["copy"]] += num_envs
         if progress and time.monotonic() - reported >= PROGRESS_SECONDS:
             reported = time.monotonic()
             progress(ended)
 
 
-class _Filmed(gym.Wrapper):
+class _FrameCapture(gym.Wrapper):
     """Hands over a picture of every state of the first episodes, the last included, which a reset would wipe."""
 
     def __init__(self, env: gym.Env, on_frame: Callable[[np.ndarray, int], None], episodes: int) -> None:
@@ -113,12 +137,12 @@ class _Filmed(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._episode += 1
-        return self._shoot(self.env.reset(seed=seed, options=options))
+        return self._capture(self.env.reset(seed=seed, options=options))
 
     def step(self, action: Any) -> Any:
-        return self._shoot(self.env.step(action))
+        return self._capture(self.env.step(action))
 
-    def _shoot(self, result: Any) -> Any:
+    def _capture(self, result: Any) -> Any:
         if self._episode < self._episodes:
             self._on_frame(np.array(self.env.render()), self._episode)
         return result

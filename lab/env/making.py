@@ -1,4 +1,4 @@
-"""Making one copy of an environment, with its wrappers."""
+"""Making one environment, with its wrappers."""
 
 import dataclasses
 import inspect
@@ -15,7 +15,7 @@ from lab.env.config import EnvConfig, WrapperConfig
 from lab.env.errors import hang_message
 from lab.env.masks import with_masks_in_info
 from lab.env.registry import find_spec
-from lab.env.vector.watchdog import Hung, Watchdog
+from lab.env.watchdog import Hung, Watchdog
 from lab.env.wrappers.frames import RepeatAction, SeePixels, draw_off_screen
 from lab.env.wrappers.preprocessing import preprocess
 from lab.util.errors import InputError, LabError
@@ -34,7 +34,7 @@ class WithoutOptions(gym.Wrapper):
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """Make one copy. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
+    """Make one environment. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
     `wrappers`, image preprocessing, masks.
     """
     if config.from_pixels:

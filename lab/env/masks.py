@@ -1,4 +1,4 @@
-"""Action masks, from wherever an environment gives them to one row of flags for each copy."""
+"""Action masks, from wherever an environment gives them to one row of flags for each step."""
 
 import inspect
 import math
@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lab.env.errors import SubEnvError
 from lab.env.spaces import choice_counts, space_leaves
 from lab.env.wrappers.layers import layers_of
 
@@ -80,6 +81,12 @@ class MaskReader:
         self.width = sum(counts)
         self._slot_starts = np.cumsum([0, *counts[:-1]])
         self._binary = isinstance(action_space, gym.spaces.MultiBinary)
+
+    def read_from(self, index: int, info: dict[str, Any], final: bool) -> np.ndarray:
+        try:
+            return self.read(info, final)
+        except ValueError as error:
+            raise SubEnvError(index, f"gave an action_mask that {error}") from None
 
     def read(self, info: dict[str, Any], final: bool) -> np.ndarray:
         """Return the row for one `info`, or raise ValueError. No action follows a final one, so it may be empty."""

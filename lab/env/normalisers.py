@@ -1,46 +1,36 @@
-"""What the learner sees in place of raw observations and rewards. Scores and recordings never pass through here."""
-
-from __future__ import annotations
+"""Normalising observations and rewards for learning. Scores and recordings use the raw ones."""
 
 import math
-from typing import TYPE_CHECKING
+from dataclasses import asdict, astuple
 
 import numpy as np
 
+from lab.env.collector import Step
+from lab.env.config import EnvConfig
+from lab.maths.moments import RunningMoments
 from lab.runtime.state import State
-
-if TYPE_CHECKING:
-    from lab.env.collector import Step
-    from lab.env.config import EnvConfig
 
 _EPSILON = 1e-8
 
 
 class ObservationNormaliser:
-    """Standardises each feature by the mean and deviation of all that `update` has seen.
+    """Standardises each feature by the mean and standard deviation of all that `update` has seen.
 
-    `mean` and `inverse_std` change in place, so that compiled code can keep views of them.
+    `mean` and `inverse_std` change in place, as recorded steps read them through tensors that share their memory.
     """
 
     def __init__(self, size: int, clip: float | None) -> None:
         self.clip = math.inf if clip is None else float(clip)
         self.mean = np.zeros(size, np.float32)
         self.inverse_std = np.ones(size, np.float32)
-        self._count = 0
-        self._mean = np.zeros(size)
-        self._squares = np.zeros(size)  # summed squared deviations from the mean
+        self._moments = RunningMoments(0, np.zeros(size), np.zeros(size))
 
     def update(self, features: np.ndarray) -> None:
-        """Take in a batch of shape (N, size), by Welford's update."""
-        self._count += len(features)
-        values = (features[0] if len(features) == 1 else features).astype(np.float64)
-        before = values - self._mean
-        if values.ndim == 1:  # sums over one row would double the cost
-            self._mean += before / self._count
-            self._squares += before * (values - self._mean)
+        """Take in a batch of shape (N, size)."""
+        if len(features) == 1:
+            self._moments.add_each((features[0].astype(np.float64),))
         else:
-            self._mean += np.add.reduce(before) / self._count
-            self._squares += np.add.reduce(before * (values - self._mean))
+            self._moments.add_batch(features.astype(np.float64))
         self._publish()
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -50,19 +40,20 @@ class ObservationNormaliser:
         return np.minimum(np.maximum(scaled, -self.clip, out=scaled), self.clip, out=scaled)
 
     def state_dict(self) -> State:
-        return {"count": self._count, "mean": self._mean.copy(), "squares": self._squares.copy()}
+        return asdict(self._moments)
 
     def load_state_dict(self, state: State) -> None:
-        self._count = int(state["count"])
-        self._mean[:], self._squares[:] = state["mean"], state["squares"]
+        moments = self._moments
+        moments.count, moments.mean[:], moments.squares[:] = int(state["count"]), state["mean"], state["squares"]
         self._publish()
 
     def _publish(self) -> None:
-        self.mean[:] = self._mean
-        self.inverse_std[:] = (self._squares / self._count + _EPSILON) ** -0.5 if self._count else 1.0
+        moments = self._moments
+        self.mean[:] = moments.mean
+        self.inverse_std[:] = (moments.squares / moments.count + _EPSILON) ** -0.5 if moments.count else 1.0
 
 
-class LearnerView:
+class RewardTransform:
     """The reward and the terminal flag to learn from: scaled, then normalised, then clipped; lost lives as ends."""
 
     def __init__(self, config: EnvConfig, gamma: float, num_envs: int) -> None:
@@ -71,50 +62,45 @@ class LearnerView:
         self._scale = config.reward_scale
         self._normalises = config.normalize_reward
         self._ends_on_lost_life = config.terminal_on_life_loss
-        self._reshapes = self._normalises or self._scale is not None or clip is not None
         self._gamma = gamma
-        self._returns = [0.0] * num_envs  # discounted, of each copy's episode so far
-        self._count, self._mean, self._squares = 0, 0.0, 0.0
+        self._returns = [0.0] * num_envs  # discounted, of each environment's episode so far
+        self._moments = RunningMoments()  # of those returns
 
     def __call__(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
         """Return the (N,) float32 rewards and the (N,) flags of steps after which nothing is bootstrapped."""
         terminal = step.terminated
         if self._ends_on_lost_life and step.life_lost is not None:
             terminal = terminal | step.life_lost
-        if not self._reshapes:
-            return step.reward.astype(np.float32), terminal
+        return self.apply(step.reward, terminal, step.truncated), terminal
 
-        reward = step.reward
+    def apply(self, reward: np.ndarray, terminal: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+        """Transform one reward of each environment."""
         if self._scale is not None:
             reward = np.sign(reward) if isinstance(self._scale, str) else reward * self._scale
         if self._normalises:
-            reward = reward / self._track_deviation(reward.tolist(), terminal.tolist(), step.truncated.tolist())
+            reward = reward / self._update_std(reward.tolist(), terminal.tolist(), truncated.tolist())
         if self._bounds is not None:
             reward = np.minimum(np.maximum(reward, self._bounds[0]), self._bounds[1])
-        return reward.astype(np.float32), terminal
+        return reward.astype(np.float32)
 
-    def restart(self, copies: np.ndarray) -> None:
-        """Forget the running episodes of the copies flagged in an (N,) array."""
-        self._returns = [0.0 if flag else value for value, flag in zip(self._returns, copies, strict=True)]
+    def restart(self, restarted: np.ndarray) -> None:
+        """Forget the running episodes of the environments flagged in an (N,) array."""
+        self._returns = [0.0 if flag else value for value, flag in zip(self._returns, restarted, strict=True)]
 
     def state_dict(self) -> State:
-        return {"returns": np.array(self._returns), "moments": np.array([self._count, self._mean, self._squares])}
+        return {"returns": np.array(self._returns), "moments": np.array(astuple(self._moments))}
 
     def load_state_dict(self, state: State) -> None:
         self._returns = state["returns"].tolist()
-        count, self._mean, self._squares = state["moments"].tolist()
-        self._count = int(count)
+        count, mean, squares = state["moments"].tolist()
+        self._moments = RunningMoments(int(count), mean, squares)
 
-    def _track_deviation(self, rewards: list[float], terminal: list[bool], truncated: list[bool]) -> float:
-        """Plain floats: for the usual numbers of copies they are quicker than NumPy's calls."""
-        returns, count, mean, squares = self._returns, self._count, self._mean, self._squares
-        for copy, reward in enumerate(rewards):
-            value = returns[copy] * self._gamma + reward
-            returns[copy] = 0.0 if terminal[copy] or truncated[copy] else value
-            count += 1
-            before = value - mean
-            mean += before / count
-            squares += before * (value - mean)
-        self._count, self._mean, self._squares = count, mean, squares
+    def _update_std(self, rewards: list[float], terminal: list[bool], truncated: list[bool]) -> float:
+        """Plain floats: for the usual numbers of environments they are quicker than NumPy's calls."""
+        returns, moments, values = self._returns, self._moments, []
+        for index, reward in enumerate(rewards):
+            values.append(value := returns[index] * self._gamma + reward)
+            returns[index] = 0.0 if terminal[index] or truncated[index] else value
+        moments.add_each(values)
         # Until returns have varied there is no scale to divide by.
-        return math.sqrt(squares / count + _EPSILON) if squares > 0 else 1.0
+        return math.sqrt(moments.squares / moments.count + _EPSILON) if moments.squares > 0 else 1.0

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lab.env.spaces import Batch, choice_counts
+from lab.env.spaces import Batched, choice_counts
 from lab.util.seeding import derive_seed
 
 
@@ -20,15 +20,15 @@ class RandomActor:
         self._generators: dict[int, np.random.Generator] = {}
         self._episodes: Counter[int] = Counter()
 
-    def act_batch(self, observation: Batch, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
         actions = np.empty((len(starts), *self._space.shape), self._space.dtype)
-        for copy, start in enumerate(starts.tolist()):
-            if start or copy not in self._generators:
-                # Episodes are numbered as in `run_episodes`, so their actions do not depend on the number of copies.
-                episode = self._episodes[copy] * len(starts) + copy
-                self._episodes[copy] += 1
-                self._generators[copy] = np.random.default_rng(derive_seed(self._seed, "random actions", episode))
-            actions[copy] = self._draw(self._generators[copy], None if mask is None else mask[copy])
+        for index, start in enumerate(starts.tolist()):
+            if start or index not in self._generators:
+                # Episodes are numbered as in `run_episodes`, so their actions do not depend on `num_envs`.
+                episode = self._episodes[index] * len(starts) + index
+                self._episodes[index] += 1
+                self._generators[index] = np.random.default_rng(derive_seed(self._seed, "random actions", episode))
+            actions[index] = self._draw(self._generators[index], None if mask is None else mask[index])
         return actions
 
     def _draw(self, generator: np.random.Generator, mask: np.ndarray | None) -> np.ndarray:

@@ -6,22 +6,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from lab.experience.spaces import space_from_json, space_to_json
 from lab.util.errors import InputError
 
-__all__ = [
-    "Batch",
-    "Layout",
-    "batch_leaves",
-    "choice_counts",
-    "space_from_json",
-    "space_leaves",
-    "space_to_json",
-    "text_paths",
-]
-
-# An array with a leading axis of copies, or dicts and tuples of them as the space nests.
-Batch = Any
+# An array with a leading axis of environments, or dicts and tuples of them as the space nests.
+Batched = Any
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _TEXT = np.dtype(str)
@@ -40,7 +28,7 @@ def text_paths(space: gym.Space) -> list[str]:
     return [_path(keys) for keys, leaf in _walk(space) if leaf.dtype == _TEXT]
 
 
-def batch_leaves(space: gym.Space, batch: Batch) -> dict[str, np.ndarray]:
+def batch_leaves(space: gym.Space, batch: Batched) -> dict[str, np.ndarray]:
     """Return the arrays of a batch, or of one value, under the paths of `space_leaves`."""
     return {_path(keys): np.asarray(_pick(batch, keys)) for keys, leaf in _walk(space) if isinstance(leaf, LEAF_SPACES)}
 
@@ -57,15 +45,15 @@ def choice_counts(space: gym.Space) -> list[int]:
 
 
 class Layout:
-    """How the observations of all copies are held: one array for each leaf of the space, text included."""
+    """How the observations of all environments are held: one array for each leaf of the space, text included."""
 
-    def __init__(self, space: gym.Space, copies: int) -> None:
+    def __init__(self, space: gym.Space, num_envs: int) -> None:
         self.space = space
         self.nested = not isinstance(space, LEAF_SPACES)
         leaves = _walk(space)
         self._keys = [keys for keys, _ in leaves]
         self.fields = [_path(("observation", *keys)) for keys in self._keys]
-        self.formats = [((copies, *(leaf.shape or ())), _dtype(leaf)) for _, leaf in leaves]
+        self.formats = [((num_envs, *(leaf.shape or ())), _dtype(leaf)) for _, leaf in leaves]
 
     def empty(self) -> list[np.ndarray]:
         return [np.empty(shape, dtype) for shape, dtype in self.formats]
@@ -74,7 +62,7 @@ class Layout:
         """Return one observation's leaves."""
         return [_pick(observation, keys) for keys in self._keys]
 
-    def join(self, arrays: list[np.ndarray]) -> Batch:
+    def join(self, arrays: list[np.ndarray]) -> Batched:
         """Nest the arrays as the space does."""
         return _nest(self.space, arrays[::-1]) if self.nested else arrays[0]
 
@@ -106,7 +94,7 @@ def _pick(value: Any, keys: tuple[Any, ...]) -> Any:
     return value
 
 
-def _nest(space: gym.Space, stack: list[np.ndarray]) -> Batch:
+def _nest(space: gym.Space, stack: list[np.ndarray]) -> Batched:
     if isinstance(space, spaces.Dict):
         return {key: _nest(space[key], stack) for key in sorted(space.spaces, key=str)}
     if isinstance(space, spaces.Tuple):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lab.agent.actions import Actions, BoxActions, DiscreteActions, describe_actions
-from lab.env.spaces import space_from_json
+from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 
 KERNEL, STRIDE = 4, 2  # of the encoder's convolutions

@@ -6,7 +6,8 @@ import numpy as np
 
 from lab.agent.policy.intake import Intake
 from lab.agent.policy.trained import Policy
-from lab.env.spaces import Batch, space_from_json
+from lab.env.spaces import Batched
+from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 from lab.util.errors import InputError
 from lab.world_model.acting import Driver
@@ -33,6 +34,6 @@ class WorldModelPolicy(Policy):
     def reset(self) -> None:
         self._fresh = True
 
-    def act_batch(self, observation: Batch, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
         starts, self._fresh = starts | self._fresh, False
         return self._driver.act_batch(observation, mask, starts)

@@ -20,7 +20,7 @@ def collect(name, steps, seed=0, **settings):
 
 
 class Careless(toys.Counter):
-    """All copies share one observation buffer and one info, and each scribbles on its action."""
+    """All environments share one observation buffer and one info, and each scribbles on its action."""
 
     action_space = spaces.Box(1, 2, (2,), np.float32)
     buffer, info = np.zeros(1, np.float32), {}
@@ -36,24 +36,24 @@ class Careless(toys.Counter):
 
 
 @pytest.mark.parametrize("name", [toys.Counter, Careless])
-@pytest.mark.parametrize("copies", [1, 3])
-def test_only_true_steps_are_yielded(name, copies):
-    _, steps = collect(name, 9, num_envs=copies)
-    for copy in range(copies):
-        pairs = [(step.observation[copy, 0], step.next_observation[copy, 0]) for step in steps]
+@pytest.mark.parametrize("num_envs", [1, 3])
+def test_only_true_steps_are_yielded(name, num_envs):
+    _, steps = collect(name, 9, num_envs=num_envs)
+    for index in range(num_envs):
+        pairs = [(step.observation[index, 0], step.next_observation[index, 0]) for step in steps]
         assert pairs == [(0, 1), (1, 2), (2, 3)] * 3
-        assert [step.truncated[copy] for step in steps] == [False, False, True] * 3
+        assert [step.truncated[index] for step in steps] == [False, False, True] * 3
     assert [step.ended for step in steps] == [False, False, True] * 3
     assert not any(step.terminated.any() for step in steps)
-    assert all((step.action >= 0).all() and step.reward.shape == (copies,) for step in steps)
+    assert all((step.action >= 0).all() and step.reward.shape == (num_envs,) for step in steps)
 
 
 def test_every_episode_logs_its_own_return_and_length():
     collector, _ = collect(toys.Counter, 10, num_envs=2, kwargs={"terminate": True})
     assert collector.take_episodes() == [
-        {"frame": frame, "copy": copy, "total_reward": 3.0, "length": 3, "terminated": True}
+        {"frame": frame, "copy": index, "total_reward": 3.0, "length": 3, "terminated": True}
         for frame in (6, 12, 18)
-        for copy in (0, 1)
+        for index in (0, 1)
     ]
     assert collector.take_episodes() == []
     assert collector.frames == 20
@@ -72,7 +72,7 @@ def test_the_caller_may_reuse_its_action_array():
 
 def test_steps_equal_those_of_plain_gymnasium():
     config = EnvConfig(name="Pendulum-v1")
-    with Collector(config, 0, episode_seed=lambda copy, episode: 5) as collector, gym.make("Pendulum-v1") as env:
+    with Collector(config, 0, episode_seed=lambda index, episode: 5) as collector, gym.make("Pendulum-v1") as env:
         env.reset(seed=5)
         for action in np.linspace(-2, 2, 200, dtype=np.float32).reshape(-1, 1, 1):
             step = collector.step(action)
@@ -82,7 +82,7 @@ def test_steps_equal_those_of_plain_gymnasium():
     assert truncated
 
 
-def test_seeds_differ_between_copies_and_runs():
+def test_seeds_differ_between_environments_and_runs():
     def first(seed):
         return collect("CartPole-v1", 0, seed, num_envs=2)[0].observation
 
@@ -167,7 +167,7 @@ def test_nan_names_its_frame_and_field(name, field):
 
 def test_an_action_that_is_not_finite_never_reaches_the_environment():
     collector = Collector(EnvConfig(name=toys.BoxBandit, num_envs=2), 0)
-    with collector, pytest.raises(NotFiniteError, match=r"action is infinite at frame 2 .*copy 1"):
+    with collector, pytest.raises(NotFiniteError, match=r"action is infinite at frame 2 .*environment 1"):
         collector.step([[1, 1], [1, np.inf]])
 
 
@@ -192,7 +192,7 @@ class Wordy(toys.Counter):
 @pytest.mark.parametrize(
     ("name", "error", "message"),
     [
-        (toys.Raises, EnvError, r"frame 10, Raises \(copy 0\) raised RuntimeError: the simulator broke"),
+        (toys.Raises, EnvError, r"frame 10, Raises \(environment 0\) raised RuntimeError: the simulator broke"),
         (OldStep, EnvError, "does not fit .observation, reward, terminated, truncated, info"),
         (OldReset, EnvError, r"has \(observation, info\)"),
         (WrongShape, EnvError, r"shape \(1,\), but its space has the shape \(3,\)"),

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from lab.env.config import EnvConfig
-from lab.env.evaluation import run_episodes
+from lab.env.evaluation import enjoy, run_episodes
 from lab.env.random_actor import RandomActor
-from lab.env.rendering.video import enjoy
 from lab.util.errors import InputError
 from tests import toy_envs as toys
 
@@ -30,7 +29,7 @@ def returns(config, episodes, seed=0):
 def no_display(monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-        monkeypatch.setenv(name, "")  # so that it is put back even if it was absent
+        monkeypatch.setenv(name, "")  # so that it is restored even if it was absent
         monkeypatch.delenv(name)
 
 
@@ -40,11 +39,11 @@ def test_short_episodes_are_not_favoured():
     assert np.mean(returns(config, 4)) == 5.5
 
 
-def test_results_depend_on_the_seed_and_not_on_the_number_of_copies():
+def test_results_depend_on_the_seed_and_not_on_the_number_of_environments():
     alone = returns(EnvConfig(name="CartPole-v1"), 7)
     assert len(set(alone)) > 3
-    for copies in (3, 16):
-        assert returns(EnvConfig(name="CartPole-v1", num_envs=copies), 7) == alone
+    for num_envs in (3, 16):
+        assert returns(EnvConfig(name="CartPole-v1", num_envs=num_envs), 7) == alone
     assert returns(EnvConfig(name="CartPole-v1"), 7, seed=1) != alone
 
 
@@ -53,7 +52,7 @@ class GlobalDice(toys.Counter):
         return self.observe(), random.random(), True, False, {}
 
 
-def test_global_generators_are_seeded_and_put_back():
+def test_global_generators_are_seeded_and_restored():
     before = random.getstate()
     first = returns(EnvConfig(name=GlobalDice), 3)
     assert random.getstate() == before

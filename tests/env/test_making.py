@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.spaces import batch_leaves, space_from_json, space_leaves, space_to_json
+from lab.env.spaces import batch_leaves, space_leaves
+from lab.experience.spaces import space_from_json, space_to_json
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 from tests import toy_envs as toys

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lab.env.config import EnvConfig
-from lab.env.normalisers import LearnerView, ObservationNormaliser
+from lab.env.normalisers import ObservationNormaliser, RewardTransform
 
 
 def step(reward, truncated=False):
@@ -14,8 +14,8 @@ def step(reward, truncated=False):
     )
 
 
-def view(copies, **settings):
-    return LearnerView(EnvConfig(name="CartPole-v1", **settings), 0.5, copies)
+def transform(num_envs, **settings):
+    return RewardTransform(EnvConfig(name="CartPole-v1", **settings), 0.5, num_envs)
 
 
 def test_statistics_survive_saving_and_are_not_moved_by_use():
@@ -47,13 +47,13 @@ def test_batches_of_any_size_give_the_statistics_of_the_whole():
     ],
 )
 def test_rewards_are_scaled_and_then_clipped(settings, expected):
-    reward, terminal = view(3, **settings)(step([-4, 0, 6]))
+    reward, terminal = transform(3, **settings)(step([-4, 0, 6]))
     assert (reward.tolist(), reward.dtype) == (expected, np.float32)
     assert not terminal.any()
 
 
 def test_rewards_are_divided_by_the_deviation_of_discounted_returns():
-    first, second = view(1, normalize_reward=True), view(1, normalize_reward=True)
+    first, second = transform(1, normalize_reward=True), transform(1, normalize_reward=True)
     assert first(step([2]))[0] == 2
     second.load_state_dict(first.state_dict())
     assert second(step([5], truncated=True))[0] == pytest.approx(5 / np.std([2, 6]))

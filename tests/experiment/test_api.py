@@ -154,7 +154,7 @@ def test_the_callers_process_is_left_as_it_was(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setenv("MKL_NUM_THREADS", "7")
     with handling([signal.SIGUSR2], signal.SIG_DFL):  # another test may have left an environment open
-        monkeypatch.setattr("lab.env.vector.watchdog._using_the_signal", set())
+        monkeypatch.setattr("lab.env.watchdog._using_the_signal", set())
         before = state_of_this_process()
         lab.evaluate(lab.train(tiny({"meta.threads": torch.get_num_threads() + 1, "env.max_frame": 40})), episodes=1)
         np.testing.assert_equal(state_of_this_process(), before)

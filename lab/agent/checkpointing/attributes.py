@@ -4,14 +4,12 @@ Parts, tensors, arrays and numbers lie under their own names. The rest lies unde
 are, the plain `values`, and `digests` of whatever cannot be saved, by which a resumed run tells if that had changed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import pickle
 from copy import copy
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -22,9 +20,7 @@ from lab.runtime.state import State
 from lab.spec.config import Config
 from lab.util.errors import InputError
 
-if TYPE_CHECKING:
-    from lab.agent.algorithms.base import Algorithm
-
+Algorithm = Any  # its class imports this module
 NOTES = "@notes"  # no attribute can have this name
 
 _STATELESS = (Captured, Config, type, ModuleType)

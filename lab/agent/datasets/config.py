@@ -105,7 +105,7 @@ class DatasetConfig(Config):
         if self.fingerprint is not None and self.fingerprint != dataset.fingerprint:
             raise InputError(
                 f"dataset.path: the data at {', '.join(self.paths)} has changed since the run began (its fingerprint "
-                f"is {dataset.fingerprint[:12]}, and was {self.fingerprint[:12]}); put it back, or start a new run"
+                f"is {dataset.fingerprint[:12]}, and was {self.fingerprint[:12]}); restore it, or start a new run"
             )
         return dataset
 

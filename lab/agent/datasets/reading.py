@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import accumulate, chain
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -12,9 +12,8 @@ from lab.agent.algorithms.base import Setup
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.datasets.fitting import check_action_space, fit_observations
 from lab.agent.memory.recorded import EncodedEpisode, Recorded, Steps
-from lab.env.collector import Step
 from lab.env.config import EnvConfig
-from lab.env.normalisers import LearnerView
+from lab.env.normalisers import RewardTransform
 from lab.env.spaces import batch_leaves, choice_counts, space_leaves
 from lab.env.wrappers.preprocessing import Transform
 from lab.experience.dataset import Dataset
@@ -38,29 +37,22 @@ def read_steps(
     return Recorded(_encoded(dataset, prepare, config, setup), setup.observations)
 
 
-def learner_rewards(view: LearnerView, reward: np.ndarray, terminal: np.ndarray, ended: np.ndarray) -> np.ndarray:
-    """Return one reward for each of the view's copies, scaled and clipped as the environment's own would be."""
-    unused: Any = None
-    return view(Step(unused, unused, reward, unused, terminal, ended, None, None, None, [], False))[0]
-
-
 def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
     """Return the rewards of whole episodes as the learner sees them, given all of them at once.
 
-    `normalize_reward` divides by the deviation of the discounted return so far, as it does online.
+    `normalize_reward` divides by the standard deviation of the discounted return so far, as it does online.
     """
 
-    def view(reward: np.ndarray, **without: Any) -> np.ndarray:
+    def transform(reward: np.ndarray, **without: None) -> np.ndarray:
         config = env.model_copy(update={"normalize_reward": False, **without})
-        return learner_rewards(LearnerView(config, gamma, len(reward)), reward, steps.terminal, steps.terminal)
+        return RewardTransform(config, gamma, num_envs=0).apply(reward, steps.terminal, steps.terminal)
 
-    reward = view(steps.reward, clip_reward=None)
+    reward = transform(steps.reward, clip_reward=None)
     if env.normalize_reward:
-        from scipy.signal import lfilter
-
         episodes = np.split(reward, np.flatnonzero(np.diff(steps.episode)) + 1)
-        reward = reward / (np.concatenate([lfilter([1], [1, -gamma], each) for each in episodes]).std() or 1)
-    return view(reward, reward_scale=None)
+        returns = (accumulate(each.tolist(), lambda total, step: step + gamma * total) for each in episodes)
+        reward = reward / (np.fromiter(chain.from_iterable(returns), np.float64).std() or 1)
+    return transform(reward, reward_scale=None)
 
 
 def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Setup) -> Iterator[EncodedEpisode]:

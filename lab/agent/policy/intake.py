@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from lab.env.audit import Audit, is_due
 from lab.env.masks import MASK_KEY, MaskReader, observes_mask
-from lab.env.spaces import Batch
+from lab.env.spaces import Batched
 from lab.env.wrappers.preprocessing import fit_picture, is_picture
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -31,11 +31,11 @@ class Intake:
         """Take what a saved policy says of it. Its grey and its size show in the observation space."""
         self._margins, self._raw_shapes = policy.get("image_crop"), policy.get("raw_shapes", {})
 
-    def read(self, observation: Any, mask: Any) -> tuple[Batch, np.ndarray | None]:
+    def read(self, observation: Any, mask: Any) -> tuple[Batched, np.ndarray | None]:
         batch = self._as_batch(self._space, observation, ())
         self._calls += 1
         if is_due(self._calls):
-            self._audit.look(observation)
+            self._audit.check(observation)
             while self._audit.misfits:
                 logger.warning("%s", self._audit.misfits.popitem()[1])
         return batch, self._allowed(observation[MASK_KEY] if mask is None and self._observes_mask else mask)
@@ -51,7 +51,7 @@ class Intake:
         except ValueError as error:
             raise InputError(f"the action mask {error}") from None
 
-    def _as_batch(self, space: spaces.Space, observation: Any, keys: tuple[str, ...]) -> Batch:
+    def _as_batch(self, space: spaces.Space, observation: Any, keys: tuple[str, ...]) -> Batched:
         if isinstance(space, spaces.Dict):
             needed = [key for key, part in space.items() if not isinstance(part, spaces.Text)]
             if not isinstance(observation, Mapping) or not all(key in observation for key in needed):

@@ -17,7 +17,8 @@ from lab.agent.observations import Observations
 from lab.agent.policy.intake import Intake
 from lab.agent.records import Features
 from lab.env.random_actor import RandomActor
-from lab.env.spaces import Batch, space_from_json, space_to_json
+from lab.env.spaces import Batched
+from lab.experience.spaces import space_from_json, space_to_json
 from lab.runtime.state import State
 from lab.util.errors import InputError
 
@@ -107,8 +108,8 @@ class Policy:
         """Forget the episode so far. Call this when a new one starts."""
         self._past = None
 
-    def act_batch(self, observation: Batch, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
-        """Return an action for each copy of an environment. `starts` flags those that begin an episode."""
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+        """Return an action for each environment. `starts` flags those that begin an episode."""
         if self.network is None:
             return self._random.act_batch(observation, mask, starts)
         past = None if starts.all() else self._past

@@ -37,7 +37,7 @@ def assemble(
     action_space: Space,
     context: StageContext,
     *,
-    copies: int = 1,
+    num_envs: int = 1,
     masked: bool = False,
     dataset: DatasetConfig | None = None,
 ) -> Algorithm:
@@ -58,7 +58,7 @@ def assemble(
     rng = np.random.default_rng(derive_seed(context.seed, "algorithm"))
     torch.default_generator.manual_seed(derive_seed(context.seed, "weights"))
     engine = Engine.for_stage(context, device)
-    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, copies, masked, device, rng, engine)
+    setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, num_envs, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
     _check_actor(algorithm)
     checking = context.dry_run or context.prepath is None

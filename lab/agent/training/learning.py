@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from lab.agent.algorithms.base import Algorithm
-from lab.agent.checkpointing.inventory import Inventory
 from lab.agent.config import AgentConfig
 from lab.agent.memory.replay import Replay
 from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.policy.trained import policy_state
+from lab.agent.training.inventory import Inventory
 from lab.agent.training.warm_start import warm_start
 from lab.runtime.stage import Stage, StageContext
 from lab.runtime.state import State

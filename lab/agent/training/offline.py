@@ -13,7 +13,7 @@ from lab.agent.algorithms.offline import Offline
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.datasets.fitting import first_action_space, own_action_space
-from lab.agent.datasets.reading import learner_rewards, offline_rewards, read_steps
+from lab.agent.datasets.reading import offline_rewards, read_steps
 from lab.agent.memory.recorded import Steps
 from lab.agent.records import VECTOR, select
 from lab.agent.training.assembly import assemble
@@ -21,7 +21,7 @@ from lab.agent.training.learning import LearningStage
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
 from lab.env.masks import MASK_KEY
-from lab.env.normalisers import LearnerView
+from lab.env.normalisers import RewardTransform
 from lab.env.wrappers.preprocessing import raw_shapes
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
@@ -54,7 +54,7 @@ class OfflineStage(LearningStage):
             actions = first_action_space(dataset) if version == 1 else own_action_space(dataset, config.action_clipping)
             spaces, masked = (dataset.observation_space, actions), False
         else:
-            spaces, masked, self._preprocessing = _meet(env)
+            spaces, masked, self._preprocessing = _inspect_env(env)
         algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
         replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps, env=env)
@@ -62,15 +62,15 @@ class OfflineStage(LearningStage):
             whole = replay.recorded.steps
             replay.recorded.steps = whole._replace(reward=offline_rewards(whole, env, agent.algorithm.gamma))
         steps = replay.recorded.select(config.subsample, algorithm.bootstraps)
-        if env is not None and version == 1:  # which divided by the deviation of single rewards
-            view = LearnerView(env, agent.algorithm.gamma, len(steps.row))
-            steps = steps._replace(reward=learner_rewards(view, steps.reward, steps.terminal, steps.terminal))
+        if env is not None and version == 1:  # which divided by the standard deviation of single rewards
+            transform = RewardTransform(env, agent.algorithm.gamma, len(steps.row))
+            steps = steps._replace(reward=transform.apply(steps.reward, steps.terminal, steps.terminal))
         replay.steps, self._held_out = _split(steps, config, algorithm.bootstraps)
-        self._measure_features(algorithm)
+        self._fit_normaliser(algorithm)
         super().__init__(agent, algorithm, context)
         logger.info("Learning from %d steps, with %d held out", len(replay.steps.row), len(self._held_out.row))
 
-    def _measure_features(self, algorithm: Offline) -> None:
+    def _fit_normaliser(self, algorithm: Offline) -> None:
         if (normaliser := algorithm.setup.observations.normaliser) is not None:
             rows, vectors = self._replay.steps.row, self._replay.recorded.features[VECTOR]
             for start in range(0, len(rows), ROWS_AT_ONCE):
@@ -95,10 +95,10 @@ class OfflineStage(LearningStage):
     @torch.no_grad()
     def _validation_loss(self) -> float:
         count, algorithm = len(self._held_out.row), self.algorithm
-        places = np.linspace(0, count, min(count, MOST_VALIDATION_STEPS), endpoint=False, dtype=int)
+        indices = np.linspace(0, count, min(count, MOST_VALIDATION_STEPS), endpoint=False, dtype=int)
         losses = [
             algorithm.imitation_loss(algorithm.tensors(self._replay.read(select(self._held_out, part))))
-            for part in np.split(places, range(ROWS_AT_ONCE, len(places), ROWS_AT_ONCE))
+            for part in np.split(indices, range(ROWS_AT_ONCE, len(indices), ROWS_AT_ONCE))
         ]
         return torch.cat(losses).mean().item()
 
@@ -120,7 +120,7 @@ class OfflineStage(LearningStage):
 
 
 def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps, Steps]:
-    """Hold out whole episodes, as neighbouring steps are nearly copies. Every session holds out the same ones."""
+    """Hold out whole episodes, as neighbouring steps are nearly the same. Every session holds out the same ones."""
     episodes, share = np.unique(steps.episode), config.validation_share(bootstraps)
     if config.validation_split and len(episodes) < 2:
         raise InputError("dataset.validation_split: whole episodes are held out, and there is only one")
@@ -130,7 +130,7 @@ def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps
     return select(steps, ~held_out), select(steps, held_out)
 
 
-def _meet(config: EnvConfig) -> tuple[tuple[Space, Space], bool, State]:
+def _inspect_env(config: EnvConfig) -> tuple[tuple[Space, Space], bool, State]:
     """Return the environment's spaces, whether it gives action masks, and what a policy needs for raw pictures."""
     with make_env(config) as env:
         masked = env.reset(seed=0)[1].get(MASK_KEY) is not None

@@ -1,4 +1,4 @@
-"""Online reinforcement learning as a stage: act, step, remember, and update when the algorithm asks."""
+"""Online reinforcement learning as a stage: act, step, observe, and update when the algorithm asks."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import logging
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.replay import Replay
-from lab.agent.records import VECTOR, Features, Transition
+from lab.agent.records import Transition
 from lab.agent.training.assembly import assemble
+from lab.agent.training.frame_stack import FrameStack
 from lab.agent.training.learning import LearningStage
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.normalisers import LearnerView
+from lab.env.normalisers import RewardTransform
 from lab.env.spaces import text_paths
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
@@ -45,13 +44,13 @@ class OnlineStage(LearningStage):
         self._recorder: Recorder | None = None
         self._dataset = dataset  # until the replay holds it
         try:
-            spaces, copies = (collector.observation_space, collector.action_space), collector.num_envs
-            self._view = LearnerView(env, agent.algorithm.gamma, copies)
+            spaces, num_envs = (collector.observation_space, collector.action_space), collector.num_envs
+            self._rewards = RewardTransform(env, agent.algorithm.gamma, num_envs)
             self._assemble(agent, context)
             if record is not None and context.prepath is not None:
                 from lab.experience.recorder import Recorder
 
-                self._recorder = Recorder.for_session(record, context.prepath, *spaces, copies)
+                self._recorder = Recorder.for_session(record, context.prepath, *spaces, num_envs)
                 collector.observers.append(self._recorder.observe)
         except BaseException:
             collector.close()
@@ -60,80 +59,51 @@ class OnlineStage(LearningStage):
             logger.warning(
                 "Networks cannot read text, so these parts of the observation are left out: %s", ", ".join(texts)
             )
-        self._starts = np.ones(copies, dtype=bool)
-        self._none_ended = np.zeros(copies, dtype=bool)
-        self._raw = self._observations.remember(None, self._observations.encode(collector.observation))
 
     def _assemble(self, agent: AgentConfig, context: StageContext) -> None:
         collector = self.collector
         spaces, masked = (collector.observation_space, collector.action_space), collector.mask is not None
-        algorithm = assemble(agent, self._env_config, *spaces, context, copies=collector.num_envs, masked=masked)
+        algorithm = assemble(agent, self._env_config, *spaces, context, num_envs=collector.num_envs, masked=masked)
         super().__init__(agent, algorithm, context)
-        self._observations = algorithm.setup.observations
+        self._stack = FrameStack(algorithm.setup.observations, collector.observation, collector.num_envs)
 
     def begin(self) -> None:
         super().begin()
         if self._dataset is not None:
             from lab.agent.training.prefill import fill_replay
 
-            fill_replay(self.algorithm, self._dataset, self._view, self._env_config)
+            fill_replay(self.algorithm, self._dataset, self._rewards, self._env_config)
             self._dataset = None
 
     def advance(self, until: int, deadline: float) -> None:
-        algorithm, collector, lap = self.algorithm, self.collector, self.context.stopwatch.lap
-        observations, to_env, act = self._observations, algorithm.setup.actions.to_env, algorithm.act
-        if not algorithm.frame:
+        algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
+        act, to_env = algorithm.act, algorithm.setup.actions.to_env
+        if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
             self.begin()
-            self._see(observations.encode(collector.observation))
-        raw = self._raw
-        observation = observations.normalise(raw)
+            stack.start(collector.observation)
         while True:
+            observation, raw, starts = stack.normalised, stack.raw, stack.starts
             action, outputs = act(observation, collector.mask)
             lap("acting")
+
             step = collector.step(to_env(action))
             lap("environment")
+
             algorithm.frame = collector.frames
-            reward, terminal = self._view(step)
-            starts, before = self._starts, raw
-            newest = observations.encode(step.next_observation)
-            raw = after = observations.remember(before, newest)
-            self._starts = ended = step.terminated | step.truncated if step.ended else self._none_ended
-            if step.ended:
-                newest = observations.encode(collector.observation)
-                raw = observations.remember(before, newest, ended)
-            self._see(newest)
-            seen, following = observation, observations.normalise(after)
-            observation = observations.normalise(raw) if step.ended else following
-            due = algorithm.observe(
-                Transition(
-                    seen,
-                    before,
-                    step.mask,
-                    starts,
-                    action,
-                    outputs,
-                    reward,
-                    terminal,
-                    ended,
-                    following,
-                    after,
-                    step.next_mask,
-                )
-            )
-            if due:
+            reward, terminal = self._rewards(step)
+            next_observation, raw_next = stack.push(step, collector.observation)
+            transition = Transition(
+                observation, raw, step.mask, starts, action, outputs,
+                reward, terminal, stack.starts, next_observation, raw_next, step.next_mask,
+            )  # fmt: skip
+            if algorithm.observe(transition):
                 lap("acting")
                 self.update()
                 lap("updating")
             if collector.frames >= until or monotonic() >= deadline:
                 break
-        self._raw = raw
         self.check_weights()
         lap("acting")
-
-    def _see(self, features: Features) -> None:
-        """The normaliser learns from exactly the observations that are acted on."""
-        if self._observations.normaliser is not None:
-            self._observations.normaliser.update(features[VECTOR])
 
     def metrics(self) -> dict[str, float]:
         return {"t": int(self.collector.episode_steps[0])} | super().metrics()
@@ -148,9 +118,8 @@ class OnlineStage(LearningStage):
     def state_dict(self) -> State:
         return super().state_dict() | {
             "collector": self.collector.state_dict(),
-            "view": self._view.state_dict(),
-            "raw": self._raw,
-            "starts": self._starts,
+            "view": self._rewards.state_dict(),
+            **self._stack.state_dict(),
             "recorder": None if self._recorder is None else self._recorder.state_dict(),
         }
 
@@ -164,24 +133,16 @@ class OnlineStage(LearningStage):
                 self._assemble(self._agent_config, self.context)
         super().load_state_dict(state)
         self._dataset = None
-        self._view.load_state_dict(state["view"])
+        self._rewards.load_state_dict(state["view"])
         if self._recorder is not None:
             self._recorder.load_state_dict(state["recorder"])
-        self._raw, self._starts = state["raw"], state["starts"]
+        self._stack.load_state_dict(state)
         self.exact_resume &= self.collector.exact_resume
-        if self.collector.restarted.any():
-            self._restart(self.collector.restarted)
-
-    def _restart(self, copies: np.ndarray) -> None:
-        """Carry on from new episodes in the copies that could not be put back."""
-        self._view.restart(copies)
-        if self._recorder is not None:
-            self._recorder.restart(copies)
-        fresh = self._observations.remember(None, self._observations.encode(self.collector.observation))
-        self._raw = {key: part.copy() for key, part in self._raw.items()}
-        for key, part in self._raw.items():
-            part[copies] = fresh[key][copies]
-        self._starts = self._starts | copies
+        if (restarted := self.collector.restarted).any():  # those that could not be restored are on new episodes
+            self._rewards.restart(restarted)
+            self._stack.restart(self.collector.observation, restarted)
+            if self._recorder is not None:
+                self._recorder.restart(restarted)
 
     def close(self) -> None:
         try:

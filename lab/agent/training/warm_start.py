@@ -12,7 +12,8 @@ from lab.agent.nets.network import describe_misfit, load_weights, weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.policy.trained import policy_state, trained_modules
-from lab.env.spaces import choice_counts, space_from_json
+from lab.env.spaces import choice_counts
+from lab.experience.spaces import space_from_json
 from lab.runtime.checkpoint import read_state
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -49,7 +50,7 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
         if weights is not None and alike and not describe_misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
-    _narrow_new_spreads(algorithm, saved["policy_outputs"])
+    _narrow_new_stds(algorithm, saved["policy_outputs"])
     for optimiser in algorithm.parts(Optimiser).values():
         optimiser.restart_lookahead()
     for target in algorithm.parts(Target).values():
@@ -66,7 +67,7 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
 
 
 def _with_own_extra_outputs(saved: State, own: State) -> Weights:
-    """Algorithms agree on an actor's first outputs, but differ in what follows them: spreads, a value, or nothing."""
+    """Algorithms agree on an actor's first outputs, but differ in what follows them: log stds, a value, or nothing."""
     fitted, fresh = dict(saved["weights"]["actor"]), own["weights"]["actor"]
     alike = saved["policy_outputs"] == own["policy_outputs"] and len(fitted["head.bias"]) == len(fresh["head.bias"])
     common = min(saved["policy_outputs"], own["policy_outputs"])
@@ -77,10 +78,10 @@ def _with_own_extra_outputs(saved: State, own: State) -> Weights:
 
 
 @torch.no_grad()
-def _narrow_new_spreads(algorithm: Algorithm, saved_outputs: int) -> None:
+def _narrow_new_stds(algorithm: Algorithm, saved_outputs: int) -> None:
     """A fresh Gaussian is so wide that its samples would show nothing of the policy that it starts from."""
     distribution = getattr(algorithm, "distribution", None)
     if isinstance(distribution, Gaussian) and saved_outputs < distribution.outputs:
-        spreads = slice(distribution.size, distribution.outputs)
-        algorithm.actor.head.weight[spreads] = 0
-        algorithm.actor.head.bias[spreads] = _NARROW_LOG_STD
+        log_stds = slice(distribution.size, distribution.outputs)
+        algorithm.actor.head.weight[log_stds] = 0
+        algorithm.actor.head.bias[log_stds] = _NARROW_LOG_STD

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def open_window(config: EnvConfig) -> gym.Env:
-    """Make a copy that shows itself, or a plain one where there is no display."""
+    """Make an environment that shows itself, or a plain one where there is no display."""
     if has_display():
         return _open_drawing(config, "human")
     logger.warning("There is no display, so %s is not shown. `enjoy` writes a video instead.", config.label)
@@ -28,7 +28,7 @@ def open_window(config: EnvConfig) -> gym.Env:
 
 
 def open_camera(config: EnvConfig) -> gym.Env:
-    """Make a copy whose `render()` gives pictures, or raise InputError saying why it cannot."""
+    """Make an environment whose `render()` gives pictures, or raise InputError saying why it cannot."""
     draw_off_screen()
     return _open_drawing(config, "rgb_array")
 

@@ -1,46 +1,27 @@
-"""Watching a policy: in a window, or as a video."""
+"""Writing an environment's pictures as a video."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lab.env.config import EnvConfig
-from lab.env.evaluation import Actor, run_episodes
 from lab.env.rendering.display import open_camera
-from lab.env.wrappers.frames import has_display
 from lab.util.errors import LabError
-from lab.util.files import atomic_path
 
 _CODECS = ("vp09", "mp4v")  # browsers play the first; the second is in every build of OpenCV
 _USUAL_RATE = 30
 _ATARI_RATE = 60
 
 
-def enjoy(
-    config: EnvConfig, actor: Actor, episodes: int, seed: int, video: Path
-) -> tuple[list[dict[str, Any]], Path | None]:
-    """Play episodes in a window, or into `video` where there is no display. Returns their rows and the video."""
-    if has_display():
-        return run_episodes(config, actor, episodes, seed, window=True), None
-    return record_video(config, actor, episodes, seed, video), video
-
-
-def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path: Path) -> list[dict[str, Any]]:
-    """Write the episodes one after another to an mp4 file, T + 1 pictures for T steps, and return their rows."""
-    with open_camera(config) as env:  # fails, saying why, before any file is made
+def frame_rate(config: EnvConfig) -> float:
+    """Return the pictures in a second of play, or raise InputError if the environment cannot be drawn."""
+    with open_camera(config) as env:
         rate = env.metadata.get("render_fps") or _USUAL_RATE
-    if config.atari is not None:
-        rate = _ATARI_RATE / config.atari.frameskip
-    with atomic_path(path) as temporary, closing(_VideoFile(temporary, rate / config.action_repeat)) as video:
-        temporary.write_bytes(b"\0")  # OpenCV would not say why a disk refuses it
-        rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
-        video.finish()
-    return rows
+    return (rate if config.atari is None else _ATARI_RATE / config.atari.frameskip) / config.action_repeat
 
 
-class _VideoFile:
+class VideoFile:
     """Takes its size from the first picture."""
 
     def __init__(self, path: Path, rate: float) -> None:

@@ -1,4 +1,4 @@
-"""Checking that an environment is back as it was, by a checksum of each of its attributes.
+"""Checking that an environment was restored exactly, by a checksum of each of its attributes.
 
 A redone episode can look the same and yet go on differently: a generator, a counter or a running mean outlives it.
 """
@@ -42,7 +42,7 @@ _MUJOCO_STATE = (
 
 
 class Inspector:
-    """Looks into the layers of one copy that may carry something from one episode to the next."""
+    """Looks into the layers of one environment that may carry something from one episode to the next."""
 
     def __init__(self, layers: Sequence[gym.Env], self_saving: Sequence[gym.Env]) -> None:
         self._layers, self._self_saving = layers, self_saving
@@ -75,9 +75,9 @@ class Inspector:
 
 
 def describe_differences(saved: list[Fingerprint] | None, restored: list[Fingerprint]) -> list[str]:
-    """Say what stands in the way of calling the restored copies the same as the saved ones."""
+    """Say what stands in the way of calling the restored environments the same as the saved ones."""
     if saved is None:
-        owners = sorted({name.partition(".")[0] for copy in restored for name in copy})
+        owners = sorted({name.partition(".")[0] for fingerprint in restored for name in fingerprint})
         return [f"the checkpoint has nothing to check {', '.join(owners)} against"] if owners else []
     pairs = [
         (name, before.get(name, ""), after.get(name, ""))

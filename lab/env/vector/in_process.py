@@ -1,4 +1,4 @@
-"""Copies of an environment that are stepped one after another in this process."""
+"""Environments that are stepped one after another in this process."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -7,42 +7,34 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
-from lab.env.audit import FIRST_LOOKS, LOOK_EVERY, Audit
-from lab.env.errors import EnvError, hang_message
+from lab.env.audit import CHECK_EVERY, FIRST_CHECKS, Audit
+from lab.env.errors import EnvError, SubEnvError, hang_message
 from lab.env.spaces import Layout
-from lab.env.vector.single import Copy
-from lab.env.vector.watchdog import Hung, Watchdog
+from lab.env.vector.single import ResumableEnv
+from lab.env.watchdog import Hung, Watchdog
 
-# Each copy's reward and info, and (copy, terminated, truncated) for those whose episode ended.
-Outcome = tuple[list[Any], list[dict[str, Any]], list[tuple[int, bool, bool]]]
-
-
-class CopyError(Exception):
-    """What went wrong with which copy. The collector, which knows the frame, turns it into an EnvError."""
-
-    def __init__(self, copy: int, problem: str) -> None:
-        super().__init__(copy, problem)
-        self.copy, self.problem = copy, problem
+# Each environment's reward and info, and (index, terminated, truncated) for those whose episode ended.
+StepResults = tuple[list[Any], list[dict[str, Any]], list[tuple[int, bool, bool]]]
 
 
-class Copies(Protocol):
-    """What the collector needs of its copies, wherever they run. None of them resets on its own."""
+class VectorEnv(Protocol):
+    """What the collector needs of its environments, wherever they run. None of them resets on its own."""
 
     observation_space: gym.Space
     action_space: gym.Space
     misfits: dict[str, str]  # what the audit has found; whoever reports it clears it
 
-    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
-        """Step every copy, and write the observations' leaves into `out`."""
+    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> StepResults:
+        """Step every environment, and write the observations' leaves into `out`."""
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        """Call a method of `Copy` on each of the given copies."""
+        """Call a method of `ResumableEnv` on the environment at each of the given indices."""
 
     def close(self) -> None: ...
 
 
-class Group:
-    """Some or all of a collector's copies. Its `step` is the innermost loop of every online run."""
+class InProcessEnvs:
+    """Some or all of a collector's environments. Its `step` is the innermost loop of every online run."""
 
     def __init__(self, make: Callable[[int], gym.Env], indices: range, label: str, timeout: float | None) -> None:
         self._envs: list[gym.Env] = []
@@ -51,38 +43,40 @@ class Group:
             for index in indices:
                 self._envs.append(make(index))
             self._audit = Audit(self._envs[0].observation_space)
-            self._copies = {index: Copy(env, self._audit) for index, env in zip(indices, self._envs, strict=True)}
+            self._resumable = {
+                index: ResumableEnv(env, self._audit) for index, env in zip(indices, self._envs, strict=True)
+            }
         except BaseException:
             self.close()
             raise
         self.observation_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
-        self._steps = [(index, copy.env.step) for index, copy in self._copies.items()]
+        self._steps = [(index, each.env.step) for index, each in self._resumable.items()]
         self._layout = Layout(self.observation_space, len(indices))
         self._scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
         self._timeout = timeout or 0.0
-        self._calls = self._ticks = 0
+        self._calls = self._count = 0
         self.misfits = self._audit.misfits
 
-    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
+    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> StepResults:
         given: Any = actions.tolist() if self._scalar_actions else actions.copy()  # an environment may change them
         rows: Any = _NestedRows(self._layout, out) if self._layout.nested else out[0]
         rewards, infos, ends = [], [], []
         self._watchdog.call = self._calls = self._calls + 1
-        self._ticks = ticks = self._ticks + 1
-        audited = ticks <= FIRST_LOOKS or not ticks % LOOK_EVERY  # `is_due`, without the call
+        self._count = count = self._count + 1
+        audited = count <= FIRST_CHECKS or not count % CHECK_EVERY  # `is_due`, without the call
         try:
             for index, step in self._steps:
                 observation, reward, terminated, truncated, info = step(given[index])
                 rows[index] = observation
                 if audited and not terminated:  # nothing is learnt from what follows the end
-                    self._audit.look(observation)
+                    self._audit.check(observation)
                 rewards.append(reward)
                 infos.append(info)
                 if terminated or truncated:
                     ends.append((index, bool(terminated), bool(truncated)))
                     infos[-1] = dict(info)  # the reset may reuse it
         except (Exception, SystemExit, Hung) as error:
-            raise CopyError(index, self._describe(error)) from error
+            raise SubEnvError(index, self._describe(error)) from error
         finally:
             self._watchdog.call = 0
         return rewards, infos, ends
@@ -93,9 +87,9 @@ class Group:
             for index, values in arguments.items():
                 self._calls += 1
                 self._watchdog.call = 0 if method == "restore" else self._calls  # which may redo a long episode
-                results[index] = getattr(self._copies[index], method)(*values)
+                results[index] = getattr(self._resumable[index], method)(*values)
         except (Exception, SystemExit, Hung) as error:
-            raise CopyError(index, self._describe(error)) from error
+            raise SubEnvError(index, self._describe(error)) from error
         finally:
             self._watchdog.call = 0
         return results

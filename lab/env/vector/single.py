@@ -1,4 +1,4 @@
-"""One copy of an environment: starting its episodes, and putting it back as it was."""
+"""One environment: starting its episodes, saving it and restoring it."""
 
 import json
 from copy import deepcopy
@@ -18,25 +18,20 @@ from lab.env.wrappers.preprocessing import Preprocessing, raw_shapes
 from lab.runtime.state import State
 
 # An observation's leaves, and the info that came with it.
-Sight = tuple[list[np.ndarray], dict[str, Any]]
+ResetResult = tuple[list[np.ndarray], dict[str, Any]]
 
 # Layers that need not have `state_dict` for the whole to save itself.
 _STATELESS = (gym.wrappers.TimeLimit, Preprocessing, MaskToInfo, WithoutOptions)
 
 
 class Traits(NamedTuple):
-    """What is the same for every copy, and only a copy can tell."""
+    """What is the same for every environment of a vector, and only one that is made can tell."""
 
     saves_itself: bool  # so that no episode need be redone
     raw_shapes: dict[str, tuple[int, ...]]
 
 
-def split_actions(space: gym.Space, actions: np.ndarray) -> Any:
-    """Return the actions one by one, as values that an environment may keep or change."""
-    return actions.tolist() if isinstance(space, gym.spaces.Discrete) else actions.copy()
-
-
-class Copy:
+class ResumableEnv:
     """An environment, and what is needed to redo its current episode.
 
     Every episode's reset is seeded, so that the seed and the actions are enough. Atari is the exception, since seeding
@@ -59,7 +54,7 @@ class Copy:
     def traits(self) -> Traits:
         return Traits(self._saves_itself, raw_shapes(self.env))
 
-    def reset(self, seed: int, independent: bool) -> Sight:
+    def reset(self, seed: int, independent: bool) -> ResetResult:
         """Start an episode; an `independent` one owes nothing to the emulator's earlier games."""
         origin: State = {"seed": seed}
         if self._stateful and not self._saves_itself:
@@ -87,7 +82,7 @@ class Copy:
     def restore(
         self, state: State, steps: int, actions: np.ndarray, unstepped: bool
     ) -> tuple[list[np.ndarray], float] | bool:
-        """Go back to a saved state, `steps` into its episode.
+        """Restore a saved state, `steps` into its episode.
 
         Returns where redoing its `actions` led (the observation and the return), for the caller to compare; or True if
         the environment restored itself, and False if the episode could not be redone.
@@ -114,7 +109,7 @@ class Copy:
 
     def _redo(self, leaves: list[np.ndarray], actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
         total = 0.0
-        for action in split_actions(self.env.action_space, actions):
+        for action in actions.tolist() if isinstance(self.env.action_space, gym.spaces.Discrete) else actions.copy():
             try:
                 observation, reward, terminated, truncated, _ = self.env.step(action)
             except Exception:  # an episode that has gone another way may refuse the old actions
@@ -128,14 +123,14 @@ class Copy:
         for layer, state in zip(self._stateful, states, strict=True):
             layer.load_state_dict(deepcopy(state))
 
-    def _reset(self, seed: int | None) -> Sight:
+    def _reset(self, seed: int | None) -> ResetResult:
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError(f"gave {type(result).__name__} from reset, where Gymnasium's API has (observation, info)")
         leaves = self._leaves(result[0])
         self._resets += 1
         if is_due(self._resets):
-            self._audit.look(result[0])
+            self._audit.check(result[0])
         return leaves, result[1]
 
     def _leaves(self, observation: Any) -> list[np.ndarray]:

@@ -17,11 +17,11 @@ from typing import IO, Any
 import numpy as np
 
 from lab.env.config import EnvConfig
-from lab.env.errors import hang_message
+from lab.env.errors import SubEnvError, hang_message
 from lab.env.making import make_env, start_timeout
 from lab.env.spaces import Layout
 from lab.env.vector.fingerprint import checksum
-from lab.env.vector.in_process import CopyError, Group, Outcome
+from lab.env.vector.in_process import InProcessEnvs, StepResults
 from lab.util.errors import InputError
 from lab.util.machine import limit_threads
 from lab.util.processes import describe_exit, start_process
@@ -37,14 +37,16 @@ class Pool:
     def __init__(self, config: EnvConfig, seed: int, copies: int, processes: int, take_part: bool) -> None:
         shares = [range(*ends) for ends in pairwise(copies * part // processes for part in range(processes + 1))]
         self._own_share = shares.pop(0) if take_part else range(0)
-        self._own: Group | None = None
+        self._own: InProcessEnvs | None = None
         self._workers: list[_Worker] = []
         self.misfits: dict[str, str] = {}
         try:
             for share in shares:
                 self._workers.append(_Worker(config, seed, share, self._take_misfits))
             if take_part:
-                self._own = Group(lambda _: make_env(config), self._own_share, config.label, config.step_timeout)
+                self._own = InProcessEnvs(
+                    lambda _: make_env(config), self._own_share, config.label, config.step_timeout
+                )
                 self.misfits = self._own.misfits
             for worker in self._workers:
                 self.observation_space, self.action_space = worker.receive_spaces()
@@ -53,7 +55,7 @@ class Pool:
             self.close()
             raise
 
-    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> Outcome:
+    def step(self, actions: np.ndarray, out: list[np.ndarray]) -> StepResults:
         message = ("step", actions.tolist())  # a list pickles far faster than an array
         for worker in self._workers:
             worker.send(message)
@@ -140,10 +142,10 @@ class _Worker:
         try:
             if timeout and not self.connection.poll(timeout * calls):  # on Windows, this too raises if it has died
                 self._process.kill()
-                raise CopyError(self.share[0], hang_message(timeout))
+                raise SubEnvError(self.share[0], hang_message(timeout))
             result, error, misfits = self.connection.recv()
         except (EOFError, ConnectionError):
-            raise CopyError(self.share[0], self._describe_death()) from None
+            raise SubEnvError(self.share[0], self._describe_death()) from None
         if error is not None:
             raise error
         if misfits:
@@ -163,19 +165,19 @@ def _serve(connection: Connection, config: EnvConfig, seed: int, share: range) -
     seed_everything(derive_seed(seed, "worker", share[0]))
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
         try:
-            group = Group(lambda _: make_env(config), share, config.label, timeout=None)
+            group = InProcessEnvs(lambda _: make_env(config), share, config.label, timeout=None)
             stack.callback(group.close)
             _answer(connection, group)
         except (EOFError, ConnectionError):
             raise
         except Exception as error:
-            known = isinstance(error, CopyError | InputError)
-            sent = error if known else CopyError(share[0], f"could not run in a subprocess: {error!r}")
+            known = isinstance(error, SubEnvError | InputError)
+            sent = error if known else SubEnvError(share[0], f"could not run in a subprocess: {error!r}")
             sent.add_note(f"In the subprocess:\n{traceback.format_exc()}")  # a pipe carries notes, but no frames
             connection.send((None, sent, {}))
 
 
-def _answer(connection: Connection, group: Group) -> None:
+def _answer(connection: Connection, group: InProcessEnvs) -> None:
     connection.send(((group.observation_space, group.action_space), None, {}))
     path, layout = connection.recv()
     shared = _map_by_name(path, layout)

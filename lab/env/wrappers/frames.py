@@ -9,7 +9,7 @@ import numpy as np
 
 from lab.util.errors import InputError
 
-Transition = tuple[Any, float, bool, bool, dict[str, Any]]
+_StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class RepeatAction(gym.Wrapper):
@@ -20,10 +20,10 @@ class RepeatAction(gym.Wrapper):
         self._repeat = repeat
         self._draws_late = _is_stock(env, "box2d.car_racing") and env.render_mode != "human"
 
-    def step(self, action: Any) -> Transition:
+    def step(self, action: Any) -> _StepResult:
         return self._step_car_racing(action) if self._draws_late else self._repeat_step(action)
 
-    def _repeat_step(self, action: Any) -> Transition:
+    def _repeat_step(self, action: Any) -> _StepResult:
         total = 0.0
         for _ in range(self._repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -32,7 +32,7 @@ class RepeatAction(gym.Wrapper):
                 break
         return observation, total, terminated, truncated, info
 
-    def _step_car_racing(self, action: Any) -> Transition:
+    def _step_car_racing(self, action: Any) -> _StepResult:
         """Nearly all of CarRacing's time goes on drawing, so draw only the frame that is shown."""
         game: Any = self.env.unwrapped
         draw, scores = game._render, []

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -53,10 +54,7 @@ def crop(image: np.ndarray, margins: Sequence[int]) -> np.ndarray:
 
 def fit_picture(image: np.ndarray, shape: tuple[int, ...], margins: Sequence[int] | None) -> np.ndarray:
     """Do to a raw picture what preprocessing did, knowing the shape that came of it."""
-    if image.ndim == 3 and image.shape[2] not in _CHANNEL_COUNTS:
-        image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
-    image = crop(image, margins) if margins else image
-    return images.resize(images.to_grey(image) if image.ndim > len(shape) else image, (shape[0], shape[1]))
+    return _transform(image, margins, image.ndim > len(shape), (shape[0], shape[1]))
 
 
 def is_picture(shape: tuple[int, ...]) -> bool:
@@ -64,23 +62,25 @@ def is_picture(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in _CHANNEL_COUNTS)
 
 
-def _is_image(space: spaces.Box) -> bool:
-    """Images are uint8 boxes: (H, W), or with 1, 3 or 4 channels last or first."""
-    if space.dtype != np.uint8:
-        return False
-    shape = space.shape
-    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in _CHANNEL_COUNTS or shape[0] in _CHANNEL_COUNTS))
+def _transform(
+    image: np.ndarray, margins: Sequence[int] | None, grey: bool, size: tuple[int, int] | None
+) -> np.ndarray:
+    if not is_picture(image.shape):  # its channels come first
+        image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
+    if margins:
+        image = crop(image, margins)
+    if grey:
+        image = images.to_grey(image)
+    return image if size is None else images.resize(image, size)
 
 
 def _plan(space: gym.Space, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
     """Return the space after preprocessing, and the transform if one is needed."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return _plan_nested(space, config)
-    if isinstance(space, spaces.Box) and _is_image(space):
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
         return _plan_image(space, config)
-    if space.dtype == np.dtype(str) and not isinstance(
-        space, spaces.Text
-    ):  # such as MiniGrid's, which cannot be stored
+    if space.dtype == np.dtype(str) and not isinstance(space, spaces.Text):  # MiniGrid's, say, cannot be stored
         return spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable), str
     return space, None
 
@@ -100,19 +100,9 @@ def _plan_nested(space: spaces.Dict | spaces.Tuple, config: EnvConfig) -> tuple[
 
 
 def _plan_image(space: spaces.Box, config: EnvConfig) -> tuple[gym.Space, Transform | None]:
-    size = config.image_downsize
-    has_channels = len(space.shape) == 3
-    if size is None and config.image_crop is None and not (config.grayscale and has_channels):
+    grey = config.grayscale and len(space.shape) == 3
+    is_image = is_picture(space.shape) or is_picture(space.shape[::-1])  # however small, unlike a network's
+    if not (is_image and (grey or config.image_crop or config.image_downsize)):
         return space, None
-    channels_lead = has_channels and space.shape[2] not in _CHANNEL_COUNTS
-
-    def transform(image: np.ndarray) -> np.ndarray:
-        if channels_lead:
-            image = np.ascontiguousarray(np.moveaxis(image, 0, -1))
-        if config.image_crop:
-            image = crop(image, config.image_crop)
-        if config.grayscale and has_channels:
-            image = images.to_grey(image)
-        return image if size is None else images.resize(image, size)
-
+    transform = partial(_transform, margins=config.image_crop, grey=grey, size=config.image_downsize)
     return spaces.Box(0, 255, transform(np.zeros(space.shape, np.uint8)).shape, np.uint8), transform

@@ -124,7 +124,7 @@ def evaluate(sessions: list[SavedSession], episodes: int) -> Evaluation:
 @showing_own_frames()
 def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, render: bool = True) -> Evaluation:
     """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
-    from lab.env.rendering import video
+    from lab.env import evaluation
 
     require_positive("episodes", episodes)
     if out and Path(out).suffix.lower() != ".mp4":
@@ -134,9 +134,9 @@ def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, r
     with lab_mode("enjoy"):
         if out:
             path = Path(out).expanduser()
-            rows = video.record_video(*play, path)
+            rows = evaluation.record_video(*play, path)
         elif render:
-            rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
+            rows, path = evaluation.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
         else:
             rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
     return _summarise([session], [rows], path)

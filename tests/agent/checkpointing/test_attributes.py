@@ -149,7 +149,7 @@ def test_networks_factories_and_second_names_are_kept(tmp_path):
 def test_what_cannot_be_put_back_is_named(kind, name, change, tmp_path, caplog):
     assert not resumed(kind, tmp_path, change).exact_resume
     (message,) = caplog.messages
-    assert f"`{name}` could not be put back" in message
+    assert f"`{name}` could not be restored" in message
 
 
 def test_a_subclass_may_save_state_in_its_own_way(tmp_path):

@@ -8,10 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import lab
-from lab.agent.datasets.reading import learner_rewards
 from lab.agent.policy.trained import Policy
 from lab.env.config import EnvConfig
-from lab.env.normalisers import LearnerView
+from lab.env.normalisers import RewardTransform
 from lab.env.wrappers.preprocessing import preprocess
 from lab.experience import Dataset, Episode, RecordEpisodes, load
 from lab.runtime.checkpoint import read_state, write_state
@@ -73,10 +72,8 @@ def test_rewards_are_normalised_as_they_would_be_online_after_the_same_steps(opt
     env = PENDULUM | {"normalize_reward": True} | options
     path = saved([logged(ramp(-2, 2), each) for each in rewards], tmp_path)
     stage = offline_stage(small_agent("TD3BC", algorithm={"gamma": 0.9}), path, env, subsample=subsample)
-    view, never = LearnerView(EnvConfig.model_validate(env), 0.9, 1), np.array([False])
-    online = [
-        learner_rewards(view, each, never, np.array([n % 16 == 15])) for n, each in enumerate(rewards.reshape(-1, 1))
-    ]
+    transform, never = RewardTransform(EnvConfig.model_validate(env), 0.9, 1), np.array([False])
+    online = [transform.apply(each, never, np.array([n % 16 == 15])) for n, each in enumerate(rewards.reshape(-1, 1))]
     assert rewards_of(stage)[-1] == pytest.approx(online[-1][0], rel=1e-5)
 
 

@@ -216,12 +216,12 @@ def prefilled(agent, env, path):
     return OnlineStage(*configs, StageContext(seed=0, engine="torch"), dataset=DatasetConfig(path=path))
 
 
-@pytest.mark.parametrize("copies", [1, 2, 3, 20])
-def test_a_replay_is_filled_with_every_step_and_sums_rewards_only_within_episodes(copies, tmp_path):
+@pytest.mark.parametrize("num_envs", [1, 2, 3, 20])
+def test_a_replay_is_filled_with_every_step_and_sums_rewards_only_within_episodes(num_envs, tmp_path):
     episodes = [counting(5, 10), counting(3, 20, ending=(True, False))]
     path = saved(Dataset.from_episodes(episodes, action_space=spaces.Discrete(2)), tmp_path)
     agent = quick_agent("DQN", algorithm={"num_step_returns": 2, "gamma": 1})
-    stage = prefilled(agent, toy("Counter", num_envs=copies, reward_scale=2), path)
+    stage = prefilled(agent, toy("Counter", num_envs=num_envs, reward_scale=2), path)
     filled = len(stage.algorithm.replay)
     stage.advance(1, math.inf)
     batch = stage.algorithm.replay.read(np.arange(filled))
@@ -229,7 +229,7 @@ def test_a_replay_is_filled_with_every_step_and_sums_rewards_only_within_episode
     assert set(before) == {10, 11, 12, 13, 14, 20, 21, 22}
     assert batch.reward.tolist() == [2 * np.arange(low, high).sum() for low, high in zip(before, after, strict=True)]
     assert batch.discount.tolist() == (after != 23).tolist()
-    assert (after - before).max() == (2 if copies < 8 else 1)
+    assert (after - before).max() == (2 if num_envs < 8 else 1)
 
 
 @pytest.mark.parametrize("online", ["SAC", "TD3"])

@@ -5,7 +5,7 @@ import pytest
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.normalisers import LearnerView
+from lab.env.normalisers import RewardTransform
 from tests import toy_envs as toys
 
 
@@ -44,10 +44,10 @@ def test_frames_equal_those_of_gymnasiums_preprocessing():
 
 
 def play_one_game(config, action):
-    view, learnt = LearnerView(config, 0.99, 1), []
+    transform, learnt = RewardTransform(config, 0.99, 1), []
     with Collector(config, 0) as collector:
         while not (games := collector.take_episodes()):
-            reward, terminal = view(collector.step([action]))
+            reward, terminal = transform(collector.step([action]))
             learnt.append((reward.item(), terminal.item()))
     return learnt, games
 

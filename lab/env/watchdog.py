@@ -9,7 +9,7 @@ from lab.env.errors import hang_message
 from lab.util.processes import in_main_thread
 
 logger = logging.getLogger(__name__)
-_LOOKS = 10  # in one timeout; counting looks, not the clock, forgives a suspended process
+_CHECKS = 10  # in one timeout; counting checks, not the clock, forgives a suspended process
 
 
 class Hung(BaseException):
@@ -50,21 +50,21 @@ class Watchdog:
             signal.signal(signal.SIGUSR2, signal.SIG_DFL)
 
     def _watch(self, label: str, seconds: float, interrupts: bool) -> None:
-        seen = looks = 0
-        while not self._stopped.wait(seconds / _LOOKS):
-            looks = looks + 1 if self.call and self.call == seen else 0
+        seen = checks = 0
+        while not self._stopped.wait(seconds / _CHECKS):
+            checks = checks + 1 if self.call and self.call == seen else 0
             seen = self.call
-            if looks == _LOOKS:
+            if checks == _CHECKS:
                 logger.error("%s %s", label, hang_message(seconds))
                 if interrupts:
-                    _barking.append(self)
+                    _timed_out.append(self)
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
 
 
 _using_the_signal: set[Watchdog] = set()
-_barking: list[Watchdog] = []
+_timed_out: list[Watchdog] = []
 
 
 def _interrupt(_signal: int, _frame: FrameType | None) -> None:
-    if _barking and _barking.pop().call:  # the call may have returned in the meantime
+    if _timed_out and _timed_out.pop().call:  # the call may have returned in the meantime
         raise Hung

@@ -1,4 +1,4 @@
-"""Checking that a checkpoint has the parts that its algorithm has, and that loading it put every one back."""
+"""Checking that a checkpoint has the parts that its algorithm has, and that loading it restored every one."""
 
 import inspect
 import logging
@@ -43,7 +43,7 @@ class Inventory:
             vars(self._algorithm).pop(name, None)
         found = _marks(self._algorithm.state_dict())
         lost = [name for name in expected | found if expected.get(name) is None or expected[name] != found.get(name)]
-        return self._warn(lost, "could not be put back; state of your own needs `state_dict` and `load_state_dict`")
+        return self._warn(lost, "could not be restored; state of your own needs `state_dict` and `load_state_dict`")
 
     def _load_without_notes(self, saved: State, fresh: State) -> bool:
         """The first release saved no plain values, and did not note which attributes came later."""
