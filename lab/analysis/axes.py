@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.analysis.folder import is_number
+from lab.results.folder import is_number
 
 MAX_CHOICES = 4  # so few numbers are spaced evenly, as 0.9, 0.99 and 0.999 need to be
 LOG_SPAN = 30  # positive values that differ by this factor go on a logarithmic axis

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.analysis.statistics import bootstrap_interval, interquartile_mean
+from lab.results.tables import RETURN, Table
 
 WINDOW = 100  # rows in SLM Lab's moving average
 
@@ -40,6 +41,10 @@ class Curve:
         starts = np.linspace(0, len(self), points, endpoint=False).astype(int)
         sizes = np.diff(starts, append=len(self))
         return Curve(np.add.reduceat(self.x, starts) / sizes, np.add.reduceat(self.y, starts) / sizes)
+
+
+def return_curves(tables: Sequence[Table]) -> list[Curve]:
+    return [Curve(*table.points(RETURN)) for table in tables]
 
 
 def aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""SLM Lab's measures of a session and of a trial. Sums and means skip blanks; what is undefined is NaN."""
+"""SLM Lab's metrics of a session and of a trial. Sums and means skip blanks; what is undefined is NaN."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lab.analysis.curves import WINDOW, Curve, aligned
+from lab.results.folder import Session, Trial
+from lab.results.tables import RETURN, Table
 
 SESSION_SCALARS = (
     "total_reward_ma",
@@ -24,6 +26,15 @@ SESSION_SERIES = ("mean_returns", "strengths", "sample_efficiencies", "training_
 class Metrics(NamedTuple):
     scalar: dict[str, float]
     local: dict[str, Any]  # the series behind the scalars
+
+
+def measure_session(session: Session, table: Table | None = None) -> Metrics:
+    table = session.table() if table is None else table
+    return session_metrics(table[RETURN], table["frame"], table["opt_step"], np.nan_to_num(session.baseline))
+
+
+def measure_trial(trial: Trial) -> Metrics:
+    return trial_metrics([measure_session(*pair) for pair in zip(trial.counted, trial.tables(), strict=True)])
 
 
 def session_metrics(returns: np.ndarray, frames: np.ndarray, opt_steps: np.ndarray, baseline: float) -> Metrics:
@@ -55,7 +66,7 @@ def session_metrics(returns: np.ndarray, frames: np.ndarray, opt_steps: np.ndarr
 
 
 def trial_metrics(sessions: Sequence[Metrics]) -> Metrics:
-    """Average the sessions' measures, and add how well the sessions agree."""
+    """Average the sessions' metrics, and add how well the sessions agree."""
     if not sessions:
         return Metrics(dict.fromkeys(TRIAL_SCALARS, math.nan), {})
     longest = max((session.local for session in sessions), key=lambda local: len(local["frames"]))

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from lab.analysis.charts import COLOURS, MEDIUM, Dot, Series, line_chart, scatter_chart
-from lab.analysis.curves import Curve, mean_with_spread
-from lab.analysis.folder import MODES, Experiment, Session, Trial, descending
-from lab.analysis.metrics import TRIAL_SCALARS
+from lab.analysis.curves import Curve, mean_with_spread, return_curves
+from lab.analysis.metrics import TRIAL_SCALARS, measure_session, measure_trial
 from lab.analysis.png import save_png
-from lab.analysis.tables import AXES, RETURN, Table, write_table
+from lab.results import layout
+from lab.results.folder import MODES, Experiment, Session, Trial, descending
+from lab.results.tables import AXES, Table, write_table
 from lab.util.files import atomic_path, to_strict_json
 from lab.util.paths import Prepath
 
@@ -26,25 +27,24 @@ def analyse_session(prepath: Prepath, brief: bool = False) -> None:
         table = session.table(mode)
         if not len(table):
             continue
-        metrics = session.metrics(table)
-        _write_json(prepath.file(f"_session_metrics_{mode}.json", "info"), metrics._asdict())
-        _write_json(prepath.file(f"_session_metrics_scalar_{mode}.json", "info"), metrics.scalar)
+        metrics = measure_session(session, table)
+        _write_json(layout.session_metrics(prepath, mode), metrics._asdict())
+        _write_json(layout.session_scalars(prepath, mode), metrics.scalar)
         if mode == main_mode or (mode == "train" and not brief):
             _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, brief)
         for column in DIAGNOSTICS if mode == "train" and not brief else ():
-            path = prepath.file(f"_session_graph_{mode}_{column}_vs_{table.axis}.png", "graph")
-            _draw_curves(path, f"{prepath.stem}: {column}", table.axis, [Series(column, table.curve(column))])
+            path = layout.graph(prepath, f"session_graph_{mode}_{column}_vs_{table.axis}")
+            _draw_curves(path, f"{prepath.stem}: {column}", table.axis, [Series(column, Curve(*table.points(column)))])
 
 
 def analyse_trial(prepath: Prepath, brief: bool = False) -> dict[str, float | None]:
     """Write a trial's metrics and its mean curve, and return its scalars (None where undefined)."""
     trial = Trial.read(prepath)
-    tables = trial.tables()
-    metrics = trial.metrics(tables)
-    _write_json(prepath.file("_trial_metrics.json", "info"), metrics._asdict())
-    for subfolder in ("", "info"):
-        _write_json(prepath.file("_trial_metrics_scalar.json", subfolder), metrics.scalar)
-    _draw_returns(prepath, "trial_graph", {"mean": tables}, brief)
+    metrics = measure_trial(trial)
+    _write_json(layout.trial_metrics(prepath), metrics._asdict())
+    for path in layout.with_top_copy(layout.trial_scalars(prepath)):
+        _write_json(path, metrics.scalar)
+    _draw_returns(prepath, "trial_graph", {"mean": trial.tables()}, brief)
     return to_strict_json(metrics.scalar)
 
 
@@ -64,17 +64,17 @@ def analyse_experiment(prepath: Prepath) -> Path:
 
 
 def _trial_row(trial: Trial) -> dict[str, Any]:
-    scalars = trial.metrics(trial.tables()).scalar
+    scalars = measure_trial(trial).scalar
     return {"trial": trial.number, **trial.params, **scalars, "score": trial.score, "status": trial.status}
 
 
 def _write_experiment_tables(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
     prepath = experiment.prepath
     columns = ["trial", *experiment.searched_paths, *TRIAL_SCALARS, "score", "status"]
-    for subfolder in ("", "info"):
-        write_table(prepath.file("_experiment_df.csv", subfolder), columns, rows)
+    for path in layout.with_top_copy(layout.experiment_table(prepath)):
+        write_table(path, columns, rows)
     by_trial = {str(row["trial"]): row for row in sorted(rows, key=lambda row: row["trial"])}
-    _write_json(prepath.file("_trial_data_dict.json", "info"), by_trial)
+    _write_json(layout.trial_data(prepath), by_trial)
 
 
 def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
@@ -85,7 +85,7 @@ def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> 
             [scatter_chart(measure, path, [Dot(row.get(path), row[measure]) for row in rows]) for path in paths]
             for measure in GRID_MEASURES
         ]
-        save_png(experiment.prepath.file("_experiment_graph.png", "graph"), grid)
+        save_png(layout.graph(experiment.prepath, "experiment_graph"), grid)
 
 
 def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Table]], brief: bool) -> None:
@@ -94,7 +94,7 @@ def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Tab
     sessions = max(map(len, groups.values()), default=0)
     spread = " (mean ± standard deviation)" if sessions > 1 else ""
     for smooth in (False,) if brief else (False, True):
-        path = prepath.file(f"_{kind}_mean_returns{'_ma' if smooth else ''}_vs_{axis}s.png", "graph")
+        path = layout.graph(prepath, f"{kind}_mean_returns{'_ma' if smooth else ''}_vs_{axis}s")
         title = f"{prepath.stem}: {'moving average of ' if smooth else ''}return{spread}"
         _draw_curves(path, title, axis, [Series(name, _mean_return(tables, smooth)) for name, tables in groups.items()])
 
@@ -105,7 +105,7 @@ def _draw_curves(path: Path, title: str, axis: str, series: Sequence[Series]) ->
 
 
 def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
-    curves = [table.curve(RETURN) for table in tables]
+    curves = return_curves(tables)
     return mean_with_spread([curve.smoothed() for curve in curves] if smooth else curves)
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any
 
-from lab.analysis.tables import AXES
+from lab.results import layout
+from lab.results.tables import AXES
 from lab.util.imports import require_extra
 from lab.util.paths import Prepath
 
@@ -18,7 +19,7 @@ class EventWriter:
     def __init__(self, prepath: Prepath) -> None:
         self._events = require_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
         records = require_extra("tensorboard.summary.writer.record_writer", "tensorboard")
-        folder = prepath.file("", "log")
+        folder = layout.events(prepath)
         folder.mkdir(parents=True, exist_ok=True)
         # A resumed session starts a new file, since the last may end in half a record. They are read by name.
         self._path = folder / f"events.out.tfevents.{time.time():.6f}"

@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lab.analysis.outputs import analyse_experiment, analyse_session, analyse_trial
 from lab.analysis.results import load_results
-from lab.analysis.tables import read_table, write_table
 from lab.analysis.tensorboard import EventWriter
+from lab.results.tables import read_table, write_table
 from lab.util.errors import InputError
 from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial
 
@@ -54,7 +54,7 @@ def test_odd_tables_give_strict_json_and_a_report(tmp_path, returns):
 def test_a_cut_off_last_line_is_not_a_row(tmp_path):
     (tmp_path / "table.csv").write_text("frame,total_reward\n1,500\n2,\n3,5")
     table = read_table(tmp_path / "table.csv")
-    assert (table["frame"].tolist(), table.curve("total_reward").y.tolist()) == ([1, 2], [500])
+    assert (table["frame"].tolist(), table.points("total_reward")[1].tolist()) == ([1, 2], [500])
 
 
 def test_periodic_evaluations_are_preferred(tmp_path):

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from lab.analysis.charts import WIDE, Series, line_chart
-from lab.analysis.curves import centre_with_interval
-from lab.analysis.folder import Experiment, Trial, lookup
+from lab.analysis.curves import centre_with_interval, return_curves
 from lab.analysis.report import markup
 from lab.analysis.report.markup import Html, join, section, table, tag
 from lab.analysis.report.methods import method_labels, task_labels
@@ -17,6 +16,7 @@ from lab.analysis.report.overview import describe, experiment_sections
 from lab.analysis.report.svg import figure
 from lab.analysis.report.trial_sections import band_remark, progress_unit
 from lab.analysis.statistics import bootstrap_interval, interquartile_mean, stratified_interval
+from lab.results.folder import Experiment, Trial, lookup
 from lab.util.dicts import flatten
 
 
@@ -92,7 +92,7 @@ def _environment(env: str, entries: Sequence[Entry]) -> Html:
     by_unit = defaultdict(list)  # frames and gradient steps cannot share an axis
     for entry in entries:
         by_unit[progress_unit(entry.trial.tables())].append(
-            Series(entry.label, centre_with_interval(entry.trial.curves()))
+            Series(entry.label, centre_with_interval(return_curves(entry.trial.tables())))
         )
     charts = [figure(line_chart("Return", unit, series, WIDE, _baseline(entries))) for unit, series in by_unit.items()]
     remark = band_remark(max(len(entry.trial.counted) for entry in entries))

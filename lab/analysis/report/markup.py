@@ -6,8 +6,8 @@ from html import escape
 from typing import Any, NamedTuple
 
 from lab.analysis.axes import value_label
-from lab.analysis.folder import is_number
 from lab.analysis.statistics import MIN_SESSIONS, Interval, probability_of_improvement
+from lab.results.folder import is_number
 
 BLANK = "–"
 TOO_FEW = f"too few sessions for an interval (it takes {MIN_SESSIONS})"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from lab.analysis.folder import lookup
+from lab.results.folder import lookup
 from lab.util.dicts import flatten
 
 Spec = dict[str, Any]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from lab.analysis.folder import Experiment, Trial, as_number, lookup
 from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, plural, section, tag, tile
 from lab.analysis.report.search_sections import search_sections
 from lab.analysis.report.trial_sections import trial_sections
 from lab.analysis.statistics import bootstrap_interval
+from lab.results import layout
+from lab.results.folder import Experiment, Trial, as_number, lookup
 from lab.util.describe import format_command, format_number
-from lab.util.paths import SPEC_SUFFIX
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
 NO_CAUSE = "No cause was recorded."
@@ -37,16 +37,17 @@ def experiment_sections(experiment: Experiment) -> Html:
         tag("p", "This run has not finished. The page shows it as it stands.", class_="notice") if unfinished else None,
         tag("div", _score_tiles(experiment, ranked[0]), _effort_tiles(experiment), class_="tiles"),
         _failures(experiment),
-        search_sections(experiment, ranked) if experiment.search else None,
+        search_sections(experiment, experiment.search, ranked) if experiment.search else None,
         trial_sections(ranked[0], is_winner=bool(experiment.search)),
         _reproduce(experiment),
     )
 
 
 def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
-    bounds = bootstrap_interval(experiment.confirmation(best).get("scores") or best.objective_scores)
+    rerun = experiment.confirmation(best)
+    bounds = bootstrap_interval(rerun.scores if rerun and rerun.scores else best.objective_scores)
     spread = f"95% interval {interval(bounds).content}" if bounds else TOO_FEW
-    confirmed = as_number(lookup(experiment.search, "best.confirmed_score"))
+    confirmed = as_number(experiment.search and experiment.search.best and experiment.search.best.confirmed_score)
     if not experiment.search:
         tiles = [tile("Score", number(best.score), spread)]
     elif math.isnan(best.score):
@@ -66,7 +67,7 @@ def _effort_tiles(experiment: Experiment) -> list[Html]:
     statuses = [trial.status for trial in experiment.trials] if experiment.search else [s.status for s in sessions]
     counts = ", ".join(f"{count} {name}" for name, count in Counter(statuses).most_common())
     tiles = [tile("Trials" if experiment.search else "Sessions", str(len(statuses)), counts)]
-    if seconds := np.nansum([as_number(session.result.get("wall_t")) for session in sessions]):
+    if seconds := np.nansum([session.result.wall_t for session in sessions]):
         tiles.append(tile("Time", _duration(seconds), f"summed over {plural(len(sessions), 'session')}"))
     return tiles
 
@@ -83,11 +84,11 @@ def _failures(experiment: Experiment) -> Html | None:
         failed = [session for session in trial.sessions if session.status == "failed"]
         numbers = defaultdict(list)
         for session in failed:
-            numbers[str(session.result.get("error") or NO_CAUSE)].append(str(session.prepath.session))
+            numbers[session.result.error or NO_CAUSE].append(str(session.prepath.session))
         for cause, sessions in numbers.items():
             causes[cause].append(f"trial {trial.number} (session {', '.join(sessions)})")
         if trial.status == "failed" and not failed:
-            causes[str(trial.searched.get("error") or NO_CAUSE)].append(f"trial {trial.number}")
+            causes[(trial.record and trial.record.error) or NO_CAUSE].append(f"trial {trial.number}")
     entries = []
     for cause, names in causes.items():
         more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
@@ -97,8 +98,8 @@ def _failures(experiment: Experiment) -> Html | None:
 
 def _reproduce(experiment: Experiment) -> Html:
     prepath = experiment.prepath
-    commands = [_command(prepath.file(SPEC_SUFFIX), "search" if experiment.search else "train")]
-    if (winner := prepath.folder / f"best{SPEC_SUFFIX}").exists() and experiment.search:
+    commands = [_command(layout.spec(prepath), "search" if experiment.search else "train")]
+    if (winner := prepath.folder / layout.WINNER_SPEC).exists() and experiment.search:
         commands.append(_command(winner, "train"))
     remark = "The saved spec holds the seed and every default."
     if len(commands) > 1:

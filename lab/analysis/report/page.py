@@ -7,10 +7,12 @@ from importlib import resources
 from pathlib import Path
 
 from lab.analysis.charts import COLOURS
-from lab.analysis.folder import Experiment, find_experiments
 from lab.analysis.report.comparison import comparison_sections
 from lab.analysis.report.markup import Html, join, plural, tag
 from lab.analysis.report.overview import describe, experiment_sections
+from lab.results import layout
+from lab.results.finding import find_experiments
+from lab.results.folder import Experiment
 from lab.util.errors import InputError
 from lab.util.files import atomic_path
 
@@ -28,7 +30,7 @@ def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | N
     experiments = [Experiment.read(folder) for folder in _experiment_folders(given)]
     first = experiments[0].prepath
     if len(experiments) == 1:
-        path = first.folder / "report.html"
+        path = first.folder / layout.REPORT
         page = _page(first.name, describe(experiments[0]), experiment_sections(experiments[0]))
     else:
         path = first.folder.resolve().parent / "comparison.html"

@@ -8,46 +8,47 @@ import numpy as np
 
 from lab.analysis.axes import Axis, value_label
 from lab.analysis.charts import WIDE, Dot, Series, line_chart, scatter_chart
-from lab.analysis.curves import centre_with_interval, mean_with_spread
-from lab.analysis.folder import Experiment, Trial, as_number
+from lab.analysis.curves import centre_with_interval, mean_with_spread, return_curves
 from lab.analysis.report import markup
 from lab.analysis.report.markup import Cell, Html, join, section, table, tag
 from lab.analysis.report.svg import figure, sparkline
 from lab.analysis.report.trial_sections import band_remark, progress_unit
 from lab.analysis.statistics import bootstrap_interval
+from lab.results.folder import Experiment, Trial, as_number
+from lab.results.search_record import SearchRecord
 
 BEST_SHOWN = 5
 SPARK_POINTS = 24
 
 
-def search_sections(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
+def search_sections(experiment: Experiment, search: SearchRecord, ranked: Sequence[Trial]) -> Html:
     return join(
         _curves(ranked[:BEST_SHOWN]),
-        _confirmation(experiment),
+        _confirmation(experiment, search),
         _parameters(experiment, ranked),
-        _trials(experiment, ranked),
+        _trials(experiment, search, ranked),
     )
 
 
 def _curves(best: Sequence[Trial]) -> Html | None:
-    series = [Series(f"trial {trial.number}", centre_with_interval(trial.curves())) for trial in best]
+    series = [Series(f"trial {trial.number}", centre_with_interval(return_curves(trial.tables()))) for trial in best]
     chart = figure(line_chart("Return", progress_unit(best[0].tables()), series, WIDE, best[0].baseline))
     return chart and section("The best trials", band_remark(len(best[0].counted)), chart)
 
 
-def _confirmation(experiment: Experiment) -> Html | None:
+def _confirmation(experiment: Experiment, search: SearchRecord) -> Html | None:
     trials = {trial.number: trial for trial in experiment.trials}
     paths = experiment.searched_paths
     rows = [
         [
-            rerun["trial"],
-            as_number(rerun.get("score")),
-            markup.interval(bootstrap_interval(rerun.get("scores") or [])),
-            len(rerun.get("scores") or []),
-            trials[rerun["trial"]].score,
-            *_settings(trials[rerun["trial"]], paths),
+            rerun.trial,
+            as_number(rerun.score),
+            markup.interval(bootstrap_interval(rerun.scores)),
+            len(rerun.scores),
+            trials[rerun.trial].score,
+            *_settings(trials[rerun.trial], paths),
         ]
-        for rerun in experiment.search.get("confirmation") or []
+        for rerun in search.confirmation
     ]
     headings = ["Trial", "Confirmed score", "95% interval", "Sessions", "Search score", *paths]
     remark = "The top of a search is partly luck, so its best trials were run again on seeds that it had not used."
@@ -71,9 +72,9 @@ def _dot(trial: Trial, path: str, best: Trial) -> Dot:
     return Dot(value, score, style, f"trial {trial.number}: {value_label(value)}, score {markup.number(score)}")
 
 
-def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
+def _trials(experiment: Experiment, search: SearchRecord, ranked: Sequence[Trial]) -> Html:
     paths, best_scores = experiment.searched_paths, ranked[0].objective_scores
-    curves = [mean_with_spread(trial.curves()).thinned(SPARK_POINTS) for trial in ranked]
+    curves = [mean_with_spread(return_curves(trial.tables())).thinned(SPARK_POINTS) for trial in ranked]
     x = Axis.linear(np.concatenate([[0], *(curve.x for curve in curves)]), margin=0)
     y = Axis.linear(np.concatenate([curve.y for curve in curves]), margin=0)
 
@@ -93,7 +94,7 @@ def _trials(experiment: Experiment, ranked: Sequence[Trial]) -> Html:
 
     headings = ["Trial", "Status", "Score", "95% interval", "Beats the best", "Curve", *paths]
     remark = (
-        f"Score is the search's objective ({experiment.search.get('objective')}), and "
+        f"Score is the search's objective ({search.objective}), and "
         f"{'lower' if experiment.minimises else 'higher'} is better. The interval is that of the interquartile mean "
         "of a trial's sessions, and “beats the best” is the chance that one of them scores better than one of the "
         "first row's. Click a heading to sort."

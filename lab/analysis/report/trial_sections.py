@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from lab.analysis.charts import WIDE, Series, line_chart
-from lab.analysis.curves import centre_with_interval
-from lab.analysis.folder import MODES, Session, Trial, as_number, is_number
+from lab.analysis.curves import Curve, centre_with_interval, return_curves
+from lab.analysis.metrics import measure_session
 from lab.analysis.report import markup
 from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
-from lab.analysis.tables import AXES, RETURN, Table
+from lab.results.folder import MODES, Session, Trial, is_number
+from lab.results.tables import AXES, RETURN, Table
 
 NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
 POINTS = 100
@@ -49,7 +50,7 @@ def _returns(trial: Trial) -> Html:
         tables = trial.tables(mode)
         if mode not in ("train", trial.mode):
             continue  # a final evaluation alone is no curve; it is in the table of sessions
-        curves = [each.curve(RETURN).thinned(POINTS) for each in tables]
+        curves = [curve.thinned(POINTS) for curve in return_curves(tables)]
         series = [Series(plural(len(curves), "session"), centre_with_interval(curves))]
         if 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
@@ -76,13 +77,13 @@ def _sessions(trial: Trial, title: str) -> Html | None:
         "Seed",
     ]
     remark = "Score is the final evaluation's mean return or, without one, the mean of the latest returns."
-    if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.get("exact_resume") is False]:
+    if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.exact_resume is False]:
         remark += f" Resumed, but not exactly: session {', '.join(inexact)}."
     return section(title, remark, table(headings, map(_session_row, trial.sessions))) if trial.sessions else None
 
 
 def _session_row(session: Session) -> list[Any]:
-    scalars = session.metrics(session.table(session.mode)).scalar
+    scalars = measure_session(session).scalar
     return [
         session.prepath.session,
         markup.status(session.status),
@@ -90,10 +91,10 @@ def _session_row(session: Session) -> list[Any]:
         scalars["strength"],
         scalars["stability"],
         session.frames,
-        as_number(session.result.get("wall_t")),
-        _profile(session.result.get("profile") or {}),
-        session.result.get("engine"),
-        session.result.get("seed"),
+        session.result.wall_t,
+        _profile(session.result.profile),
+        session.result.engine,
+        session.result.seed,
     ]
 
 
@@ -111,7 +112,7 @@ def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
         unit = "progress"  # its `frame` column may count episodes or generations
     charts, constants = [], []
     for column in dict.fromkeys(name for each in tables for name in each.columns if name not in skipped):
-        curves = [each.curve(column) for each in tables]
+        curves = [Curve(*each.points(column)) for each in tables]
         values = np.unique(np.concatenate([curve.y for curve in curves]))
         if len(values) == 1:
             constants.append(f"{column} = {markup.number(float(values[0]))}")
@@ -124,12 +125,9 @@ def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
 
 def _pictures(trial: Trial, title: str) -> Html | None:
     figures = []
-    files = sorted((trial.prepath.folder / "graph").glob("*_picture_*.png"))
     for session in trial.counted[:PICTURED_SESSIONS]:
-        start = f"{session.prepath.stem}_picture_"
-        # A link in someone else's folder must not pull a file from elsewhere into a page that gets passed on.
-        for path in (file for file in files if file.name.startswith(start) and not file.is_symlink()):
-            caption = f"{path.stem.removeprefix(start).replace('_', ' ')} (session {session.prepath.session})"
+        for name, path in session.pictures().items():
+            caption = f"{name.replace('_', ' ')} (session {session.prepath.session})"
             image = tag("img", src=f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", alt=caption)
             figures.append(tag("figure", tag("figcaption", caption), image))
     return section(title, "", figures) if figures else None
