@@ -45,34 +45,35 @@ class Encoder:
         return (hidden @ weight + bias)[:, : len(bias) // 2]
 
 
-class Recurrence:
-    """The memory's LSTM, a step at a time, for several copies of an environment."""
+class LSTMCell:
+    """The memory's LSTM, a step at a time, for several environments."""
 
     def __init__(self, weights: Weights) -> None:
         self._weight = np.hstack([weights["lstm.weight_ih_l0"], weights["lstm.weight_hh_l0"]]).T
         self._bias = weights["lstm.bias_ih_l0"] + weights["lstm.bias_hh_l0"]
         self.hidden = self._cell = np.zeros((0, len(self._bias) // 4), np.float32)
 
-    def forget(self, starts: np.ndarray) -> None:
-        """Clear the state of the copies that are flagged, or of all if their number has changed."""
+    def reset(self, starts: np.ndarray) -> None:
+        """Clear the state of the environments that are flagged, or of all if their number has changed."""
         if len(starts) != len(self.hidden):
             self.hidden, self._cell = np.zeros((2, len(starts), self.hidden.shape[1]), np.float32)
         self.hidden[starts] = self._cell[starts] = 0
 
     def step(self, latents: np.ndarray, actions: np.ndarray) -> None:
         gates = (np.hstack([latents, actions, self.hidden]) @ self._weight + self._bias).reshape(len(latents), 4, -1)
-        admit, keep, _, show = (np.tanh(gates / 2) / 2 + 0.5).swapaxes(0, 1)  # a sigmoid that cannot overflow
-        self._cell = keep * self._cell + admit * np.tanh(gates[:, 2])
-        self.hidden = show * np.tanh(self._cell)
+        sigmoids = np.tanh(gates / 2) / 2 + 0.5  # in a form that cannot overflow
+        input_gate, forget_gate, _, output_gate = sigmoids.swapaxes(0, 1)
+        self._cell = forget_gate * self._cell + input_gate * np.tanh(gates[:, 2])
+        self.hidden = output_gate * np.tanh(self._cell)
 
 
-class Driver:
-    """An Actor: the linear controller, on the frame's latent and the memory's state."""
+class ControllerActor:
+    """The linear controller, on the frame's latent and the memory's state."""
 
     def __init__(self, model: State) -> None:
         self.actions = describe_actions(space_from_json(model["action_space"]))
         self._encoder = Encoder(model["vision"])
-        self._memory = Recurrence(model["memory"]) if "memory" in model else None
+        self._memory = LSTMCell(model["memory"]) if "memory" in model else None
         self._weight, self._bias = model["controller"][:-1], model["controller"][-1]
 
     def act_batch(self, observation: np.ndarray, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
@@ -84,7 +85,7 @@ class Driver:
         """Return the frames' latents, and the actions that the controller would take."""
         features = latents = self._encoder(frames)
         if self._memory:
-            self._memory.forget(starts)
+            self._memory.reset(starts)
             features = np.hstack([latents, self._memory.hidden])
         outputs = features @ self._weight + self._bias
         chosen = self.actions.best(outputs, mask) if isinstance(self.actions, DiscreteActions) else np.tanh(outputs)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lab.agent.distributions import HALF_LOG_TWO_PI
 from lab.world_model.config import MemoryConfig
 
-_LEAST_LOG_STD = -7.0  # a latent that never moves would otherwise send the likelihood to infinity
+_MIN_LOG_STD = -7.0  # a latent that never moves would otherwise send the likelihood to infinity
 
 Recurrent = tuple[Tensor, Tensor]
 
@@ -36,7 +36,7 @@ class Mixture(NamedTuple):
         return mean + log_std.exp() * math.sqrt(temperature) * mean.new_tensor(rng.standard_normal(mean.shape))
 
 
-class Memory(nn.Module):
+class MemoryRNN(nn.Module):
     """Sequences are (N, T, size)."""
 
     def __init__(self, config: MemoryConfig, latent_size: int, action_size: int) -> None:
@@ -44,10 +44,10 @@ class Memory(nn.Module):
         self._shape = (3, latent_size, config.mixtures)
         self.lstm = nn.LSTM(latent_size + action_size, config.hidden_size, batch_first=True)
         self.head = nn.Linear(config.hidden_size, math.prod(self._shape))
-        with torch.no_grad():  # components that start alike are slow to part
+        with torch.no_grad():  # components that start alike are slow to separate
             self.head.bias.view(self._shape)[1] += torch.linspace(-1, 1, config.mixtures + 2)[1:-1] * 2
         features = latent_size + config.hidden_size
-        self.register_buffer("feature_moments", torch.eye(features + 1))  # see LearningStage.features
+        self.register_buffer("feature_moments", torch.eye(features + 1))  # see GradientStage.features
         # How much of each dimension lasts into the next step. It is learnt, since unused dimensions are fresh noise.
         self.carry = nn.Parameter(torch.ones(latent_size)) if config.predict_change else None
 
@@ -57,9 +57,9 @@ class Memory(nn.Module):
         logits, means, log_stds = self.head(hidden).unflatten(-1, self._shape).unbind(-3)
         if self.carry is not None:
             means = means + (self.carry * latents)[..., None]
-        return Mixture(logits, means, log_stds.clamp(min=_LEAST_LOG_STD)), after
+        return Mixture(logits, means, log_stds.clamp(min=_MIN_LOG_STD)), after
 
-    def loss(self, latents: Tensor, actions: Tensor, real: Tensor) -> Tensor:
-        """The negative log-likelihood per dimension of T + 1 latents, over the T steps that are `real`, not padding."""
+    def loss(self, latents: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """The negative log-likelihood per dimension of T + 1 latents, over the T steps that `mask` keeps."""
         mixture, _ = self(latents[:, :-1], actions)
-        return -(mixture.log_likelihood(latents[:, 1:]).mean(-1) * real).sum() / real.sum()
+        return -(mixture.log_likelihood(latents[:, 1:]).mean(-1) * mask).sum() / mask.sum()

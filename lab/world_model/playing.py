@@ -18,7 +18,7 @@ from lab.runtime.executors.base import Executor, Link, Task
 from lab.runtime.state import State
 from lab.util.errors import LabError
 from lab.util.seeding import derive_seed
-from lab.world_model.acting import Driver, action_width
+from lab.world_model.acting import ControllerActor, action_width
 from lab.world_model.config import RolloutsConfig
 
 TASKS_AHEAD = 64  # bounds the results that wait in memory for a slow one before them
@@ -28,10 +28,10 @@ Arguments = dict[str, Any]
 
 
 def in_order(
-    executor: Executor, function: Callable[[Arguments, Link], Any], jobs: Iterable[Arguments]
+    executor: Executor, function: Callable[[Arguments, Link], Any], inputs: Iterable[Arguments]
 ) -> Iterator[Any]:
-    """Yield the jobs' results in the jobs' order, while the workers run ahead."""
-    tasks = (Task(function, arguments) for arguments in jobs)
+    """Run `function` on each input, and yield the results in order, while the workers run ahead."""
+    tasks = (Task(function, arguments) for arguments in inputs)
     waiting: list[Task] = []
     results: dict[Task, Any] = {}
 
@@ -41,13 +41,13 @@ def in_order(
             waiting.append(task)
 
     top_up()
-    for outcome in executor.run():
-        if outcome.error == _STOPPED:  # a SIGTERM to the whole job: it is for the session to stop, having saved
-            executor.submit(outcome.task)
+    for finished in executor.run():
+        if finished.error == _STOPPED:  # a SIGTERM to the whole job: it is for the session to stop, having saved
+            executor.submit(finished.task)
             continue
-        if outcome.error is not None:
-            raise LabError(f"an episode failed: {outcome.error}")
-        results[outcome.task] = outcome.result
+        if finished.error is not None:
+            raise LabError(f"an episode failed: {finished.error}")
+        results[finished.task] = finished.result
         while waiting and waiting[0] in results:
             yield results.pop(waiting.pop(0))
         top_up()
@@ -55,14 +55,14 @@ def in_order(
 
 def score(arguments: Arguments, link: Link) -> dict[str, Any]:
     """Play an episode of `env` with `model` and `seed`, and return its row."""
-    return _play(arguments, Driver(arguments["model"]), link, [])
+    return _play(arguments, ControllerActor(arguments["model"]), link, [])
 
 
 def roll_out(arguments: Arguments, link: Link) -> Episode:
     """Return a whole episode of `env` with `seed`: random, or mostly the controller's if there is a `model`."""
-    explorer = Explorer(arguments["actions"], arguments["rollouts"], arguments["model"], arguments["seed"])
+    actor = ExploringActor(arguments["actions"], arguments["rollouts"], arguments["model"], arguments["seed"])
     steps: list[Step] = []
-    _play(arguments, explorer, link, [steps.append])
+    _play(arguments, actor, link, [steps.append])
     return Episode(
         np.concatenate([*(step.observation for step in steps), steps[-1].next_observation]),
         np.concatenate([step.action for step in steps]),
@@ -74,12 +74,12 @@ def roll_out(arguments: Arguments, link: Link) -> Episode:
 
 def shortened(env: EnvConfig, max_t: int | None, patience: int | None = None) -> EnvConfig:
     """Return the environment as a task plays it: in the task's own process, and perhaps cut short."""
-    extra = [WrapperConfig(name=GiveUp, kwargs={"patience": patience})] if patience else []
+    extra = [WrapperConfig(name=NoRewardLimit, kwargs={"patience": patience})] if patience else []
     changes = {"max_t": max_t or env.max_t, "wrappers": [*env.wrappers, *extra], "vector": "in_process"}
     return env.model_copy(update=changes)
 
 
-class GiveUp(gym.Wrapper):
+class NoRewardLimit(gym.Wrapper):
     """Truncates an episode that has gone `patience` frames without a positive reward."""
 
     def __init__(self, env: gym.Env, patience: int) -> None:
@@ -96,43 +96,43 @@ class GiveUp(gym.Wrapper):
         return observation, reward, terminated, truncated or self._idle >= self._patience, info
 
 
-class Explorer:
-    """An Actor for one episode, which decides every `hold` frames whether to act at random, and how."""
+class ExploringActor:
+    """Plays one episode, and decides every `hold` frames whether to act at random, and how."""
 
     def __init__(self, actions: Actions, config: RolloutsConfig, model: State | None, seed: int) -> None:
         self._actions, self._config = actions, config
-        self._driver = Driver(model) if model else None
+        self._actor = ControllerActor(model) if model else None
         self._rng = np.random.default_rng(derive_seed(seed, "exploring"))
         self._frames = 0
 
     def act_batch(self, observation: np.ndarray, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
         if self._frames % self._config.hold == 0:
-            self._draw = self._rng.random((1, action_width(self._actions)))
+            self._uniform = self._rng.random((1, action_width(self._actions)))
             self._explores = self._rng.random() < self._config.explore
         self._frames += 1
-        if self._driver is None:
+        if self._actor is None:
             return self._random_action(mask)
-        latents, proposed = self._driver.propose(observation, mask, starts)
+        latents, proposed = self._actor.propose(observation, mask, starts)
         action = self._random_action(mask) if self._explores else proposed
-        self._driver.remember(latents, action)
+        self._actor.remember(latents, action)
         return action
 
     def _random_action(self, mask: np.ndarray | None) -> np.ndarray:
         actions = self._actions
         if isinstance(actions, DiscreteActions):
-            return actions.to_env(actions.best(self._draw, mask))
+            return actions.to_env(actions.best(self._uniform, mask))
         bounds = self._config.action_range
         low, high = actions.from_env(np.array(bounds).T) if bounds else (-1, 1)
-        return actions.to_env(low + (high - low) * self._draw)
+        return actions.to_env(low + (high - low) * self._uniform)
 
 
 def _play(arguments: Arguments, actor: Actor, link: Link, observers: list[Callable[[Step], None]]) -> dict[str, Any]:
-    def attend() -> None:
+    def check_stop() -> None:
         if link.stop_requested():
             raise LabError(_STOPPED)
 
     with _thread_pools().limit(limits=1):  # as in a worker, since the rounding may depend on it
-        return run_episodes(arguments["env"], actor, 1, arguments["seed"], observers, between_steps=attend)[0]
+        return run_episodes(arguments["env"], actor, 1, arguments["seed"], observers, between_steps=check_stop)[0]
 
 
 @cache

@@ -10,7 +10,7 @@ from lab.env.spaces import Batched
 from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 from lab.util.errors import InputError
-from lab.world_model.acting import Driver
+from lab.world_model.acting import ControllerActor
 
 
 class WorldModelPolicy(Policy):
@@ -19,12 +19,12 @@ class WorldModelPolicy(Policy):
     def __init__(self, model: State) -> None:
         if "controller" not in model:
             raise InputError("this world model's file has no controller; load the run's `best` or `latest` policy")
-        self._driver = Driver(model)
+        self._actor = ControllerActor(model)
         self.observation_space = space_from_json(model["observation_space"])
-        self.action_space = self._driver.actions.space
+        self.action_space = self._actor.actions.space
         self._intake = Intake(self.observation_space, self.action_space, masked=False)
         self._intake.learn_preprocessing(model)
-        self.network = None  # it is three, so there is none to export
+        self.network = None  # it has three, so no single one to export
         self._fresh = True
 
     @classmethod
@@ -36,4 +36,4 @@ class WorldModelPolicy(Policy):
 
     def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
         starts, self._fresh = starts | self._fresh, False
-        return self._driver.act_batch(observation, mask, starts)
+        return self._actor.act_batch(observation, mask, starts)

@@ -13,56 +13,73 @@ from lab.util.errors import DamagedFileError
 STEPS_PER_DRAW = 100  # gradient steps on one draw of files, when they do not all fit in memory
 
 
-class Track(NamedTuple):
+class Trajectory(NamedTuple):
     """An episode, as a stage learns from it."""
 
     observations: np.ndarray  # T + 1 frames, or (T + 1, 2, latent size) means and log-variances
     actions: np.ndarray  # T rows
 
 
-def read_rollouts(path: Path) -> list[Track]:
-    return [Track(episode.observations, episode.actions) for episode in load(_present(path))]
+def read_rollouts(path: Path) -> list[Trajectory]:
+    return [Trajectory(episode.observations, episode.actions) for episode in load(_present(path))]
 
 
 def latent_path(folder: Path, rollout_file: str) -> Path:
     return folder / f"{Path(rollout_file).stem}.safetensors"
 
 
-def read_latents(path: Path) -> list[Track]:
+def read_latents(path: Path) -> list[Trajectory]:
     state = read_state(_present(path))
     ends = np.cumsum(state["lengths"])[:-1]
     statistics = np.split(state["statistics"], ends + np.arange(1, len(ends) + 1))
-    return list(map(Track, statistics, np.split(state["actions"], ends)))
+    return list(map(Trajectory, statistics, np.split(state["actions"], ends)))
 
 
 class Stream:
     """Keeps a random choice of the files in memory. Which ones follows from the step alone, so it needs no state."""
 
-    def __init__(self, files: Sequence[Path], read: Callable[[Path], list[Track]], megabytes: float, seed: int) -> None:
-        self._files, self._read, self._room, self._seed = files, read, megabytes * 1e6, seed
+    def __init__(
+        self, files: Sequence[Path], read: Callable[[Path], list[Trajectory]], megabytes: float, seed: int
+    ) -> None:
+        self._files, self._read, self._capacity, self._seed = files, read, megabytes * 1e6, seed
         self._draw: int | None = None
         self._all_fit = False
-        self._tracks: list[Track] = []
+        self._episodes: list[Trajectory] = []
 
-    def choose(self, step: int, count: int, rng: np.random.Generator) -> list[Track]:
+    def choose(self, step: int, count: int, rng: np.random.Generator) -> list[Trajectory]:
         """Return `count` episodes, each as likely as it is long."""
         if self._draw != step // STEPS_PER_DRAW and not self._all_fit:
             self._refill(step // STEPS_PER_DRAW)
         chosen = np.searchsorted(self._ends, rng.integers(self._ends[-1], size=count), side="right")
-        return [self._tracks[index] for index in chosen]
+        return [self._episodes[index] for index in chosen]
 
     def _refill(self, draw: int) -> None:
-        self._draw, self._tracks = draw, []
-        held: dict[int, list[Track]] = {}
-        room = self._room
+        self._draw, self._episodes = draw, []
+        loaded: dict[int, list[Trajectory]] = {}
+        free = self._capacity
         for index in np.random.default_rng([self._seed, draw]).permutation(len(self._files)).tolist():
-            held[index] = self._read(self._files[index])
-            room -= sum(track.observations.nbytes for track in held[index])
-            if room < 0:
+            loaded[index] = self._read(self._files[index])
+            free -= sum(episode.observations.nbytes for episode in loaded[index])
+            if free < 0:
                 break
-        self._all_fit = room >= 0
-        self._tracks = [track for index in sorted(held) for track in held[index]]
-        self._ends = np.cumsum([len(track.actions) for track in self._tracks])
+        self._all_fit = free >= 0
+        self._episodes = [episode for index in sorted(loaded) for episode in loaded[index]]
+        self._ends = np.cumsum([len(episode.actions) for episode in self._episodes])
+
+
+def sequences(
+    episodes: list[Trajectory], max_steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut up to `max_steps` steps from each episode. Return the statistics, the actions, and their validity mask."""
+    lengths = np.array([len(episode.actions) for episode in episodes])
+    kept = np.minimum(lengths, max_steps)
+    starts, steps = rng.integers(lengths - kept + 1), kept.max()
+    statistics = np.zeros((len(episodes), steps + 1, *episodes[0].observations.shape[1:]), np.float32)
+    actions = np.zeros((len(episodes), steps, episodes[0].actions.shape[1]), np.float32)
+    for row, (episode, start, length) in enumerate(zip(episodes, starts, kept, strict=True)):
+        statistics[row, : length + 1] = episode.observations[start : start + length + 1]
+        actions[row, :length] = episode.actions[start : start + length]
+    return statistics, actions, np.arange(steps) < kept[:, None]
 
 
 def _present(path: Path) -> Path:

@@ -22,7 +22,7 @@ class Vision(nn.Module):
         self.config = config
         height, width, colours = (*frame_shape, 1)[:3]
         self.register_buffer("mean_frame", torch.full((colours, height, width), 0.5))
-        self.register_buffer("feature_moments", torch.eye(config.latent_size + 1))  # see LearningStage.features
+        self.register_buffer("feature_moments", torch.eye(config.latent_size + 1))  # see GradientStage.features
         channels = [colours, *config.channels]
         features = channels[-1] * prod(_encoded_side(side, len(config.channels)) for side in (height, width))
         if not features:
@@ -56,8 +56,8 @@ class Vision(nn.Module):
         reconstruction = self.decode(mean + (log_variance / 2).exp() * noise)
         error = (reconstruction - frames).square().sum((1, 2, 3)).mean()
         kl = (mean.square() + log_variance.exp() - log_variance - 1).sum(1) / 2
-        charged = kl.clamp(min=self.config.kl_tolerance * self.config.latent_size).mean()
-        return {"loss": error + self.config.kl_weight * charged, "reconstruction_error": error, "kl": kl.mean()}
+        kl_loss = kl.clamp(min=self.config.kl_tolerance * self.config.latent_size).mean()
+        return {"loss": error + self.config.kl_weight * kl_loss, "reconstruction_error": error, "kl": kl.mean()}
 
     def from_pixels(self, frames: np.ndarray | Tensor) -> Tensor:
         """Take a batch of uint8 frames, as environments give them."""

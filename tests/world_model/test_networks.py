@@ -9,11 +9,10 @@ from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.util.errors import InputError
-from lab.world_model.acting import Encoder, Recurrence, action_features
+from lab.world_model.acting import Encoder, LSTMCell, action_features
 from lab.world_model.config import MemoryConfig, VisionConfig
-from lab.world_model.learning import sequences
-from lab.world_model.memory import Memory, Mixture
-from lab.world_model.shards import STEPS_PER_DRAW, Stream, Track
+from lab.world_model.memory import MemoryRNN, Mixture
+from lab.world_model.shards import STEPS_PER_DRAW, Stream, Trajectory, sequences
 from lab.world_model.vision import Vision
 
 
@@ -48,7 +47,7 @@ def two_branches(count):
 
 
 def fitted(mixtures):
-    memory = Memory(MemoryConfig(hidden_size=16, mixtures=mixtures, predict_change=False), 1, 1)
+    memory = MemoryRNN(MemoryConfig(hidden_size=16, mixtures=mixtures, predict_change=False), 1, 1)
     optimiser = Optimiser(memory.parameters(), NetConfig(type="memory", optim_spec={"lr": 0.02}, clip_grad_val=1.0))
     for _ in range(300):
         optimiser.descend(memory.loss(two_branches(64), torch.zeros(64, 3, 1), torch.ones(64, 3)))
@@ -70,7 +69,7 @@ def test_the_memory_learns_two_branches_that_one_gaussian_cannot():
 
 
 def test_padding_does_not_count_in_the_memorys_loss():
-    memory = Memory(MemoryConfig(hidden_size=4), 2, 1)
+    memory = MemoryRNN(MemoryConfig(hidden_size=4), 2, 1)
     latents, actions = torch.randn(1, 6, 2), torch.randn(1, 5, 1)
     padded = memory.loss(latents, actions, torch.tensor([[1.0, 1, 1, 0, 0]]))
     torch.testing.assert_close(padded, memory.loss(latents[:, :4], actions[:, :3], torch.ones(1, 3)))
@@ -79,7 +78,7 @@ def test_padding_does_not_count_in_the_memorys_loss():
 def test_sequences_keep_each_action_with_the_latent_that_it_was_taken_on():
     def counting(steps):
         means = np.arange(1.0, steps + 2)[:, None]
-        return Track(np.stack([means, np.full_like(means, -60)], 1), means[:-1])
+        return Trajectory(np.stack([means, np.full_like(means, -60)], 1), means[:-1])
 
     statistics, actions, real = sequences([counting(2), *[counting(9)] * 60], 4, np.random.default_rng(0))
     latents = statistics[:, :, 0]
@@ -125,16 +124,16 @@ def test_frames_too_small_for_the_convolutions_are_refused():
         Vision(VisionConfig(), (32, 32))
 
 
-def test_the_numpy_lstm_agrees_with_torch_and_forgets_one_copy_at_a_time():
-    memory = Memory(MemoryConfig(hidden_size=6), 3, 2).requires_grad_(False)
+def test_the_numpy_lstm_agrees_with_torch_and_resets_one_environment_at_a_time():
+    memory = MemoryRNN(MemoryConfig(hidden_size=6), 3, 2).requires_grad_(False)
     latents, actions = torch.randn(2, 5, 3), torch.randn(2, 5, 2)
-    recurrence = Recurrence(weights_of(memory))
+    cell = LSTMCell(weights_of(memory))
     for step in range(5):
-        recurrence.forget(np.array([step == 0, step in (0, 3)]))
-        recurrence.step(latents[:, step].numpy(), actions[:, step].numpy())
+        cell.reset(np.array([step == 0, step in (0, 3)]))
+        cell.step(latents[:, step].numpy(), actions[:, step].numpy())
     for copy, start in enumerate((0, 3)):
         _, (hidden, _) = memory(latents[[copy], start:], actions[[copy], start:])
-        np.testing.assert_allclose(recurrence.hidden[copy], hidden[0, 0], atol=1e-6)
+        np.testing.assert_allclose(cell.hidden[copy], hidden[0, 0], atol=1e-6)
 
 
 def test_actions_reach_the_memory_one_hot_or_scaled():
@@ -145,10 +144,12 @@ def test_actions_reach_the_memory_one_hot_or_scaled():
 
 def test_a_stream_holds_few_files_reaches_all_and_needs_no_history():
     def stream():
-        return Stream(range(10), lambda file: [Track(np.full(1000, file, np.uint8), np.zeros(999))], 0.0025, seed=0)
+        return Stream(
+            range(10), lambda file: [Trajectory(np.full(1000, file, np.uint8), np.zeros(999))], 0.0025, seed=0
+        )
 
     def files_at(source, step):
-        return [int(track.observations[0]) for track in source.choose(step, 50, np.random.default_rng(step))]
+        return [int(episode.observations[0]) for episode in source.choose(step, 50, np.random.default_rng(step))]
 
     running = stream()
     drawn = [files_at(running, draw * STEPS_PER_DRAW) for draw in range(20)]

@@ -13,8 +13,8 @@ from lab.runtime.executors import open_executor
 from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
 from lab.world_model.pipeline import world_model_stages
-from lab.world_model.playing import GiveUp
-from lab.world_model.stage import Piecework
+from lab.world_model.playing import NoRewardLimit
+from lab.world_model.stages.base import IncrementalStage
 from tests.experiment.support import ROOT, outcome, policy_bytes, skip_analysis, table
 from tests.ray_cluster import loopback_cluster
 from tests.world_model.toys import SIDE, Dot, tiny
@@ -31,7 +31,7 @@ class Killed(BaseException):
 @pytest.fixture(scope="module", autouse=True)
 def small_files():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lab.world_model.rollouts.FILE_BYTES", 6000)
+        patch.setattr("lab.world_model.stages.rollouts.FILE_BYTES", 6000)
         patch.setattr("lab.world_model.shards.STEPS_PER_DRAW", 2)
         yield
 
@@ -83,19 +83,19 @@ def test_each_stage_leaves_a_table_and_the_report_shows_the_pictures(one_round):
 
 
 @pytest.mark.parametrize(
-    ("stage", "piece"),
+    ("stage", "increment"),
     {
         **{"rollouts_1": 5, "vision_1": 4, "latents_1": 2, "memory_1": 4, "controller_1": 13},
         **{"rollouts_2": 4, "vision_2": 1, "train": 12},
     }.items(),
 )
-def test_killed_in_any_stage_it_resumes_to_the_same_result(two_rounds, tmp_path, stage, piece):
-    pieces, advance = [], Piecework.advance
+def test_killed_in_any_stage_it_resumes_to_the_same_result(two_rounds, tmp_path, stage, increment):
+    increments, advance = [], IncrementalStage.advance
 
     def advance_and_die(self, until, deadline):
         advance(self, until, deadline=0)
-        pieces.append(self.name)
-        if pieces.count(stage) == piece:
+        increments.append(self.name)
+        if increments.count(stage) == increment:
             raise Killed
 
     def checkpoint_only_in_that_stage(self, attend=Session._attend_to_clock):
@@ -104,12 +104,12 @@ def test_killed_in_any_stage_it_resumes_to_the_same_result(two_rounds, tmp_path,
         attend(self)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Piecework, "advance", advance_and_die)
+        patch.setattr(IncrementalStage, "advance", advance_and_die)
         patch.setattr(Session, "_attend_to_clock", checkpoint_only_in_that_stage)
         train(tmp_path, TWO_ROUNDS | BOX)
     (folder,) = tmp_path.iterdir()
     saved = read_state(next(folder.glob("model/*_resume.safetensors")))["stages"][-1]
-    assert (saved["done"] > 0) == (piece > 1)
+    assert (saved["done"] > 0) == (increment > 1)
     moved = folder.rename(tmp_path / "moved")
     assert everything(train(tmp_path, resume=moved)) == everything(two_rounds)
 
@@ -148,11 +148,11 @@ def test_evolution_finds_the_best_action(tmp_path):
     assert [policy.act(env.reset(seed=seed)[0]) for seed in range(5)] == [2] * 5
 
 
-def test_whitening_gives_the_outputs_the_spread_sigma(one_round):
+def test_whitening_gives_the_outputs_the_standard_deviation_sigma(one_round):
     spec = lab.load_spec(tiny({"agent.warm_start": str(next(one_round.glob("model/*_memory.safetensors")))}))
     (stage,) = world_model_stages(spec.agent, spec.env, StageContext(seed=0))
     scales = np.geomspace(0.5, 50, 9)
-    stage.workshop.model["memory"]["feature_moments"] = np.diag(scales**2)
+    stage.context.model["memory"]["feature_moments"] = np.diag(scales**2)
     weights = np.stack([stage._controller(each) for each in np.eye(27)])
     np.testing.assert_allclose(np.square(weights * scales[:, None]).sum(0), 1 / 9, rtol=0.02)
 
@@ -227,9 +227,9 @@ def test_a_datasets_frames_are_made_like_the_environments(tmp_path):
     assert kept.actions.tolist() == [0, 1, 2, 1]
 
 
-def test_a_candidate_is_given_up_after_so_many_frames_without_reward():
+def test_a_candidates_episode_is_truncated_after_so_many_frames_without_reward():
     rewards = iter([0, 0, 1, 0, 0, 0])
-    env = GiveUp(gym.wrappers.TransformReward(Dot(), lambda _: next(rewards)), patience=3)
+    env = NoRewardLimit(gym.wrappers.TransformReward(Dot(), lambda _: next(rewards)), patience=3)
     env.reset(seed=0)
     assert [env.step(1)[3] for _ in range(6)] == [False] * 5 + [True]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lab
-from lab.world_model.controller import ControllerStage
+from lab.world_model.stages.controller import ControllerStage
 from tests.experiment.support import outcome, skip_analysis
 from tests.world_model.toys import tiny
 

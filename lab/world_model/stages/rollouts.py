@@ -16,22 +16,21 @@ from lab.experience.spaces import space_fields
 from lab.runtime.state import State
 from lab.util import files, images
 from lab.util.errors import InputError
-from lab.util.seeding import derive_seed
+from lab.world_model.context import PipelineContext
 from lab.world_model.playing import in_order, roll_out, shortened
-from lab.world_model.stage import Piecework
-from lab.world_model.workshop import Workshop
+from lab.world_model.stages.base import IncrementalStage
 
 FILE_BYTES = 16 * 2**20  # before compression; a file holds whole episodes
 _BOUND_TOLERANCE = 1e-3  # of an action's range; some formats round what they store
 
 
-class RolloutStage(Piecework):
+class RolloutStage(IncrementalStage):
     """Writes the episodes that `episodes` yields."""
 
     unit, activity = "episodes", "collecting"
 
-    def __init__(self, workshop: Workshop, name: str, round_number: int, budget: int) -> None:
-        super().__init__(workshop, name, round_number, budget)
+    def __init__(self, context: PipelineContext, name: str, round_number: int, budget: int) -> None:
+        super().__init__(context, name, round_number, budget)
         self._source: Iterator[Episode] | None = None
         self._unwritten: list[Episode] = []
         self._files: list[str] = []
@@ -52,7 +51,7 @@ class RolloutStage(Piecework):
             self._write()
 
     def finish(self) -> None:
-        self.workshop.rollout_files += self._files
+        self.context.rollout_files += self._files
 
     def metrics(self) -> dict[str, float]:
         count = max(self.done, 1)
@@ -64,46 +63,46 @@ class RolloutStage(Piecework):
 
     def load_state_dict(self, state: State) -> None:
         self.done, self._frames, self._reward = state["done"], state["frames"], state["reward"]
-        schema = Schema(space_fields(self.workshop.frames), space_fields(self.workshop.actions.space))
+        schema = Schema(space_fields(self.context.frames), space_fields(self.context.actions.space))
         self._files, self._unwritten = state["files"], chunks.unpack(state["unwritten"], schema)
         if self.done == self.budget:
             self.finish()
 
     def _write(self) -> None:
-        workshop = self.workshop
+        context = self.context
         name = f"recording{self.round}-rollouts-{self.done - len(self._unwritten):08d}.npz"
-        workshop.rollout_folder.mkdir(parents=True, exist_ok=True)
-        with files.atomic_path(workshop.rollout_folder / name) as path:
-            path.write_bytes(chunks.encode_chunk(self._unwritten, workshop.frames, workshop.actions.space, True))
+        context.rollout_folder.mkdir(parents=True, exist_ok=True)
+        with files.atomic_path(context.rollout_folder / name) as path:
+            path.write_bytes(chunks.encode_chunk(self._unwritten, context.frames, context.actions.space, True))
         self._files, self._unwritten = [*self._files, name], []
 
 
 class CollectStage(RolloutStage):
     """Plays on the executor: at random until the model has a controller."""
 
-    def __init__(self, workshop: Workshop, name: str, round_number: int) -> None:
-        super().__init__(workshop, name, round_number, workshop.config.rollouts.episodes)
+    def __init__(self, context: PipelineContext, name: str, round_number: int) -> None:
+        super().__init__(context, name, round_number, context.config.rollouts.episodes)
 
     def episodes(self, first: int) -> Iterator[Episode]:
-        workshop, config = self.workshop, self.workshop.config.rollouts
+        context, config = self.context, self.context.config.rollouts
         common = {
-            "env": shortened(workshop.env, config.max_t),
-            "actions": workshop.actions,
+            "env": shortened(context.env, config.max_t),
+            "actions": context.actions,
             "rollouts": config,
-            "model": workshop.acting_model() if "controller" in workshop.model else None,
+            "model": context.acting_model() if "controller" in context.model else None,
         }
-        seeds = (derive_seed(workshop.context.seed, "rollout", self.round, each) for each in range(first, self.budget))
-        return in_order(workshop.executor, roll_out, (common | {"seed": seed} for seed in seeds))
+        seeds = (context.seed("rollout", self.round, each) for each in range(first, self.budget))
+        return in_order(context.executor, roll_out, (common | {"seed": seed} for seed in seeds))
 
 
 class ImportStage(RolloutStage):
     """Copies a dataset of any format, with its frames made like the environment's."""
 
-    def __init__(self, workshop: Workshop, name: str, dataset: Dataset) -> None:
-        self.workshop, self._dataset = workshop, dataset
+    def __init__(self, context: PipelineContext, name: str, dataset: Dataset) -> None:
+        self.context, self._dataset = context, dataset
         if next(self.episodes(0), None) is None:
             raise InputError("dataset.path: no episode has two frames, so there is nothing to predict")
-        super().__init__(workshop, name, 1, sum(1 for _ in self._usable()))
+        super().__init__(context, name, 1, sum(1 for _ in self._usable()))
 
     def episodes(self, first: int) -> Iterator[Episode]:
         return map(self._convert, islice(self._usable(), first, None))
@@ -120,7 +119,7 @@ class ImportStage(RolloutStage):
         return Episode(self._frames_of(episode), self._actions_of(episode)[:steps], rewards, *ending)
 
     def _frames_of(self, episode: Episode) -> np.ndarray:
-        frames, shape = episode.observations, self.workshop.frames.shape
+        frames, shape = episode.observations, self.context.frames.shape
         if isinstance(frames, np.ndarray) and frames.ndim in (3, 4):
             if frames.dtype.kind == "f" and 0 <= frames.min() <= frames.max() <= 1:
                 frames = np.rint(frames * 255).astype(np.uint8)
@@ -134,17 +133,17 @@ class ImportStage(RolloutStage):
         )
 
     def _preprocess(self, frame: np.ndarray) -> np.ndarray:
-        env = self.workshop.env
+        env = self.context.env
         if frame.ndim == 3 and frame.shape[2] not in (1, 3):
             frame = images.channels_last(frame)
-        if frame.shape[:2] != self.workshop.frames.shape[:2]:
+        if frame.shape[:2] != self.context.frames.shape[:2]:
             frame = crop(frame, env.image_crop) if env.image_crop else frame
             frame = images.resize(frame, env.image_downsize) if env.image_downsize else frame
         return images.to_grey(frame) if env.grayscale and frame.shape[2:] in ((1,), (3,)) else frame
 
     def _actions_of(self, episode: Episode) -> np.ndarray:
-        space, taken = self.workshop.actions.space, episode.actions
-        if isinstance(taken, np.ndarray) and taken[0].size == self.workshop.actions.size:
+        space, taken = self.context.actions.space, episode.actions
+        if isinstance(taken, np.ndarray) and taken[0].size == self.context.actions.size:
             cast = taken.reshape(-1, *space.shape or ()).astype(space.dtype)
             if isinstance(space, spaces.Box):
                 slack = _BOUND_TOLERANCE * (space.high - space.low)

@@ -12,28 +12,27 @@ from lab.agent.actions import BoxActions
 from lab.runtime.checkpoint import read_state
 from lab.runtime.state import State
 from lab.util.errors import LabError
-from lab.util.seeding import derive_seed
+from lab.world_model.context import PipelineContext
 from lab.world_model.playing import in_order, score, shortened
-from lab.world_model.stage import Piecework
-from lab.world_model.workshop import Workshop
+from lab.world_model.stages.base import IncrementalStage
 
 logger = logging.getLogger(__name__)
 
-# It is seeded anew in each generation, and never asked whether to stop.
+# The search is seeded anew in each generation, and never asked whether to stop.
 _UNSAVED = ("_rng", "_funhist_values")
-_LEAST_VARIANCE = 0.003  # keeps whitening from magnifying a feature that hardly moves
-_MOST_INITIAL_OUTPUT = 0.99  # tanh reaches a bound only at infinity
+_MIN_VARIANCE = 0.003  # keeps whitening from magnifying a feature that hardly moves
+_MAX_INITIAL_OUTPUT = 0.99  # tanh reaches a bound only at infinity
 
 
-class ControllerStage(Piecework):
+class ControllerStage(IncrementalStage):
     """Its policy is the mean of the search's distribution, which is steadier than the luckiest candidate."""
 
     activity = "evolving"
 
-    def __init__(self, workshop: Workshop, name: str, round_number: int) -> None:
-        assert workshop.env.max_frame is not None
-        super().__init__(workshop, name, round_number, workshop.env.max_frame)
-        self._config = workshop.config.controller
+    def __init__(self, context: PipelineContext, name: str, round_number: int) -> None:
+        assert context.env.max_frame is not None
+        super().__init__(context, name, round_number, context.env.max_frame)
+        self._config = context.config.controller
         self._candidates: np.ndarray | None = None  # of the generation under way
         self._returns: list[float] = []  # its episodes so far, candidate by candidate
         self._playing: Iterator[dict[str, Any]] | None = None
@@ -46,18 +45,18 @@ class ControllerStage(Piecework):
 
     @cached_property
     def _start(self) -> np.ndarray:
-        model = self.workshop.model
+        model = self.context.model
         return model["controller"] if "controller" in model else self._untrained()
 
     @cached_property
     def _axes(self) -> np.ndarray:
-        """What the search's coordinates add to the weights. CMA-ES would take many generations to learn the like."""
-        model, rows = self.workshop.model, len(self._start)
+        """The whitening matrix, from the search's coordinates to weights. CMA-ES would be slow to learn it."""
+        model, rows = self.context.model, len(self._start)
         if not self._config.whiten:
             return np.eye(rows)
         moments = model["memory" if self._config.use_memory else "vision"]["feature_moments"]
         values, vectors = np.linalg.eigh(moments.astype(np.float64))
-        return vectors / np.sqrt(rows * (values.clip(0) + _LEAST_VARIANCE))
+        return vectors / np.sqrt(rows * (values.clip(0) + _MIN_VARIANCE))
 
     def work(self) -> None:
         if self._candidates is None:
@@ -72,8 +71,8 @@ class ControllerStage(Piecework):
             self._select(self._candidates)
 
     def finish(self) -> None:
-        self.workshop.model["controller"] = self._controller(self._search.mean)
-        self._drain()
+        self.context.model["controller"] = self._controller(self._search.mean)
+        self._cancel_episodes()
 
     def metrics(self) -> dict[str, float]:
         return {"opt_step": self._search.generation, **self._summary}
@@ -83,7 +82,7 @@ class ControllerStage(Piecework):
         return rows
 
     def policy_state(self) -> State:
-        return self.workshop.model | {"controller": self._controller(self._search.mean)}
+        return self.context.model | {"controller": self._controller(self._search.mean)}
 
     def state_dict(self) -> State:
         search = {name: value for name, value in vars(self._search).items() if name not in _UNSAVED}
@@ -103,35 +102,33 @@ class ControllerStage(Piecework):
         vars(self._search).update(search)  # `cmaes` offers no other way than pickling
         if axes is not None:
             self._axes = axes
-        elif self._config.whiten and not self._has_its_first_axes():
+        elif self._config.whiten and not self._axes_match_policy():
             logger.warning(
                 "The checkpoint lacks the controller's whitening, and the latest policy does not confirm the one "
                 "computed here, so this resume is not exact. On another CPU, the controller may have changed."
             )
             self.exact_resume = False
-        self.workshop.model["controller"] = self._controller(self._search.mean)
+        self.context.model["controller"] = self._controller(self._search.mean)
 
-    def _has_its_first_axes(self) -> bool:
+    def _axes_match_policy(self) -> bool:
         """Say whether the search's mean still stands for the policy that was written with the checkpoint."""
         if not self._search.generation:  # the mean is 0, which says nothing
             return not self._returns
-        prepath = self.workshop.context.prepath
-        assert prepath is not None
         try:
-            written = read_state(prepath.file("_latest.safetensors", "model"))["controller"]
+            written = read_state(self.context.prepath.file("_latest.safetensors", "model"))["controller"]
         except (OSError, LabError):
             return False
         return np.allclose(written, self._controller(self._search.mean), atol=1e-6)
 
     def _play(self, candidates: np.ndarray) -> Iterator[dict[str, Any]]:
-        config, model = self._config, self.workshop.acting_model()
-        env = shortened(self.workshop.env, config.max_t, config.patience)
-        jobs = [
+        config, model = self._config, self.context.acting_model()
+        env = shortened(self.context.env, config.max_t, config.patience)
+        episodes = [
             {"env": env, "model": model | {"controller": self._controller(each)}, "seed": self._seed("episode", number)}
             for each in candidates
             for number in range(config.episodes)
         ]
-        return in_order(self.workshop.executor, score, jobs[len(self._returns) :])
+        return in_order(self.context.executor, score, episodes[len(self._returns) :])
 
     def _select(self, candidates: np.ndarray) -> None:
         fitness = np.reshape(self._returns, (len(candidates), -1)).mean(1)
@@ -143,21 +140,21 @@ class ControllerStage(Piecework):
         }
         self._candidates, self._returns, self._playing = None, [], None
 
-    def _drain(self) -> None:
+    def _cancel_episodes(self) -> None:
         """The budget may end within a generation, whose other episodes must not reach the next stage."""
         if self._playing is not None:
             self._playing = None
-            self.workshop.close()
+            self.context.close()
 
     def _seed(self, *keys: int | str) -> int:
-        return derive_seed(self.workshop.context.seed, "controller", self.round, self._search.generation, *keys)
+        return self.context.seed("controller", self.round, self._search.generation, *keys)
 
     def _controller(self, parameters: np.ndarray) -> np.ndarray:
         return (self._start + self._axes @ parameters.reshape(self._start.shape)).astype(np.float32)
 
     def _untrained(self) -> np.ndarray:
-        controller, actions = np.zeros(self.workshop.controller_shape), self.workshop.actions
+        controller, actions = np.zeros(self.context.controller_shape), self.context.actions
         if self._config.initial_action is not None and isinstance(actions, BoxActions):
             output = actions.from_env(np.array(self._config.initial_action))[0]
-            controller[-1] = np.arctanh(output.clip(-_MOST_INITIAL_OUTPUT, _MOST_INITIAL_OUTPUT))
+            controller[-1] = np.arctanh(output.clip(-_MAX_INITIAL_OUTPUT, _MAX_INITIAL_OUTPUT))
         return controller

@@ -1,9 +1,9 @@
 """What a session's stages share: the environment's spaces, the model so far, the files and the executor."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,22 +26,24 @@ from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
 from lab.world_model.acting import action_width
 from lab.world_model.config import KIND, WorldModelConfig
-from lab.world_model.memory import Memory
+from lab.world_model.memory import MemoryRNN
 from lab.world_model.vision import Vision
 
 PARTS = ("vision", "memory", "controller")  # each depends on those before it
 LARGE_NETWORK = 300_000  # parameters from which `gpu: auto` takes a GPU
 _DECODER = ("expand.", "deconvolutions.")
 
+Network = TypeVar("Network", bound=nn.Module)
 
-class Workshop:
-    """`model` is a policy's state in the making: each stage puts its part there when it ends."""
 
-    def __init__(self, config: WorldModelConfig, env: EnvConfig, context: StageContext) -> None:
-        self.config, self.env, self.context = config, env, context
+class PipelineContext:
+    """`model` is the policy's state so far: each stage puts its part there when it ends."""
+
+    def __init__(self, config: WorldModelConfig, env: EnvConfig, session: StageContext) -> None:
+        self.config, self.env, self.session = config, env, session
         with make_env(env) as sample:
             self.frames, self.actions = _frame_space(sample.observation_space), describe_actions(sample.action_space)
-        self._refuse_misfits()
+        self._check_config()
         self.model: State = {
             "kind": KIND,
             "observation_space": space_to_json(self.frames),
@@ -53,8 +55,8 @@ class Workshop:
 
     @property
     def prepath(self) -> Prepath:
-        assert self.context.prepath is not None
-        return self.context.prepath
+        assert self.session.prepath is not None
+        return self.session.prepath
 
     @property
     def rollout_folder(self) -> Path:
@@ -66,7 +68,7 @@ class Workshop:
 
     @cached_property
     def executor(self) -> Executor:
-        return (self.context.open_executor or InlineExecutor)()
+        return (self.session.open_executor or InlineExecutor)()
 
     @property
     def controller_shape(self) -> tuple[int, int]:
@@ -74,22 +76,18 @@ class Workshop:
         remembered = self.config.memory.hidden_size if self.config.controller.use_memory else 0
         return self.config.vision.latent_size + remembered + 1, action_width(self.actions)
 
+    def seed(self, *keys: int | str) -> int:
+        return derive_seed(self.session.seed, *keys)
+
     def rng(self, *keys: int | str) -> np.random.Generator:
-        return np.random.default_rng(derive_seed(self.context.seed, *keys))
+        return np.random.default_rng(self.seed(*keys))
 
     def vision(self) -> Vision:
-        """Build the vision, with the model's weights if it has them."""
-        with self._seeded("vision"):
-            vision = Vision(self.config.vision, self.frames.shape)
-        self._place(vision, "vision")
-        return vision
+        return self._build("vision", lambda: Vision(self.config.vision, self.frames.shape))
 
-    def memory(self) -> Memory:
-        """Build the memory, with the model's weights if it has them."""
-        with self._seeded("memory"):
-            memory = Memory(self.config.memory, self.config.vision.latent_size, action_width(self.actions))
-        self._place(memory, "memory")
-        return memory
+    def memory(self) -> MemoryRNN:
+        sizes = self.config.vision.latent_size, action_width(self.actions)
+        return self._build("memory", lambda: MemoryRNN(self.config.memory, *sizes))
 
     def acting_model(self) -> State:
         """Return the model without the decoder, which is most of it and need not travel to workers."""
@@ -106,19 +104,17 @@ class Workshop:
         if executor := vars(self).pop("executor", None):
             executor.close()
 
-    @contextmanager
-    def _seeded(self, part: str) -> Iterator[None]:
+    def _build(self, part: str, make: Callable[[], Network]) -> Network:
+        """Return a new network on its device, with the model's weights if it has them."""
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.context.seed, part))
-            yield
-
-    def _place(self, network: nn.Module, part: str) -> None:
+            torch.default_generator.manual_seed(self.seed(part))
+            network = make()
         if part in self.model:
             load_weights(network, self.model[part])
         large = sum(parameter.numel() for parameter in network.parameters()) >= LARGE_NETWORK
-        network.to(choose_device(self.config.algorithm.gpu, self.context.device_slot, large))
+        return network.to(choose_device(self.config.algorithm.gpu, self.session.device_slot, large))
 
-    def _refuse_misfits(self) -> None:
+    def _check_config(self) -> None:
         if self.env.history > 1:
             raise InputError("env.frame_op: a world model sees single frames and remembers the rest; set it to null")
         if self.env.normalize_obs:
