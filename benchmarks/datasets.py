@@ -31,7 +31,9 @@ from scripts.cross_check_tf_agents import peer_python, run_peer  # noqa: E402
 # A child's own high-water mark: getrusage would report its parent's if that is higher.
 PEAK_MEMORY = """
 import re, sys
-from lab.experience import load, loaders, save
+from lab.experience import load
+from lab.experience import loaders
+from lab.experience import save
 source, destination, to = sys.argv[1:]
 if to == "stream":
     for batch in loaders.transitions(source, batch_size=256, shuffle_buffer=10_000):

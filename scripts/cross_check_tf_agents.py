@@ -18,8 +18,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from lab.experience import Episode, load, save
-from lab.experience.tree import concatenate, leaves
 from lab.util.paths import cache_folder
+from lab.util.trees import concatenate, leaves
 
 REQUIREMENTS = ["tensorflow-cpu==2.15.*", "tf-agents==0.19.0"]
 OTHER_SIDE = Path(__file__).with_name("tf_agents_side.py")

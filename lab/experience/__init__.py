@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING
 from lab.util.exports import lazy_exports
 
 if TYPE_CHECKING:
-    from lab.experience.buffer import StepBuffer, StepState
     from lab.experience.dataset import Dataset, load
     from lab.experience.episode import Episode
     from lab.experience.inspection import summarise, validate
-    from lab.experience.recorder import Recorder
+    from lab.experience.recording.buffer import StepBuffer, StepState
+    from lab.experience.recording.recorder import Recorder
+    from lab.experience.recording.wrapper import RecordEpisodes
     from lab.experience.saving import save, split
-    from lab.experience.wrapper import RecordEpisodes
 
 __getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
-        "buffer": ["StepBuffer", "StepState"],
+        "recording.buffer": ["StepBuffer", "StepState"],
         "dataset": ["Dataset", "load"],
         "episode": ["Episode"],
         "inspection": ["summarise", "validate"],
         "loaders": [],
-        "recorder": ["Recorder"],
+        "recording.recorder": ["Recorder"],
         "saving": ["save", "split"],
-        "wrapper": ["RecordEpisodes"],
+        "recording.wrapper": ["RecordEpisodes"],
     },
 )

@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
-from lab.experience.discovery import find_sources
 from lab.experience.episode import Episode
-from lab.experience.places import Location, Place
+from lab.experience.formats.discovery import find_sources
+from lab.experience.formats.source import AmbiguousError, Fault, IndexedSource, ReadOptions, Source, parsing
 from lab.experience.schema import Field, Schema
-from lab.experience.source import AmbiguousError, Fault, IndexedSource, ReadOptions, Source, parsing
 from lab.experience.spaces import infer_action_space, space_fields, widest_space, with_flat_choices
-from lab.experience.tree import leaves
+from lab.experience.uris import Location, Uri
 from lab.util.errors import DamagedFileError, InputError
+from lab.util.trees import leaves
 
 logger = logging.getLogger(__name__)
 REMOTE_THREADS = 8
@@ -42,7 +42,7 @@ class Dataset:
         self.salvage = salvage
         self._faults: dict[Fault, None] = {}
         self._notes: dict[str, None] = {}
-        if any(source.place.origin for source in sources):
+        if any(source.uri.origin for source in sources):
             with ThreadPoolExecutor(REMOTE_THREADS) as pool:
                 faults = list(pool.map(open_source, sources))
         else:
@@ -207,7 +207,7 @@ class _InMemory(IndexedSource):
     format = "memory"
 
     def __init__(self, episodes: list[Episode], observation_space: Space | None, action_space: Space | None) -> None:
-        super().__init__(Place("memory"), ReadOptions())
+        super().__init__(Uri("memory"), ReadOptions())
         self.files = []
         self._episodes = episodes = [with_flat_choices(episode, action_space) for episode in episodes]
         self.observation_space, self.action_space = observation_space, action_space

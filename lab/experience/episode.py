@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from lab.experience.tree import Tree, count_bytes, count_rows, leaves, map_tree, take
 from lab.util.errors import InputError
+from lab.util.trees import Tree, count_bytes, count_rows, leaves, map_tree, take
 
 Outcome = Literal["success", "failure"]
 

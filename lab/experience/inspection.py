@@ -8,20 +8,35 @@ from typing import Any
 import numpy as np
 
 from lab.experience.dataset import Dataset, open_source, read_items
-from lab.experience.discovery import find_sources
 from lab.experience.episode import Episode
-from lab.experience.places import Location
+from lab.experience.formats.discovery import find_sources
+from lab.experience.formats.source import Fault, ReadOptions, Source
 from lab.experience.schema import Field
-from lab.experience.source import Fault, ReadOptions, Source
-from lab.experience.tree import Tree, leaves, map_tree, take
+from lab.experience.uris import Location
 from lab.util.errors import InputError
 from lab.util.files import atomic_path
+from lab.util.trees import Tree, leaves, map_tree, take
 
 SAMPLE_FRAMES = 6
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def summarise(dataset: Dataset, on_episode: Callable[[Episode], None] | None = None) -> dict[str, Any]:
-    """Read a dataset through and describe it in JSON's types. None means that the format cannot tell."""
+def summarise(
+    dataset: Dataset,
+    on_episode: Callable[[Episode], None] | None = None,
+    *,
+    plot: str | Path | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Read a dataset through and describe it in JSON's types. None means that the format cannot tell.
+
+    `plot` names a file for a figure of it, which replaces an existing one only with `force`.
+    """
+    plot = Path(plot) if plot else None
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise InputError(f"--plot needs a name that ends in one of {', '.join(_PLOT_SUFFIXES)}, not {plot}")
+    if plot and plot.exists() and not force:
+        raise InputError(f"{plot} exists; choose another name, or replace it with --force")
     schema = dataset.schema
     summary: dict[str, Any] = {"format": dataset.format, "files": [source.name for source in dataset.sources]}
     if all(source.holds_episodes for source in dataset.sources):
@@ -36,7 +51,11 @@ def summarise(dataset: Dataset, on_episode: Callable[[Episode], None] | None = N
         summary["record"] = _describe(schema.observation)
     if all(source.records is not None for source in dataset.sources):
         summary["records"] = sum(source.records or 0 for source in dataset.sources)
-    return summary | {"warnings": dataset.notes} | (describe_faults(dataset.faults) if dataset.salvage else {})
+    summary |= {"warnings": dataset.notes} | (describe_faults(dataset.faults) if dataset.salvage else {})
+    if plot:
+        draw(dataset, summary, plot)
+        summary["plot"] = str(plot)
+    return summary
 
 
 def describe_faults(faults: Sequence[Fault]) -> dict[str, Any]:

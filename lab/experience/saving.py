@@ -16,9 +16,9 @@ from gymnasium import Space
 from lab.experience.dataset import Dataset
 from lab.experience.destinations import check_destination, publish, scratch_beside
 from lab.experience.episode import Episode
-from lab.experience.formats.writing import Job, WriteOptions
-from lab.experience.places import Location, Place
-from lab.experience.recorder import Recorder
+from lab.experience.formats.writing import WriteJob, WriteOptions
+from lab.experience.recording.recorder import Recorder
+from lab.experience.uris import Location, Uri
 from lab.util.errors import InputError
 
 Progress = Callable[[Episode], None]
@@ -32,12 +32,12 @@ class _Format:
 
 
 FORMATS = {
-    "minari": _Format("minari", None, ("jpeg", "metadata")),
-    "tfagents": _Format("tfagents_writer", "episodes.tfrecord", ("jpeg", "gzip", "transitions", "convention")),
-    "tfrecord": _Format("plain", None, ("gzip",)),
+    "minari": _Format("minari.hdf5", None, ("jpeg", "metadata")),
+    "tfagents": _Format("tfagents.writer", "episodes.tfrecord", ("jpeg", "gzip", "transitions", "convention")),
+    "tfrecord": _Format("tfrecord.plain", None, ("gzip",)),
     "d4rl": _Format("d4rl", "dataset.hdf5"),
-    "runs": _Format("runs"),
-    "hdf5": _Format("run_hdf5", "train.hdf5"),
+    "runs": _Format("runs.folders"),
+    "hdf5": _Format("runs.hdf5", "train.hdf5"),
 }
 _FILE_SUFFIXES = (".hdf5", ".h5", ".tfrecord", ".tfrecords", ".gz")
 
@@ -66,14 +66,14 @@ def save(
     A format of one file is written at a destination that has such a file's suffix; any other is a folder.
     """
     dataset = dataset if isinstance(dataset, Dataset) else Dataset.from_episodes(dataset)
-    place, file_name = Place.parse(destination), _format(to, options).file_name
-    is_file = file_name is not None and place.name.lower().endswith(_FILE_SUFFIXES)
+    uri, file_name = Uri.parse(destination), _format(to, options).file_name
+    is_file = file_name is not None and uri.name.lower().endswith(_FILE_SUFFIXES)
     if to == "hdf5" and not is_file:
         return split(dataset, destination, to, force=force, on_episode=on_episode, allow_empty=True)
-    if "gzip" in FORMATS[to].options and place.name.lower().endswith(".gz"):
+    if "gzip" in FORMATS[to].options and uri.name.lower().endswith(".gz"):
         options = {"gzip": True} | options
     inner = "" if is_file else file_name or ""
-    return _write(dataset, place, to, options, force, on_episode, {"": (inner, dataset)})
+    return _write(dataset, uri, to, options, force, on_episode, {"": (inner, dataset)})
 
 
 def split(
@@ -97,8 +97,8 @@ def split(
         raise InputError(f"the fraction for training must lie between 0 and 1, not {fraction}")
     if seed is not None and seed < 0:
         raise InputError(f"the seed must not be negative, and is {seed}")
-    place = Place.parse(destination)
-    check_destination(place, force, dataset.sources)
+    uri = Uri.parse(destination)
+    check_destination(uri, force, dataset.sources)
     chosen = np.arange(len(dataset)) < math.floor(Fraction(str(fraction)) * len(dataset))
     if not (chosen.any() or allow_empty):
         raise InputError(f"{fraction} of {len(dataset)} episodes leaves none for training")
@@ -107,7 +107,7 @@ def split(
     suffix = Path(file_name or "").suffix
     masks = {"train": chosen, "validation": ~chosen}
     parts = {name: (name + suffix, itertools.compress(dataset, mask)) for name, mask in masks.items()}
-    return _write(dataset, place, to, options, force, on_episode, parts)
+    return _write(dataset, uri, to, options, force, on_episode, parts)
 
 
 @contextlib.contextmanager
@@ -122,10 +122,10 @@ def recording_to(
     **options: Any,
 ) -> Iterator[Recorder]:
     """Give a recorder whose ended episodes are saved as a dataset when the block succeeds."""
-    place = Place.parse(destination)
+    uri = Uri.parse(destination)
     _format(to, options)
-    check_destination(place, force)
-    with scratch_beside(place) as scratch:
+    check_destination(uri, force)
+    with scratch_beside(uri) as scratch:
         recorder = Recorder(scratch, observation_space, action_space, num_envs, keep_unfinished=False)
         yield recorder
         save(recorder.dataset(), destination, to, force=force, **options)
@@ -143,19 +143,19 @@ def _format(name: str, options: dict[str, Any]) -> _Format:
 
 def _write(
     dataset: Dataset,
-    place: Place,
+    uri: Uri,
     to: str,
     options: dict[str, Any],
     force: bool,
     on_episode: Progress | None,
     parts: dict[str, tuple[str, Any]],  # each part's path inside the destination, and its episodes
 ) -> Saved:
-    check_destination(place, force, dataset.sources)
+    check_destination(uri, force, dataset.sources)
     if not dataset.sources:
         raise dataset.emptiness()
     writer = importlib.import_module(f"lab.experience.formats.{FORMATS[to].module}").write
-    saved = Saved(str(place), to, parts={part: 0 for part in parts if part})
-    job = Job(dataset, place, WriteOptions(**options))
+    saved = Saved(str(uri), to, parts={part: 0 for part in parts if part})
+    job = WriteJob(dataset, dataset.sources[0].metadata, uri, WriteOptions(**options))
 
     def counted(part: str, episodes: Iterable[Episode]) -> Iterator[Episode]:
         for episode in episodes:
@@ -167,14 +167,14 @@ def _write(
                 on_episode(episode)
             yield episode
 
-    with scratch_beside(place) as scratch:
+    with scratch_beside(uri) as scratch:
         for part, (inner, episodes) in parts.items():
-            path = scratch / place.name / inner
+            path = scratch / uri.name / inner
             path.parent.mkdir(exist_ok=True)
-            job.destination = place / inner if inner else place
+            job.destination = uri / inner if inner else uri
             writer(counted(part, episodes), path, job)
         if not saved.steps:
             raise dataset.emptiness()
-        publish(scratch, place, force)
+        publish(scratch, uri, force)
     saved.losses = dict(job.losses)
     return saved

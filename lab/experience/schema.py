@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.tree import Tree, leaves, map_tree
 from lab.util.errors import InputError
+from lab.util.trees import Tree, leaves, map_tree
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Gymnasium spaces: in Minari's JSON form, as fields, and inferred from data that came without them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 
 from lab.experience.episode import Episode
 from lab.experience.schema import Field
-from lab.experience.tree import MAX_DEPTH, Tree, map_tree
 from lab.util.errors import InputError
+from lab.util.trees import MAX_DEPTH, Tree, map_tree
 
 MAX_ELEMENTS = 2**24  # of one Box: its bounds are held in full
 _NEARLY_ONE = 0.9  # samples from the usual range of actions, [-1, 1], fall just short of its ends
@@ -90,12 +90,19 @@ def discrete(n: int, start: int, dtype: str) -> spaces.Discrete:
     return space
 
 
+def map_space(function: Callable[[Space], Any], space: Space) -> Tree:
+    """Apply a function to the spaces within Dict and Tuple ones. The results nest as the space does."""
+    if isinstance(space, spaces.Dict):
+        return {key: map_space(function, part) for key, part in space.items()}
+    return tuple(map_space(function, part) for part in space) if isinstance(space, spaces.Tuple) else function(space)
+
+
 def space_fields(space: Space) -> Tree:
     """The fields of a space's values, nested as the space is."""
-    if isinstance(space, spaces.Dict):
-        return {key: space_fields(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(space_fields(part) for part in space)
+    return map_space(_field, space)
+
+
+def _field(space: Space) -> Field:
     if isinstance(space, spaces.Text):
         return Field((), "str")
     if space.shape is None or space.dtype is None:

@@ -12,7 +12,7 @@ from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
-from lab.experience.recorder import RecordConfig
+from lab.experience.recording.recorder import RecordConfig
 from lab.experiment.search.config import SearchMeta
 from lab.spec.config import Config, Count, Positive, PositiveCount
 from lab.spec.overrides import with_values

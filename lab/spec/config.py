@@ -24,8 +24,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from lab.spec.names import find_name, match_name, suggest
-from lab.spec.scalars import as_text, as_value, map_scalars, parse_number, plain
+from lab.spec.scalars import as_text, as_value, parse_number, plain
 from lab.util.imports import import_path
+from lab.util.trees import map_data
 
 __all__ = [
     "Config",
@@ -121,7 +122,7 @@ class _Accepts:
             return value  # The inner block knows its own fields.
         if not (self.only_text or self.names):
             return plain(value)
-        return map_scalars(self._interpret_scalar, value)
+        return map_data(self._interpret_scalar, value)
 
     def _interpret_scalar(self, value: Any) -> Any:
         return find_name(as_text(value), self.names) or (as_text(value) if self.only_text else as_value(value))

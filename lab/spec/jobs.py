@@ -12,7 +12,7 @@ from lab.util.mode import MODES
 
 
 @dataclass(frozen=True)
-class Job:
+class JobEntry:
     file: Path
     name: str
     mode: str
@@ -31,7 +31,7 @@ def _is_mode(value: Any) -> bool:
     return isinstance(value, str) and value.partition("@")[0] in MODES
 
 
-def read_jobs(given: str | Path) -> list[Job] | None:
+def read_jobs(given: str | Path) -> list[JobEntry] | None:
     """The jobs in a file, or None if it is no job file. Its spec files may also lie beside it."""
     path = find_spec_file(given)
     repeats: list[Repeat] = []
@@ -47,7 +47,7 @@ def read_jobs(given: str | Path) -> list[Job] | None:
         beside = path.parent / file
         try:
             found = find_spec_file(beside if beside.is_file() and not Path(file).is_file() else file)
-            jobs += [Job(found, name, mode) for name, mode in entry.items()]
+            jobs += [JobEntry(found, name, mode) for name, mode in entry.items()]
         except InputError as error:
             faults.append(str(error))
     if faults:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lab.spec.parsing import MAX_DEPTH, parse_yaml
-from lab.spec.scalars import map_scalars, parse_scalar
+from lab.spec.scalars import parse_scalar
 from lab.spec.search_space import flatten_search
 from lab.util.errors import InputError
+from lab.util.trees import map_data
 
 Settings = Sequence[str] | Mapping[str, Any]
 
@@ -40,7 +41,7 @@ def with_values(data: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str,
 
 
 def _copy(data: Any) -> Any:
-    return map_scalars(lambda value: value, data)
+    return map_data(lambda value: value, data)
 
 
 def _set_search_key(data: dict[str, Any], path: str, value: Any) -> None:

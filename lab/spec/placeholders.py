@@ -5,7 +5,8 @@ from typing import Any
 
 import regex
 
-from lab.spec.scalars import SpelledFloat, SpelledInt, as_text, map_scalars
+from lab.spec.scalars import SpelledFloat, SpelledInt, as_text
+from lab.util.trees import map_data
 
 PLACEHOLDER = regex.compile(r"\$\{([\w.-]+)\}")
 
@@ -13,7 +14,7 @@ PLACEHOLDER = regex.compile(r"\$\{([\w.-]+)\}")
 def find_placeholders(data: Any) -> list[str]:
     """The keys of all placeholders, in order of appearance."""
     keys: list[str] = []
-    map_scalars(lambda value: keys.extend(PLACEHOLDER.findall(value) if isinstance(value, str) else ()), data)
+    map_data(lambda value: keys.extend(PLACEHOLDER.findall(value) if isinstance(value, str) else ()), data)
     return list(dict.fromkeys(keys))
 
 
@@ -27,7 +28,7 @@ def fill_placeholders(data: Any, values: Mapping[str, Any]) -> Any:
             return _whole_as_integer(values[alone[1]])
         return PLACEHOLDER.sub(lambda match: str(as_text(values[match[1]])), text)
 
-    return map_scalars(fill, data)
+    return map_data(fill, data)
 
 
 def _whole_as_integer(value: Any) -> Any:

@@ -6,8 +6,9 @@ such value's spelling, and the schema picks a meaning once it knows the field's 
 
 import math
 import re
-from collections.abc import Callable, Mapping
 from typing import Any
+
+from lab.util.trees import map_data
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _WHOLE = re.compile(rf"[-+]?{_DIGITS}")
@@ -70,15 +71,9 @@ def as_value(value: Any) -> Any:
     return float(value) if isinstance(value, SpelledFloat) else value
 
 
-def map_scalars(function: Callable[[Any], Any], data: Any) -> Any:
-    """Copy nested mappings, lists and tuples, with `function` applied to every other value."""
-    if isinstance(data, Mapping):
-        return {key: map_scalars(function, value) for key, value in data.items()}
-    if type(data) in (list, tuple):
-        return type(data)(map_scalars(function, item) for item in data)
-    return function(data)
-
-
 def plain(data: Any) -> Any:
     """A copy of `data` that holds only Python's own types."""
-    return map_scalars(as_value, data)
+    return map_data(as_value, data)
+
+
+map_scalars = map_data

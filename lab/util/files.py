@@ -13,6 +13,7 @@ from typing import Any
 import ujson
 
 from lab.util.errors import DamagedFileError, InputError
+from lab.util.trees import map_data
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
@@ -114,13 +115,7 @@ def to_plain(data: Any) -> Any:
 
 def to_strict_json(data: Any) -> Any:
     """A copy with lists for arrays, and None for the NaN and infinities that JSON lacks."""
-    if hasattr(data, "tolist"):
-        data = data.tolist()
-    if isinstance(data, dict):
-        return {key: to_strict_json(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [to_strict_json(item) for item in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+    return map_data(lambda leaf: None if isinstance(leaf, float) and not math.isfinite(leaf) else leaf, to_plain(data))
 
 
 def remove_partial_files(folder: Path) -> None:

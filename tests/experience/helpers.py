@@ -7,7 +7,7 @@ import numpy as np
 
 from lab.cli.dataset import main
 from lab.experience import Episode
-from lab.experience.tree import leaves
+from lab.util.trees import leaves
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

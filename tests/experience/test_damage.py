@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from lab.experience import Recorder, load, save, validate
-from lab.experience.formats.tfrecord import framing, sidecar, wire
+from lab.experience.formats.tfagents import sidecar
+from lab.experience.formats.tfrecord import framing, wire
 from lab.experience.schema import Field
 from lab.util.errors import DamagedFileError, InputError, LabError
 from tests.experience.helpers import FIXTURES, assert_same, numbered_episodes, run_json

@@ -8,7 +8,7 @@ import pytest
 from lab.experience import load, save
 from lab.experience.formats.tfrecord import examples
 from lab.experience.saving import FORMATS
-from lab.experience.tree import leaves
+from lab.util.trees import leaves
 from tests.experience.helpers import FIXTURES, run_json
 
 CASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json") if "conflicting" not in path.parent.name)

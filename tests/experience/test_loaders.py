@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from lab.experience import Dataset, Episode, load, loaders, save, summarise
-from lab.experience.formats.tfrecord import examples, framing, sidecar
+from lab.experience.formats.tfagents import sidecar
+from lab.experience.formats.tfrecord import examples, framing
 from lab.experience.schema import Field
 from lab.util.errors import DamagedFileError, InputError
 from tests.experience.helpers import FIXTURES, numbered_episodes

@@ -14,8 +14,8 @@ from minari.data_collector import EpisodeBuffer
 from minari.namespace import create_namespace
 
 from lab.experience import Dataset, load, save, validate
-from lab.experience.tree import stack
 from lab.util.errors import DamagedFileError, InputError
+from lab.util.trees import stack
 from tests.experience.helpers import assert_same, numbered_episodes, run_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")

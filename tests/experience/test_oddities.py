@@ -10,8 +10,8 @@ from gymnasium import spaces
 from lab.experience import Dataset, Episode, load, loaders, save, validate
 from lab.experience.formats import hdf5_files
 from lab.experience.formats.tfrecord import examples
-from lab.experience.tree import leaves, take
 from lab.util.errors import InputError
+from lab.util.trees import leaves, take
 from tests.experience.helpers import numbered_episodes
 
 

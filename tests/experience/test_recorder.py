@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from lab.experience import RecordEpisodes, Recorder, load, stores
-from lab.experience.recorder import RecordConfig
+from lab.experience import RecordEpisodes, Recorder, load
+from lab.experience.recording import stores
+from lab.experience.recording.recorder import RecordConfig
 from lab.experience.saving import recording_to
 from lab.runtime.checkpoint import read_state, write_state
 from lab.util.errors import InputError

@@ -4,7 +4,7 @@ from lab.agent.config import AgentConfig
 from lab.agent.training.online import OnlineStage
 from lab.env.config import EnvConfig
 from lab.experience import load
-from lab.experience.recorder import RecordConfig
+from lab.experience.recording.recorder import RecordConfig
 from lab.runtime.stage import StageContext
 from lab.util.paths import Prepath
 from tests.agent.helpers import through_disk

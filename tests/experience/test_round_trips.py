@@ -16,7 +16,7 @@ from lab.experience import Dataset, Episode, load, save
 from lab.experience.formats.tfrecord import framing, wire
 from lab.experience.schema import Field
 from lab.experience.spaces import space_from_json, space_to_json
-from lab.experience.tree import map_tree, stack, take
+from lab.util.trees import map_tree, stack, take
 from tests.experience.helpers import FIXTURES, assert_same, numbered_episodes
 
 DTYPES = ["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"]

@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium import Space
 
 from lab.experience.episode import Episode, Outcome
+from lab.experience.formats.source import IndexedSource, check_version
 from lab.experience.schema import Field, Schema
-from lab.experience.source import IndexedSource, check_version
 from lab.experience.spaces import space_fields, space_from_json, space_to_json
-from lab.experience.tree import concatenate, fill, leaves, map_tree, take
 from lab.util.errors import DamagedFileError
+from lab.util.trees import concatenate, fill, leaves, map_tree, take
 
 VERSION = 1
 HEADER = "lab_episodes"
@@ -108,7 +108,7 @@ class ChunkSource(IndexedSource):
         return (episodes[index] for index in indices)
 
     def _read_arrays(self, names: Sequence[str] | None = None) -> dict[str, Any]:
-        with self.place.open() as file, zipfile.ZipFile(file) as archive:
+        with self.uri.open() as file, zipfile.ZipFile(file) as archive:
             self.options.check_episode_size(sum(member.file_size for member in archive.infolist()))
             names = names or [name.removesuffix(".npy") for name in archive.namelist()]
             return {name: _read_member(archive, name) for name in names}

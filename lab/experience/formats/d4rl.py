@@ -12,9 +12,9 @@ import numpy as np
 from lab.experience.episode import Episode
 from lab.experience.formats import hdf5_files
 from lab.experience.formats.hdf5_files import Hdf5Source, as_groups, member_tree, open_hdf5, per_step, read_rows
-from lab.experience.formats.writing import Job, info_fields, refuse_text
+from lab.experience.formats.writing import WriteJob, info_fields, refuse_text
 from lab.experience.schema import Field, Schema
-from lab.experience.tree import concatenate, count_rows, leaves, map_tree, take
+from lab.util.trees import concatenate, count_rows, leaves, map_tree, take
 
 _OPTIONAL = ("rewards", "timeouts", "next_observations")
 
@@ -23,7 +23,7 @@ class D4RLSource(Hdf5Source):
     format = "d4rl"
 
     def open(self) -> None:
-        with open_hdf5(self.place) as file:
+        with open_hdf5(self.uri) as file:
             columns = _columns(file)
             observation, action = (map_tree(Field.of, columns[name]) for name in ("observations", "actions"))
             self.schema = Schema(observation, action, has_rewards=columns["rewards"] is not None)
@@ -67,7 +67,7 @@ def _columns(file: h5py.File) -> dict[str, Any]:
     return columns | {"infos": per_step(infos if isinstance(infos, dict | tuple) else {"infos": infos}, [rows])}
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     for name, field in job.dataset.schema.fields.items():
         refuse_text(name, field)
     with hdf5_files.create_hdf5(path) as file:
@@ -84,7 +84,7 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
         columns.flush()
 
 
-def _steps(episode: Episode, with_final: bool, job: Job) -> dict[str, Any]:
+def _steps(episode: Episode, with_final: bool, job: WriteJob) -> dict[str, Any]:
     """The first episode decides whether the file has next_observations."""
     steps, observations = len(episode), episode.observations
     row = {"observations": take(observations, slice(steps)), "actions": episode.actions}
@@ -99,7 +99,7 @@ def _steps(episode: Episode, with_final: bool, job: Job) -> dict[str, Any]:
     }
 
 
-def _flags(episode: Episode, last: bool, job: Job) -> dict[str, Any]:
+def _flags(episode: Episode, last: bool, job: WriteJob) -> dict[str, Any]:
     timeouts = episode.truncations
     if not (episode.terminated or episode.truncated or (episode.unfinished and last)):
         job.lose("kind of ending: unknown or unfinished, written as a timeout")

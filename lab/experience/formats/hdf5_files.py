@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.places import Place
-from lab.experience.source import Fault, IndexedSource, ReadOptions, parsing
-from lab.experience.tree import MAX_DEPTH, Tree, leaves, map_tree
+from lab.experience.formats.source import Fault, IndexedSource, ReadOptions
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
+from lab.util.trees import MAX_DEPTH, Tree, leaves, map_tree
 
 CACHE_BYTES = 2**20
 MAX_MEMBERS = 10_000  # of one tree of groups; links can make a small file's tree endless
@@ -24,9 +24,9 @@ MAX_EPISODES = 2**22  # of one flat file; their ends are held in memory, and fla
 
 
 @contextlib.contextmanager
-def open_hdf5(place: Place) -> Iterator[h5py.File]:
+def open_hdf5(uri: Uri) -> Iterator[h5py.File]:
     with contextlib.ExitStack() as stack:
-        target = stack.enter_context(place.open()) if place.origin else place.path
+        target = stack.enter_context(uri.open()) if uri.origin else uri.path
         file = stack.enter_context(h5py.File(target, "r", rdcc_nbytes=2 * CACHE_BYTES))
         yield _with_small_cache(file)
 
@@ -144,16 +144,8 @@ class Hdf5Source(IndexedSource):
         """A function that reads an episode by its number."""
 
     def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
-        with open_hdf5(self.place) as file:
-            read = self.reader(file)
-            for index in indices:
-                try:
-                    with parsing():
-                        episode = read(index)
-                except DamagedFileError as error:
-                    yield Fault(self.name, index, str(error))
-                else:
-                    yield episode
+        with open_hdf5(self.uri) as file:
+            yield from self._read_each(self.reader(file), indices)
 
 
 class GrowingColumns:

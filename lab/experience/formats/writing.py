@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from lab.experience.episode import Episode
-from lab.experience.places import Place
-from lab.experience.schema import Field
-from lab.experience.source import Convention
-from lab.experience.tree import Tree, leaves
+from lab.experience.formats.source import Convention
+from lab.experience.schema import Field, Schema
+from lab.experience.uris import Uri
 from lab.util.errors import InputError
-
-if TYPE_CHECKING:
-    from lab.experience.dataset import Dataset
+from lab.util.trees import Tree, leaves
 
 _EXTRAS = {
     "final observation": lambda episode: episode.has_final_observation,
@@ -35,12 +33,24 @@ class WriteOptions:
     metadata: dict[str, Any] = field(default_factory=dict)  # minari: algorithm_name, description, author, ...
 
 
+class Header(Protocol):
+    """What a writer needs to know of a dataset besides its episodes."""
+
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def observation_space(self) -> Space: ...
+    @property
+    def action_space(self) -> Space: ...
+
+
 @dataclass
-class Job:
+class WriteJob:
     """One conversion."""
 
-    dataset: "Dataset"  # for its schema, spaces and metadata; the episodes come separately
-    destination: Place  # where what is being written will lie
+    dataset: Header
+    source_metadata: dict[str, object]
+    destination: Uri  # where what is being written will lie
     options: WriteOptions
     losses: Counter[str] = field(default_factory=Counter)  # what was lost, and in how many episodes
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from lab.experience.dataset import Dataset, load
-from lab.experience.discovery import find_sources
 from lab.experience.episode import Episode
-from lab.experience.formats.tfagents import TFAgentsSource
+from lab.experience.formats.discovery import find_sources
+from lab.experience.formats.source import Fault, IndexedSource, ReadOptions, Source
+from lab.experience.formats.tfagents.reader import TFAgentsSource
 from lab.experience.formats.tfrecord.examples import PayloadReader
 from lab.experience.loaders import streams, transforms
 from lab.experience.loaders.base import Loader, LoaderOptions, Pass
-from lab.experience.places import Location
 from lab.experience.schema import Schema
-from lab.experience.source import Fault, IndexedSource, ReadOptions, Source
-from lab.experience.tree import Tree, count_rows, leaves, map_tree, stack, take
+from lab.experience.uris import Location
 from lab.util.errors import DamagedFileError, InputError
+from lab.util.trees import Tree, count_rows, leaves, map_tree, stack, take
 
 Data = Dataset | Location | Sequence[Location]
 _READ_AHEAD = 4  # episodes or blocks of each file being read
@@ -228,7 +228,7 @@ def _shift_episode(episode: Episode, offset: np.ndarray) -> Episode:
 def _record_blocks(sources: Sequence[Source], options: LoaderOptions, part: Pass) -> Iterator[Tree]:
     def read(source: Any, stride: slice) -> Iterator[Tree]:
         decoder, position = options.decoder, 0
-        for block in PayloadReader(source.place, {}, source.options.max_record_bytes) if decoder else source.blocks():
+        for block in PayloadReader(source.uri, {}, source.options.max_record_bytes) if decoder else source.blocks():
             if isinstance(block, Fault):
                 raise DamagedFileError(str(block))
             block = stack([decoder(payload) for payload in block["payloads"]]) if decoder else block

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lab.experience.tree import Tree, concatenate, count_rows, map_tree, take
+from lab.util.trees import Tree, concatenate, count_rows, map_tree, take
 
 Item = TypeVar("Item")
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from lab.experience.schema import Field
-from lab.experience.tree import Tree, map_tree
 from lab.util import images
+from lab.util.trees import Tree, map_tree
 
 
 def clip_actions(actions: Tree, low: float, high: float) -> Tree:

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lab.spec.overrides import with_values
-from lab.spec.scalars import map_scalars
 from lab.spec.search_space import flatten_search
 from lab.spec.upgrade.algorithm import known_algorithm, upgrade_algorithm, upgrade_memory
 from lab.spec.upgrade.context import Block, Context, drop_nulls, fill, inner_block
 from lab.spec.upgrade.env import upgrade_env, upgrade_env_key, upgrade_env_name
 from lab.spec.upgrade.net import upgrade_net_key, upgrade_nets, upgrade_optimiser_name
 from lab.util.errors import InputError
+from lab.util.trees import map_data
 
 # What SLM Lab adds to `meta` when it saves a spec.
 _BOOKKEEPING = (
@@ -99,5 +99,5 @@ def _upgrade_searched(key: str, arguments: Any, context: Context) -> tuple[str, 
         moved = upgrade_env_key(match["key"]) if match["block"] == "env" else upgrade_net_key(match["key"])
         key = f"{match['block'].partition('.')[0]}.{moved}{match['rest']}"
     if key.startswith("env.name__"):
-        return key, map_scalars(lambda name: upgrade_env_name(name, context), arguments)
-    return key, map_scalars(upgrade_optimiser_name, arguments) if "optim_spec" in key else arguments
+        return key, map_data(lambda name: upgrade_env_name(name, context), arguments)
+    return key, map_data(upgrade_optimiser_name, arguments) if "optim_spec" in key else arguments

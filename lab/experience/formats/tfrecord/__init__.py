@@ -1,1 +1,1 @@
-"""TFRecord files without TensorFlow: their framing, their Examples and TF-Agents' sidecars."""
+"""TFRecord files without TensorFlow: their framing and Examples, and the format that has no sidecar."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from lab.experience.formats import jpeg
+from lab.experience.formats.source import Fault
 from lab.experience.formats.tfrecord import framing, wire
-from lab.experience.places import Place
 from lab.experience.schema import Field
-from lab.experience.source import Fault
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
 
 Block = dict[str, np.ndarray]  # consecutive sound records: a column for each feature
@@ -75,10 +75,10 @@ def _entry_start(name: str, kind: int, size: int) -> bytes:
 class BlockReader:
     """Yields blocks of verified records, and a fault for each damaged one. It finds its way past a bad length."""
 
-    def __init__(self, place: Place, fields: Mapping[str, Field], max_record_bytes: int) -> None:
+    def __init__(self, uri: Uri, fields: Mapping[str, Field], max_record_bytes: int) -> None:
         from lab.experience.formats.tfrecord import kernels
 
-        self._kernels, self._place, self._fields, self._limit = kernels, place, fields, max_record_bytes
+        self._kernels, self._place, self._fields, self._limit = kernels, uri, fields, max_record_bytes
         row_bytes = sum(field.nbytes for field in fields.values())
         self._rows = min(MAX_BLOCK_ROWS, 1 + BLOCK_BYTES // (1 + row_bytes + 16 * len(fields)))
         names = [name.encode() for name in fields]

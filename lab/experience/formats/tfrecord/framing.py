@@ -10,7 +10,7 @@ from typing import IO
 
 import google_crc32c
 
-from lab.experience.places import Place
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
 
 HEADER_BYTES = 12
@@ -42,9 +42,9 @@ def is_tfrecord(head: bytes) -> bool:
     return False
 
 
-def read_pieces(place: Place, size: int = PIECE_BYTES) -> Iterator[bytes]:
+def read_pieces(uri: Uri, size: int = PIECE_BYTES) -> Iterator[bytes]:
     """The framed stream, decompressed if need be, in pieces of at most `size` bytes."""
-    with place.open() as file:
+    with uri.open() as file:
         piece = file.read(size)
         if _is_compressed(piece):
             yield from _inflate(piece, file, size)
@@ -54,10 +54,10 @@ def read_pieces(place: Place, size: int = PIECE_BYTES) -> Iterator[bytes]:
             piece = file.read(size)
 
 
-def first_record(place: Place, limit: int) -> bytes | None:
+def first_record(uri: Uri, limit: int) -> bytes | None:
     """The first record, verified, or None if the file is empty. It needs no compiled code."""
     content, end = bytearray(), HEADER_BYTES
-    for piece in read_pieces(place, 2**16):
+    for piece in read_pieces(uri, 2**16):
         content += piece
         if len(content) < HEADER_BYTES:
             continue

@@ -24,7 +24,7 @@ from lab.experience.formats.hdf5_files import (
     per_step,
     read_rows,
 )
-from lab.experience.formats.minari_layout import (
+from lab.experience.formats.minari.storage import (
     DATA_FILE,
     METADATA_FILE,
     VERSION,
@@ -32,12 +32,12 @@ from lab.experience.formats.minari_layout import (
     namespace,
     read_metadata,
 )
-from lab.experience.formats.writing import Job
+from lab.experience.formats.source import AmbiguousError
+from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
-from lab.experience.source import AmbiguousError
-from lab.experience.spaces import space_fields, space_to_json, with_flat_choices
-from lab.experience.tree import Tree, count_rows, leaves, map_tree, take
+from lab.experience.spaces import map_space, space_fields, space_to_json, with_flat_choices
 from lab.util.errors import DamagedFileError
+from lab.util.trees import Tree, count_rows, leaves, map_tree, take
 
 # A reader refuses versions newer than itself, so a dataset names the oldest that can read it.
 PLAIN_SINCE, ENCODED_PICTURES_SINCE, RAW_PICTURES_SINCE = "0.5.0", "0.5.3", "0.5.4"
@@ -45,7 +45,7 @@ PLAIN_SINCE, ENCODED_PICTURES_SINCE, RAW_PICTURES_SINCE = "0.5.0", "0.5.3", "0.5
 
 class MinariSource(MinariStorage, Hdf5Source):
     def open(self) -> None:
-        with open_hdf5(self.place) as file:
+        with open_hdf5(self.uri) as file:
             self.take_metadata(self._read_metadata(file), len(file))
             if self.count != len(file):
                 raise DamagedFileError(f"it holds {len(file)} episodes, but its metadata says {self.count}")
@@ -104,9 +104,10 @@ class MinariSource(MinariStorage, Hdf5Source):
         return read_rows(datasets, self.options)
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     dataset, count, steps = job.dataset, 0, 0
-    pictures = {"observations": _pictures(dataset.observation_space), "actions": _pictures(dataset.action_space)}
+    both = spaces.Dict([("observations", dataset.observation_space), ("actions", dataset.action_space)])
+    pictures = map_space(_picture_field, both)
     fields = [field for field in leaves(pictures).values() if field]
     encode = _picture_encoder(fields, job)
     encoders = map_tree(lambda field: field and encode, pictures)
@@ -117,7 +118,7 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
             count, steps = count + 1, steps + len(episode)
     name = re.sub(r"[^-\w]", "_", job.destination.name)
     metadata = {
-        **dataset.sources[0].metadata,
+        **job.source_metadata,
         **job.options.metadata,
         "dataset_id": namespace(job.destination) + (name if re.search(r"-v[0-9]+$", name) else f"{name}-v0"),
         "total_episodes": count,
@@ -134,7 +135,7 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
     (path / "data" / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
 
 
-def _write_episode(group: h5py.Group, index: int, episode: Episode, encoders: Tree, job: Job) -> None:
+def _write_episode(group: h5py.Group, index: int, episode: Episode, encoders: Tree, job: WriteJob) -> None:
     observations, rewards = episode.observations, job.rewards(episode).astype(np.float64)
     attributes = {"id": index, "total_steps": len(episode), "seed": episode.seed, "lab_outcome": episode.outcome}
     with np.errstate(invalid="ignore", over="ignore"):
@@ -169,7 +170,7 @@ def _write_tree(group: h5py.Group, tree: dict[str, Any]) -> None:
             group.create_dataset(name, data=value, compression="gzip" if Field.of(value).is_picture else None)
 
 
-def _picture_encoder(pictures: list[Field], job: Job) -> Callable[[np.ndarray], bytes] | None:
+def _picture_encoder(pictures: list[Field], job: WriteJob) -> Callable[[np.ndarray], bytes] | None:
     """Minari 0.5.3 hands every picture to Pillow, so those that are to stay exact are PNG where they all can be."""
     if job.options.jpeg:
         for picture in itertools.filterfalse(jpeg.can_hold, pictures):
@@ -178,12 +179,8 @@ def _picture_encoder(pictures: list[Field], job: Job) -> Callable[[np.ndarray], 
     return jpeg.encode_as_png if pictures and all(each.shape[2:] in ((), (3,), (4,)) for each in pictures) else None
 
 
-def _pictures(space: Space) -> Tree:
-    """The field of each leaf that Minari takes for a picture, else None. It expects all of them encoded, or none."""
-    if isinstance(space, spaces.Dict):
-        return {key: _pictures(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_pictures, space))
+def _picture_field(space: Space) -> Field | None:
+    """The field of a space that Minari takes for a picture. It expects all of them encoded, or none."""
     if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
         return None
     is_picture = min(space.shape[:2]) >= 32 and np.all(space.low == 0) and np.all(space.high == 255)

@@ -9,9 +9,9 @@ import numpy as np
 
 from lab.experience.episode import Episode
 from lab.experience.schema import Field, Schema
-from lab.experience.tree import Tree, count_bytes, map_tree, stack, take
 from lab.maths import returns
 from lab.util.errors import InputError
+from lab.util.trees import Tree, count_bytes, map_tree, stack, take
 
 
 class StepState(IntEnum):
@@ -36,7 +36,7 @@ _ENDINGS: dict[int, dict[str, Any]] = {
 }
 
 
-class Steps(NamedTuple):
+class StepArrays(NamedTuple):
     """One step's values, or all steps' with time on the first axis."""
 
     observations: Tree
@@ -51,7 +51,7 @@ class StepBuffer:
     def __init__(self, max_size: int | None = None) -> None:
         if max_size is not None and max_size < 1:
             raise InputError(f"max_size must be at least 1, or None for no limit, not {max_size}")
-        self._steps: deque[Steps] = deque(maxlen=max_size)
+        self._steps: deque[StepArrays] = deque(maxlen=max_size)
         self._schema: Schema | None = None
         self._shuffled = False
 
@@ -70,7 +70,7 @@ class StepBuffer:
         schema = Schema(*map_tree(lambda value: Field.of(value[np.newaxis]), (observation, action)))
         self._schema = self._schema or schema
         self._schema.check_same("the buffer", schema, "the new step")
-        self._steps.append(Steps(observation, action, np.float64(reward), np.int8(state)))
+        self._steps.append(StepArrays(observation, action, np.float64(reward), np.int8(state)))
 
     def extend(self, episode: Episode) -> None:
         """Add an episode's steps. An unfinished one counts as truncated, so that it does not run into the next."""
@@ -83,10 +83,10 @@ class StepBuffer:
         self._steps.clear()
         self._schema, self._shuffled = None, False
 
-    def arrays(self) -> Steps:
+    def arrays(self) -> StepArrays:
         if not self._steps:
             raise InputError("the buffer is empty")
-        return Steps(*stack(self._steps))
+        return stack(self._steps)
 
     def shuffle(self, seed: int | None = None) -> None:
         """Reorder the steps, each with all its fields. They no longer form episodes afterwards."""
@@ -126,7 +126,7 @@ class StepBuffer:
         ended = states != StepState.RUNNING
         return np.array([step.rewards for step in steps]), ended & (states != StepState.TRUNCATED), ended
 
-    def _runs(self) -> Iterator[list[Steps]]:
+    def _runs(self) -> Iterator[list[StepArrays]]:
         if self._shuffled:
             raise InputError("the steps have been shuffled, so they no longer form episodes")
         run = []
@@ -138,7 +138,7 @@ class StepBuffer:
         if run:
             yield run
 
-    def _replace(self, steps: list[Steps]) -> None:
+    def _replace(self, steps: list[StepArrays]) -> None:
         self._steps = deque(steps, self._steps.maxlen)
 
 

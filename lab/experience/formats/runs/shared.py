@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.formats.writing import Job
+from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field
-from lab.experience.tree import Tree
+from lab.util.trees import Tree
 
 UNKNOWN, NOT_DONE, DONE, SUCCESS, FAILURE = -1, 0, 1, 2, 3
 _ENDINGS: dict[int, dict[str, Any]] = {
@@ -22,7 +22,7 @@ def ending(code: float) -> dict[str, Any]:
     return _ENDINGS.get(int(code), {})
 
 
-def done_codes(episode: Episode, job: Job) -> np.ndarray:
+def done_codes(episode: Episode, job: WriteJob) -> np.ndarray:
     codes = np.zeros(len(episode), np.int64)
     if episode.outcome:
         codes[-1] = SUCCESS if episode.outcome == "success" else FAILURE

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lab.experience.formats.source import AmbiguousError
 from lab.experience.formats.tfrecord import framing, wire
-from lab.experience.places import Place
 from lab.experience.schema import Field
-from lab.experience.source import AmbiguousError
-from lab.experience.tree import MAX_DEPTH, Tree
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
+from lab.util.trees import MAX_DEPTH, Tree
 
 MAX_BYTES = 2**22
 DTYPES = {
@@ -33,16 +33,16 @@ class Named(dict):
         self.type_name = type_name
 
 
-def read(place: Place) -> Tree:
+def read(uri: Uri) -> Tree:
     """A tree of tensor specs. Lists become tuples, and named tuples dicts."""
     try:
-        if (content := framing.first_record(place, MAX_BYTES)) is None:
+        if (content := framing.first_record(uri, MAX_BYTES)) is None:
             raise DamagedFileError("it is empty")
         return decode(content)
     except AmbiguousError:
         raise
     except (DamagedFileError, AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise DamagedFileError(f"its sidecar {place.name} cannot be read: {error}") from None
+        raise DamagedFileError(f"its sidecar {uri.name} cannot be read: {error}") from None
 
 
 def decode(content: bytes, depth: int = 0) -> Tree:

@@ -1,4 +1,4 @@
-"""Finding the sources in a place."""
+"""Finding the sources in files and folders."""
 
 import fnmatch
 import os
@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from lab.experience.detection import Unreadable, identify, identify_lone_metadata
-from lab.experience.formats import minari_layout, minari_tables, runs
-from lab.experience.places import Location, Place, natural_order
-from lab.experience.source import ReadOptions, Source
+from lab.experience.formats.detection import Unreadable, identify, identify_lone_metadata
+from lab.experience.formats.minari import storage, tables
+from lab.experience.formats.runs.folders import RunSource, belongs_to_run, marks_a_run
+from lab.experience.formats.source import ReadOptions, Source
+from lab.experience.uris import Location, Uri, natural_order
 from lab.util.errors import InputError
 
 _DATA_NAME = re.compile(r".*\.(arrow|feather|h5|hdf5|jsonl|mat|np[yz]|parquet|pickle|pkl|tar|zip)", re.IGNORECASE)
@@ -20,21 +21,21 @@ _NEVER_DATA = re.compile(r".*(\.(spec|json|csv|log|md|txt|png|jpe?g|mp4|html|saf
 def find_sources(
     location: Location | Sequence[Location], options: ReadOptions, name_filter: str | None = None
 ) -> list[Source]:
-    """Every source in the places given, unopened: in their order, and in natural order within each."""
+    """Every source at the locations given, unopened: in their order, and in natural order within each."""
     sources: dict[str, Source] = {}
-    places = [Place.parse(each) for each in ([location] if isinstance(location, str | os.PathLike) else location)]
-    for place in [place for place in places if not place.name.startswith("._")] or places:  # a Mac leaves these
-        if not (matches := place.matches()):
-            raise InputError(f"there is nothing at {place}")
+    uris = [Uri.parse(each) for each in ([location] if isinstance(location, str | os.PathLike) else location)]
+    for uri in [uri for uri in uris if not uri.name.startswith("._")] or uris:  # a Mac leaves these
+        if not (matches := uri.matches()):
+            raise InputError(f"there is nothing at {uri}")
         found, foreign = _survey(matches, options, name_filter)
         if not found:
             wanted = f" whose name matches {name_filter!r}" if name_filter else ""
             raise InputError(
-                f"{place} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder"
+                f"{uri} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder"
             )
         if len(formats := {source.format for source in found} - {Unreadable.format}) > 1:
             found[-1].note(
-                f"{place} holds several formats ({', '.join(sorted(formats))}), which are read as one dataset; "
+                f"{uri} holds several formats ({', '.join(sorted(formats))}), which are read as one dataset; "
                 "if one is a copy of another, give its own path or a --name-filter"
             )
         for source in found if foreign else ():
@@ -44,23 +45,23 @@ def find_sources(
     return list(sources.values())
 
 
-def sources_in(roots: Sequence[Place], options: ReadOptions, name_filter: str | None = None) -> list[Source]:
+def sources_in(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None = None) -> list[Source]:
     return _survey(roots, options, name_filter)[0]
 
 
-def _survey(roots: Sequence[Place], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Place]]:
+def _survey(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Uri]]:
     """The sources, and the files whose names promise data but that belong to none."""
     names = {file: file.path.removeprefix(root.parent.path).lstrip("/") for root in roots for file in root.files()}
     folders, loose = _group_runs(list(names), roots)
     sources: list[Source] = [
-        runs.RunSource(folder, options, files)
+        RunSource(folder, options, files)
         for folder, files in folders.items()
         if _passes(names[files[0]].removesuffix(files[0].path.removeprefix(folder.path)), name_filter)
     ]
-    tables, loose = _group_tables(loose)
+    parts_of, loose = _group_tables(loose)
     sources += [
-        minari_tables.TableSource(metadata, options, parts)
-        for metadata, parts in tables.items()
+        tables.TableSource(metadata, options, parts)
+        for metadata, parts in parts_of.items()
         if _passes(names[parts[0]].rsplit("/", 2)[0], name_filter)
     ]
     loose = [file for file in loose if _passes(names[file], name_filter)]
@@ -70,39 +71,39 @@ def _survey(roots: Sequence[Place], options: ReadOptions, name_filter: str | Non
         sources += filter(None, each(lambda file: identify(file, options), candidates))
     taken = {file for source in sources for file in source.files}
     rest = [file for file in loose if file not in taken]
-    with_data = {file.parent for file in names if file in tables or file.name == minari_layout.DATA_FILE}
+    with_data = {file.parent for file in names if file in parts_of or file.name == storage.DATA_FILE}
     sources += filter(None, (identify_lone_metadata(file, options) for file in rest if file.parent not in with_data))
-    sources.sort(key=lambda source: natural_order(source.place.path))
+    sources.sort(key=lambda source: natural_order(source.uri.path))
     return sources, [file for file in rest if _DATA_NAME.fullmatch(file.name)]
 
 
 def _passes(path: str, name_filter: str | None) -> bool:
     if not name_filter:
         return True
-    path = path.partition("/")[2] or path  # the place's own name is common to all
+    path = path.partition("/")[2] or path  # the root's own name is common to all
     return name_filter in path or any(fnmatch.fnmatchcase(part, name_filter) for part in [path, *path.split("/")])
 
 
-def _group_runs(files: list[Place], roots: Sequence[Place]) -> tuple[dict[Place, list[Place]], list[Place]]:
+def _group_runs(files: list[Uri], roots: Sequence[Uri]) -> tuple[dict[Uri, list[Uri]], list[Uri]]:
     """Give each run folder its files, pictures in subfolders included, and return the other files too."""
     given = set(roots)
-    folders = {file.parent for file in files if file not in given and runs.marks_a_run(file.name)}
+    folders = {file.parent for file in files if file not in given and marks_a_run(file.name)}
     grouped, loose = defaultdict(list), []
     for file in files:
         folder = next((folder for folder in (file.parent, file.parent.parent) if folder in folders), None)
-        if folder is not None and runs.belongs_to_run(file.name):
+        if folder is not None and belongs_to_run(file.name):
             grouped[folder].append(file)
         else:
             loose.append(file)
     return grouped, loose
 
 
-def _group_tables(files: list[Place]) -> tuple[dict[Place, list[Place]], list[Place]]:
+def _group_tables(files: list[Uri]) -> tuple[dict[Uri, list[Uri]], list[Uri]]:
     """Give the metadata of each of Minari's Arrow and Parquet datasets its tables, and return the other files too."""
     present, grouped, loose = set(files), defaultdict(list), []
     for file in files:
-        metadata = file.parent.parent / minari_layout.METADATA_FILE
-        if minari_tables.PART.search(file.path) and metadata in present:
+        metadata = file.parent.parent / storage.METADATA_FILE
+        if tables.PART.search(file.path) and metadata in present:
             grouped[metadata].append(file)
         else:
             loose.append(file)

@@ -9,18 +9,19 @@ import numpy as np
 from gymnasium import Space
 
 from lab.experience.episode import Episode
-from lab.experience.formats.tfrecord import examples, sidecar
+from lab.experience.formats.source import AmbiguousError, Convention, Fault, Source
+from lab.experience.formats.tfagents import sidecar
+from lab.experience.formats.tfrecord import examples
 from lab.experience.schema import Schema
-from lab.experience.source import AmbiguousError, Convention, Fault, Source
 from lab.experience.spaces import box, combine_spaces, discrete
-from lab.experience.tree import Tree, concatenate, count_bytes, fill, leaves, map_tree, take
 from lab.util.errors import DamagedFileError
+from lab.util.trees import Tree, concatenate, count_bytes, fill, leaves, map_tree, take
 
 FIRST, MID, LAST = 0, 1, 2
 DETECTION_BYTES = 2**28  # how far to look for signs of the convention
 
 
-class Steps(NamedTuple):
+class StepRecords(NamedTuple):
     """Either kind of record under common names. All but `step_type` and `observation` follow from the action."""
 
     step_type: Any
@@ -33,15 +34,15 @@ class Steps(NamedTuple):
     next_observation: Tree  # empty in a trajectory
 
 
-def as_steps(record: Tree) -> Steps:
+def as_steps(record: Tree) -> StepRecords:
     if "time_step" in record:
         now, acted, then = record["time_step"], record["action_step"], record["next_time_step"]
         outcome = then["step_type"], then["reward"], then["discount"]
-        return Steps(
+        return StepRecords(
             now["step_type"], *outcome, now["observation"], acted["action"], acted["info"], then["observation"]
         )
     names = ("step_type", "next_step_type", "reward", "discount", "observation", "action", "policy_info")
-    return Steps._make([*(record[name] for name in names), ()])
+    return StepRecords._make([*(record[name] for name in names), ()])
 
 
 class TFAgentsSource(Source):
@@ -66,7 +67,7 @@ class TFAgentsSource(Source):
 
     def blocks(self) -> Iterator[Tree | Fault]:
         """The records as they are, nested as the sidecar says, with the records on the first axis."""
-        reader = examples.BlockReader(self.place, leaves(self.record_fields), self.options.max_record_bytes)
+        reader = examples.BlockReader(self.uri, leaves(self.record_fields), self.options.max_record_bytes)
         for item in reader:
             yield item if isinstance(item, Fault) else fill(self.record_fields, item)
         self.records = reader.position
@@ -88,7 +89,7 @@ class TFAgentsSource(Source):
             else:
                 _check_boundary(item)
 
-    def _note_oddities(self, steps: Steps) -> None:
+    def _note_oddities(self, steps: StepRecords) -> None:
         """What an episode has no place for."""
         if steps.step_type[0] == MID:
             self.note("some episodes have no FIRST record, so their earlier steps are missing or in another file")
@@ -100,7 +101,7 @@ class TFAgentsSource(Source):
         if ((steps.discount != 0) & (steps.discount != 1)).any() or not steps.discount[:-2].all():
             self.note("discounts are dropped, but for the 0 that marks termination; loaders.records keeps them")
 
-    def _cut(self) -> Iterator[Steps | Fault]:
+    def _cut(self) -> Iterator[StepRecords | Fault]:
         """Each episode's records. Damage costs the episode that it lies in, up to the next sure start."""
         pieces: list[tuple] = []
         size, damaged = 0, False
@@ -156,7 +157,7 @@ class TFAgentsSource(Source):
         return guess
 
 
-def _step_specs(specs: Tree) -> Steps | None:
+def _step_specs(specs: Tree) -> StepRecords | None:
     """The specs of a record that is one time step; None for any other record."""
     try:
         steps = as_steps(specs)
@@ -175,11 +176,11 @@ def _space(spec: sidecar.TensorSpec) -> Space:
     return box(field, low, high)
 
 
-def _joined(pieces: list[tuple]) -> Steps:
-    return Steps._make(pieces[0] if len(pieces) == 1 else concatenate(pieces))
+def _joined(pieces: list[tuple]) -> StepRecords:
+    return StepRecords._make(pieces[0] if len(pieces) == 1 else concatenate(pieces))
 
 
-def _check_boundary(steps: Steps) -> None:
+def _check_boundary(steps: StepRecords) -> None:
     if steps.reward[-1] != 0 or steps.discount[-1] == 0:
         raise AmbiguousError(
             "a LAST record has a reward or a discount of 0, so it is a real step and not a driver's boundary; "
@@ -187,7 +188,7 @@ def _check_boundary(steps: Steps) -> None:
         )
 
 
-def _driver_episode(steps: Steps) -> Episode:
+def _driver_episode(steps: StepRecords) -> Episode:
     observations, length = steps.observation, len(steps.step_type)
     if steps.step_type[-1] == LAST:
         _check_boundary(steps)
@@ -197,11 +198,11 @@ def _driver_episode(steps: Steps) -> Episode:
     return _episode(steps, observations, length, ended=steps.next_step_type[length - 1] == LAST)
 
 
-def _converter_episode(steps: Steps) -> Episode:
+def _converter_episode(steps: StepRecords) -> Episode:
     return _episode(steps, steps.observation, len(steps.step_type), ended=steps.step_type[-1] == LAST)
 
 
-def _episode(steps: Steps, observations: Tree, length: int, ended: bool) -> Episode:
+def _episode(steps: StepRecords, observations: Tree, length: int, ended: bool) -> Episode:
     rows, terminated = slice(length), bool(ended and steps.discount[length - 1] == 0)
     infos = steps.info if isinstance(steps.info, dict) else {"policy_info": steps.info} if leaves(steps.info) else {}
     ending = terminated, bool(ended) and not terminated

@@ -2,15 +2,15 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gymnasium import Space
 
 from lab.experience.episode import Episode
-from lab.experience.places import Place
 from lab.experience.schema import Schema
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError, InputError, LabError
 
 Convention = Literal["driver", "converter"]
@@ -62,10 +62,10 @@ class Source(ABC):
     format: str
     holds_episodes = True  # false for a plain stream of records
 
-    def __init__(self, place: Place, options: ReadOptions, companions: Iterable[Place] = ()) -> None:
-        self.place = place
+    def __init__(self, uri: Uri, options: ReadOptions, companions: Iterable[Uri] = ()) -> None:
+        self.uri = uri
         self.options = options
-        self.files = [place, *companions]
+        self.files = [uri, *companions]
         self.schema: Schema | None = None  # stays None if the source is empty
         self.observation_space: Space | None = None
         self.action_space: Space | None = None
@@ -75,7 +75,7 @@ class Source(ABC):
 
     @property
     def name(self) -> str:
-        return str(self.place)
+        return str(self.uri)
 
     @abstractmethod
     def open(self) -> None:
@@ -101,6 +101,17 @@ class IndexedSource(Source):
 
     def read(self) -> Iterator[Episode | Fault]:
         return self.select(range(self.count))
+
+    def _read_each(self, read: Callable[[int], Episode], indices: Iterable[int]) -> Iterator[Episode | Fault]:
+        """`select`, for formats in which damage to one episode leaves the others readable."""
+        for index in indices:
+            try:
+                with parsing():
+                    episode = read(index)
+            except DamagedFileError as error:
+                yield Fault(self.name, index, str(error))
+            else:
+                yield episode
 
 
 class AmbiguousError(InputError):

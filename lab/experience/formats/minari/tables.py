@@ -8,42 +8,35 @@ from typing import Any
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.formats.minari_layout import METADATA_FILE, MinariStorage, read_metadata
-from lab.experience.places import Place
-from lab.experience.source import AmbiguousError, Fault, parsing
-from lab.experience.tree import MAX_DEPTH, Tree
+from lab.experience.formats.minari.storage import METADATA_FILE, MinariStorage, read_metadata
+from lab.experience.formats.source import AmbiguousError, Fault
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.imports import require_extra
+from lab.util.trees import MAX_DEPTH, Tree
 
 PART = re.compile(r"/[0-9]+/part-[0-9]+\.(arrow|parquet)$")
 
 
 class TableSource(MinariStorage):
-    """Its place is the dataset's metadata, and its other files are the tables."""
+    """Its URI is that of the dataset's metadata, and its other files are the tables."""
 
     def open(self) -> None:
         try:
             require_extra("pyarrow", "arrow")
         except InputError as error:
             raise AmbiguousError(str(error)) from None  # which is no damage, so it is not salvaged
-        self._parts: dict[int, list[Place]] = defaultdict(list)
+        self._parts: dict[int, list[Uri]] = defaultdict(list)
         for part in self.files[1:]:
             self._parts[int(part.parent.name)].append(part)
-        self.take_metadata(read_metadata(self.place), len(self._parts))
+        self.take_metadata(read_metadata(self.uri), len(self._parts))
         if self.schema is None:
             raise AmbiguousError("its metadata has no spaces, and its tables do not say what shape their values have")
         if not max(self._parts) < self.count <= 2 * len(self._parts):  # fewer missing ones are faults of their own
             raise DamagedFileError(f"it holds {len(self._parts)} episodes, but its metadata says {self.count}")
 
     def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
-        for index in indices:
-            try:
-                with parsing():
-                    episode = self._episode(index)
-            except DamagedFileError as error:
-                yield Fault(self.name, index, str(error))
-            else:
-                yield episode
+        return self._read_each(self._episode, indices)
 
     def _episode(self, index: int) -> Episode:
         import pyarrow
@@ -67,7 +60,7 @@ class TableSource(MinariStorage):
             seed=seed if isinstance(seed, int) else None,
         )
 
-    def _table(self, part: Place) -> Any:
+    def _table(self, part: Uri) -> Any:
         from pyarrow import ipc, parquet
 
         with part.open() as file:

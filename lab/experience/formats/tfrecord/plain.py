@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from lab.experience.episode import Episode
+from lab.experience.formats.source import AmbiguousError, Fault, IndexedSource
 from lab.experience.formats.tfrecord import examples, framing
-from lab.experience.formats.writing import Job
+from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
-from lab.experience.source import AmbiguousError, Fault, IndexedSource
-from lab.experience.tree import Tree, concatenate, count_bytes, leaves, nest, take
 from lab.util.errors import DamagedFileError
+from lab.util.trees import Tree, concatenate, count_bytes, leaves, nest, take
 
 Shapes = Mapping[str, Sequence[int]]
 _DTYPES = {examples.FLOATS: "float32", examples.INTEGERS: "int64"}
@@ -27,7 +27,7 @@ class PlainSource(IndexedSource):
     _guessed = False
 
     def open(self) -> None:
-        record = framing.first_record(self.place, self.options.max_record_bytes)
+        record = framing.first_record(self.uri, self.options.max_record_bytes)
         self.count = int(record is not None)
         if record is None:
             self.records = 0
@@ -36,7 +36,7 @@ class PlainSource(IndexedSource):
         has_action = any(name.partition("/")[0] == "action" for name in features)
         if not has_action or any(kind not in _DTYPES or "step_type" in name for name, (kind, _) in features.items()):
             raise DamagedFileError(
-                f"its sidecar {self.place.name}.spec is missing; without one, a TFRecord needs lists of numbers only, "
+                f"its sidecar {self.uri.name}.spec is missing; without one, a TFRecord needs lists of numbers only, "
                 f"one of them named action, and this has {', '.join(list(features)[:20]) or 'no features'}"
             )
         self._stored = {name: Field((size,), _DTYPES[kind]) for name, (kind, size) in features.items()}
@@ -52,7 +52,7 @@ class PlainSource(IndexedSource):
             yield from self._read()
 
     def _read(self) -> Iterator[Episode | Fault]:
-        reader = examples.BlockReader(self.place, self._stored, self.options.max_record_bytes)
+        reader = examples.BlockReader(self.uri, self._stored, self.options.max_record_bytes)
         blocks, size, damaged = [], 0, False
         for item in reader:
             if isinstance(item, Fault):
@@ -87,7 +87,7 @@ class PlainSource(IndexedSource):
 
     def _is_one_record(self, record_bytes: int) -> bool:
         whole = framing.HEADER_BYTES + record_bytes + framing.FOOTER_BYTES
-        return all(size <= whole for size in itertools.accumulate(map(len, framing.read_pieces(self.place))))
+        return all(size <= whole for size in itertools.accumulate(map(len, framing.read_pieces(self.uri))))
 
     def _step_shapes(self, stated: Shapes) -> dict[str, tuple[int, ...]]:
         given = {name: tuple(shape) for name, shape in stated.items()}
@@ -112,7 +112,7 @@ def _sort_out(features: Tree) -> tuple[Tree, Tree, Tree, Tree]:
     return (rest.pop("observation"), action, reward, rest) if "observation" in rest else (rest, action, reward, {})
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     path.mkdir()
     for index, episode in enumerate(episodes):
         steps = {"observation": take(episode.observations, slice(len(episode))), "action": episode.actions}

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from lab.experience.places import Location
-from lab.experience.recorder import Recorder
+from lab.experience.recording.recorder import Recorder
 from lab.experience.spaces import space_fields
-from lab.experience.tree import Tree, map_tree
+from lab.experience.uris import Location
+from lab.util.trees import Tree, map_tree
 
 
 class _Step(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lab.experience.formats import jpeg
-from lab.experience.places import Place
+from lab.experience.formats.source import IndexedSource, check_version
 from lab.experience.schema import Field, Schema
-from lab.experience.source import IndexedSource, check_version
 from lab.experience.spaces import space_fields, space_from_json
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
 from lab.util.files import decode_text
 
@@ -56,16 +56,16 @@ class MinariStorage(IndexedSource):
         return column.astype(field.dtype, copy=False).reshape(len(column), *field.shape)
 
 
-def read_metadata(file: Place) -> dict[str, Any]:
+def read_metadata(file: Uri) -> dict[str, Any]:
     try:
         return dict(json.loads(decode_text(file.read(MAX_METADATA_BYTES))))
     except (RecursionError, TypeError, ValueError) as error:
         raise DamagedFileError(f"its {METADATA_FILE} cannot be read: {error}") from None
 
 
-def namespace(folder: Place) -> str:
+def namespace(folder: Uri) -> str:
     """The folders between Minari's root and a dataset's, such as `mujoco/hopper/`. Its id has to start with them."""
-    root = Place.parse(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
+    root = Uri.parse(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
     if not folder.parent.is_within(root):
         root = folder.parent
         while not root.origin and root != root.parent and (root / NAMESPACE_FILE).is_file():

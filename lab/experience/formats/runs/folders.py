@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.formats import data_text, jpeg, run_steps
-from lab.experience.formats.writing import Job
-from lab.experience.places import Place
+from lab.experience.formats import jpeg
+from lab.experience.formats.runs import data_files, shared
+from lab.experience.formats.source import Fault, IndexedSource, parsing
+from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
-from lab.experience.source import Fault, IndexedSource, parsing
-from lab.experience.tree import leaves, take
+from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
+from lab.util.trees import leaves, take
 
-_MARKERS = {"success": run_steps.SUCCESS, "failure": run_steps.FAILURE}
+_MARKERS = {"success": shared.SUCCESS, "failure": shared.FAILURE}
 _PICTURE = re.compile(r"(?P<stamp>[0-9]{1,18})\.jpe?g", re.IGNORECASE)
 
 
@@ -36,12 +37,12 @@ class RunSource(IndexedSource):
     format = "runs"
 
     def open(self) -> None:
-        self.files = [file for file in self.files if file != self.place]
-        self._texts: dict[str, Place] = {}
-        self._pictures: dict[str, list[Place]] = defaultdict(list)
-        self._marker = run_steps.UNKNOWN
+        self.files = [file for file in self.files if file != self.uri]
+        self._texts: dict[str, Uri] = {}
+        self._pictures: dict[str, list[Uri]] = defaultdict(list)
+        self._marker = shared.UNKNOWN
         for file in self.files:
-            if file.parent != self.place:
+            if file.parent != self.uri:
                 if _PICTURE.fullmatch(file.name):
                     self._pictures[_field_name(file.parent.name)].append(file)
             elif file.name.lower() in _MARKERS:
@@ -61,24 +62,17 @@ class RunSource(IndexedSource):
     def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
         stamps, columns = self._read_texts()
         episode_rows = self._episode_rows(columns)
-        for index in indices:
-            try:
-                with parsing():
-                    episode = self._episode(stamps, columns, episode_rows[index])
-            except DamagedFileError as error:
-                yield Fault(self.name, index, str(error))
-            else:
-                yield episode
+        return self._read_each(lambda index: self._episode(stamps, columns, episode_rows[index]), indices)
 
     def _episode(self, stamps: np.ndarray, columns: dict[str, np.ndarray], rows: np.ndarray) -> Episode:
         values = take(columns, rows) | {name: self._read_pictures(name, rows) for name in self._pictures}
-        code = values.pop("done")[-1, 0] if "done" in values else run_steps.UNKNOWN
-        if code <= run_steps.DONE and self._marker != run_steps.UNKNOWN and self.count == 1:
+        code = values.pop("done")[-1, 0] if "done" in values else shared.UNKNOWN
+        if code <= shared.DONE and self._marker != shared.UNKNOWN and self.count == 1:
             code = self._marker
         observations, actions, rewards = values.pop("observation"), values.pop("action"), values.pop("reward", None)
         infos = {name.removeprefix("info_"): _without_unit_axis(column) for name, column in values.items()}
         rewards = None if rewards is None else _without_unit_axis(rewards)
-        return Episode(observations, actions, rewards, timestamps=stamps[rows], infos=infos, **run_steps.ending(code))
+        return Episode(observations, actions, rewards, timestamps=stamps[rows], infos=infos, **shared.ending(code))
 
     def _read_texts(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         stamps, columns = {}, {}
@@ -87,7 +81,7 @@ class RunSource(IndexedSource):
             self.options.check_episode_size(len(content))
             try:
                 with parsing():
-                    stamps[name], columns[name] = data_text.parse(content)
+                    stamps[name], columns[name] = data_files.parse(content)
             except DamagedFileError as error:
                 if marks_a_run(file.name):
                     raise DamagedFileError(f"{file.name}: {error}") from None
@@ -106,13 +100,13 @@ class RunSource(IndexedSource):
     def _episode_rows(self, columns: dict[str, np.ndarray]) -> list[np.ndarray]:
         steps = len(columns["action"] if "action" in columns else self._pictures["action"])
         done = columns.get("done", np.zeros((steps, 1)))
-        if done.shape[1] != 1 or not np.isin(done, range(run_steps.UNKNOWN, run_steps.FAILURE + 1)).all():
+        if done.shape[1] != 1 or not np.isin(done, range(shared.UNKNOWN, shared.FAILURE + 1)).all():
             raise DamagedFileError("done.data must hold one of -1, 0, 1, 2 and 3 for each step")
-        known = np.flatnonzero(done[:, 0] != run_steps.UNKNOWN)
-        ends = 1 + np.flatnonzero(done[known, 0] != run_steps.NOT_DONE)
+        known = np.flatnonzero(done[:, 0] != shared.UNKNOWN)
+        ends = 1 + np.flatnonzero(done[known, 0] != shared.NOT_DONE)
         return [rows for rows in np.split(known, ends) if len(rows)]
 
-    def _picture_shape(self, file: Place) -> tuple[int, ...]:
+    def _picture_shape(self, file: Uri) -> tuple[int, ...]:
         try:
             return jpeg.shape_of(file.read(self.options.max_record_bytes))
         except OSError:
@@ -139,7 +133,7 @@ def _without_unit_axis(column: np.ndarray) -> np.ndarray:
     return column[:, 0] if column.shape[1:] == (1,) else column
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     """Runs are named by the time, a second apart, so that their names keep their order."""
     start = datetime.now()
     for index, episode in enumerate(episodes):
@@ -148,29 +142,29 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
         _write_run(episode, folder, job)
 
 
-def _write_run(episode: Episode, folder: Path, job: Job) -> None:
+def _write_run(episode: Episode, folder: Path, job: WriteJob) -> None:
     steps, stamps = len(episode), episode.timestamps
     if stamps is None or stamps.dtype.kind not in "iu" or stamps[0] < 0 or np.any(stamps[1:] <= stamps[:-1]):
         job.drop(episode, "time stamps")  # they name the pictures, so they must be rising whole numbers
         stamps = np.arange(1, steps + 1)
-    columns = {"action": job.as_vector("action", episode.actions), "done": run_steps.done_codes(episode, job)}
+    columns = {"action": job.as_vector("action", episode.actions), "done": shared.done_codes(episode, job)}
     if episode.rewards is not None:
         columns["reward"] = job.as_float32("reward", episode.rewards)
     observations = take(episode.observations, slice(steps))
-    if (pictures := run_steps.as_pictures(observations)) is None:
+    if (pictures := shared.as_pictures(observations)) is None:
         columns["observation"] = job.as_vector("observation", observations)
     else:
         if pictures.shape != observations.shape:
             job.lose("observation: channels moved last")
         _write_pictures(pictures, stamps, folder / "observation", job)
     for name, column in itertools.chain(columns.items(), _info_columns(episode, job)):
-        (folder / f"{name}.data").write_text(data_text.render(stamps, column), encoding="utf-8", newline="\n")
+        (folder / f"{name}.data").write_text(data_files.render(stamps, column), encoding="utf-8", newline="\n")
     if episode.outcome:
         (folder / episode.outcome.capitalize()).touch()
     job.drop(episode, "final observation", "seed")
 
 
-def _info_columns(episode: Episode, job: Job) -> Iterator[tuple[str, np.ndarray]]:
+def _info_columns(episode: Episode, job: WriteJob) -> Iterator[tuple[str, np.ndarray]]:
     for path, column in leaves(episode.infos).items():
         name = re.sub(r"[^-\w.]", "_", path.replace("/", "-"))
         if column.dtype.kind not in "biuf" or column.size == 0:
@@ -181,7 +175,7 @@ def _info_columns(episode: Episode, job: Job) -> Iterator[tuple[str, np.ndarray]
         yield f"info_{name}", column[-len(episode) :]
 
 
-def _write_pictures(pictures: np.ndarray, stamps: np.ndarray, folder: Path, job: Job) -> None:
+def _write_pictures(pictures: np.ndarray, stamps: np.ndarray, folder: Path, job: WriteJob) -> None:
     if pictures.dtype != np.uint8:
         job.lose("observation: floats clipped to [0, 1] and scaled to uint8")
         pictures = np.rint(np.nan_to_num(pictures).clip(0, 1) * 255).astype(np.uint8)

@@ -11,7 +11,7 @@ from moto.core import DEFAULT_ACCOUNT_ID, enable_iam_authentication
 from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
-from lab.experience import Dataset, Recorder, load, places, save
+from lab.experience import Dataset, Recorder, load, save, uris
 from lab.util.errors import InputError, LabError
 from tests.experience.helpers import FIXTURES, numbered_episodes
 from tests.experience.recording import SPACES, drive
@@ -36,7 +36,7 @@ def test_a_glob_s_backslashes_are_separators_on_windows(tmp_path, monkeypatch):
     monkeypatch.setattr(
         glob, "glob", lambda *given, **options: [str(PureWindowsPath(p)) for p in found(*given, **options)]
     )
-    monkeypatch.setattr(places, "PurePath", PureWindowsPath)
+    monkeypatch.setattr(uris, "PurePath", PureWindowsPath)
     assert lengths(tmp_path / "*" / "*.tfrecord") == [3, 4]
 
 

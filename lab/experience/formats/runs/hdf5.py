@@ -9,12 +9,13 @@ import h5py
 import numpy as np
 
 from lab.experience.episode import Episode
-from lab.experience.formats import hdf5_files, run_steps
+from lab.experience.formats import hdf5_files
 from lab.experience.formats.hdf5_files import Hdf5Source, member, open_hdf5, read_rows
-from lab.experience.formats.writing import Job
-from lab.experience.places import natural_order
+from lab.experience.formats.runs import shared
+from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
-from lab.experience.tree import take
+from lab.experience.uris import natural_order
+from lab.util.trees import take
 
 GROUP = "dataset"
 
@@ -33,7 +34,7 @@ class RunHdf5Source(Hdf5Source):
 
     def open(self) -> None:
         self._spans: list[tuple[str, int, int]] = []
-        with open_hdf5(self.place) as file:
+        with open_hdf5(self.uri) as file:
             for name in [GROUP] if GROUP in file else sorted(file, key=natural_order):
                 group = member(file, name)
                 if len(group):
@@ -60,7 +61,7 @@ class RunHdf5Source(Hdf5Source):
                 held[name] = _columns(member(file, name))
             rows = read_rows(held[name], self.options, start, stop)
             rewards = None if rows["rewards"] is None else rows["rewards"].reshape(stop - start)
-            ending = {} if rows["done"] is None else run_steps.ending(rows["done"].flat[-1])
+            ending = {} if rows["done"] is None else shared.ending(rows["done"].flat[-1])
             return Episode(rows["observations"], rows["actions"], rewards, **ending)
 
         return read
@@ -73,15 +74,15 @@ def _columns(group: h5py.Group) -> dict[str, Any]:
     return columns
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     with hdf5_files.create_hdf5(path) as file:
         columns = hdf5_files.GrowingColumns(file.create_group(GROUP))
         for episode, following in itertools.pairwise(itertools.chain(episodes, [None])):
             assert episode
-            done = run_steps.done_codes(episode, job)
-            if following and done[-1] == run_steps.NOT_DONE:
+            done = shared.done_codes(episode, job)
+            if following and done[-1] == shared.NOT_DONE:
                 job.lose("kind of ending: unfinished, written as Done")
-                done[-1] = run_steps.DONE
+                done[-1] = shared.DONE
             row = {"observations": _observations(episode, job), "actions": job.as_vector("action", episode.actions)}
             if episode.rewards is not None:
                 row["rewards"] = job.as_float32("reward", episode.rewards)[:, np.newaxis]
@@ -90,9 +91,9 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
         columns.flush()
 
 
-def _observations(episode: Episode, job: Job) -> np.ndarray:
+def _observations(episode: Episode, job: WriteJob) -> np.ndarray:
     observations = take(episode.observations, slice(len(episode)))
-    if (pictures := run_steps.as_pictures(observations)) is None:
+    if (pictures := shared.as_pictures(observations)) is None:
         return job.as_vector("observation", observations)
     pictures = np.moveaxis(pictures, -1, 1)
     if pictures.shape != observations.shape:

@@ -9,19 +9,20 @@ from gymnasium import Space, spaces
 
 from lab.experience.episode import Episode
 from lab.experience.formats import jpeg
-from lab.experience.formats.tfagents import FIRST, LAST, MID, Steps
-from lab.experience.formats.tfrecord import examples, framing, sidecar
-from lab.experience.formats.tfrecord.sidecar import Named, TensorSpec
-from lab.experience.formats.writing import Job, info_fields, refuse_text
+from lab.experience.formats.tfagents import sidecar
+from lab.experience.formats.tfagents.reader import FIRST, LAST, MID, StepRecords
+from lab.experience.formats.tfagents.sidecar import Named, TensorSpec
+from lab.experience.formats.tfrecord import examples, framing
+from lab.experience.formats.writing import WriteJob, info_fields, refuse_text
 from lab.experience.schema import Field
-from lab.experience.spaces import space_fields
-from lab.experience.tree import Tree, count_rows, leaves, map_tree, nest, take
+from lab.experience.spaces import map_space, space_fields
+from lab.util.trees import Tree, count_rows, leaves, map_tree, nest, take
 
 _WIDER = {"bool": "uint8", "uint32": "int64", "uint64": "int64"}  # TF-Agents refuses these dtypes
 _ROWS_AT_ONCE = 4096
 
 
-def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
+def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     episodes = iter(episodes)
     first = list(itertools.islice(episodes, 1))
     infos = info_fields(first[0]) if first else {}
@@ -38,7 +39,7 @@ def write(episodes: Iterable[Episode], path: Path, job: Job) -> None:
                 )
 
 
-def _record(steps: Steps, reward_before: Tree, discount_before: Tree, job: Job) -> Named:
+def _record(steps: StepRecords, reward_before: Tree, discount_before: Tree, job: WriteJob) -> Named:
     """A Trajectory or a Transition, of columns or of their specs."""
     if not job.options.transitions:
         now = {"step_type": steps.step_type, "observation": steps.observation, "action": steps.action}
@@ -56,22 +57,18 @@ def _time_step(step_type: Tree, reward: Tree, discount: Tree, observation: Tree)
     return Named("TimeStep", step_type=step_type, reward=reward, discount=discount, observation=observation)
 
 
-def _record_spec(infos: dict[str, Field], job: Job) -> Named:
+def _record_spec(infos: dict[str, Field], job: WriteJob) -> Named:
     step_type, reward = TensorSpec(Field((), "int32")), TensorSpec(Field((), "float32"))
     # As in TF-Agents, a driver's discount is bounded and the converter's is not.
     discount = TensorSpec(reward.field, (np.zeros(()), np.ones(()))) if job.options.convention == "driver" else reward
-    observation, action = _specs(job.dataset.observation_space), _specs(job.dataset.action_space)
+    observation = map_space(_tensor_spec, job.dataset.observation_space)
+    action = map_space(_tensor_spec, job.dataset.action_space)
     info = nest({path: TensorSpec(_widened(field)) for path, field in infos.items()})
-    return _record(
-        Steps(step_type, step_type, reward, discount, observation, action, info, observation), reward, discount, job
-    )
+    steps = StepRecords(step_type, step_type, reward, discount, observation, action, info, observation)
+    return _record(steps, reward, discount, job)
 
 
-def _specs(space: Space) -> Tree:
-    if isinstance(space, spaces.Dict):
-        return {key: _specs(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_specs, space))
+def _tensor_spec(space: Space) -> TensorSpec:
     field = _widened(space_fields(space))
     refuse_text("a field", field)
     if isinstance(space, spaces.Box):
@@ -87,7 +84,7 @@ def _widened(field: Field) -> Field:
     return Field(field.shape, _WIDER.get(field.dtype, field.dtype))
 
 
-def _storable(name: str, column: np.ndarray, job: Job) -> np.ndarray | list[bytes]:
+def _storable(name: str, column: np.ndarray, job: WriteJob) -> np.ndarray | list[bytes]:
     if wider := _WIDER.get(column.dtype.name):
         job.lose(f"{name}: {column.dtype} became {wider}")
         return column.astype(wider)
@@ -97,7 +94,7 @@ def _storable(name: str, column: np.ndarray, job: Job) -> np.ndarray | list[byte
     return column
 
 
-def _steps(episode: Episode, infos: Tree, job: Job) -> Steps:
+def _steps(episode: Episode, infos: Tree, job: WriteJob) -> StepRecords:
     """A driver's episode gains a boundary record if its final observation is known. The converter's never does."""
     length, ended = len(episode), not episode.unfinished
     is_driver = job.options.convention == "driver"
@@ -117,10 +114,10 @@ def _steps(episode: Episode, infos: Tree, job: Job) -> Steps:
         if not is_driver:
             map_tree(lambda column: column[-1:].fill(0), following)
     action, infos = take((episode.actions, infos), np.arange(records).clip(max=length - 1))
-    return Steps(kinds[:-1], kinds[1:], reward, discount, observation, action, infos, following)
+    return StepRecords(kinds[:-1], kinds[1:], reward, discount, observation, action, infos, following)
 
 
-def _count_losses(episode: Episode, job: Job, keeps_final: bool) -> None:
+def _count_losses(episode: Episode, job: WriteJob, keeps_final: bool) -> None:
     job.drop(episode, "outcome", "time stamps", "seed")
     if not keeps_final:
         job.drop(episode, "final observation")

@@ -16,10 +16,10 @@ from gymnasium import Space
 from lab.experience.dataset import Dataset, load, open_source
 from lab.experience.episode import Episode
 from lab.experience.formats import chunks
-from lab.experience.places import Place, reaching
+from lab.experience.formats.source import ReadOptions
 from lab.experience.schema import Schema
-from lab.experience.source import ReadOptions
 from lab.experience.spaces import space_fields
+from lab.experience.uris import Uri, reaching
 from lab.runtime.state import State
 from lab.util.errors import LabError
 
@@ -69,7 +69,7 @@ class ChunkFolder:
     """
 
     def __init__(
-        self, folder: Place, observation_space: Space, action_space: Space, max_size: int | None, label: str
+        self, folder: Uri, observation_space: Space, action_space: Space, max_size: int | None, label: str
     ) -> None:
         self._folder = folder
         self._spaces = (observation_space, action_space)
@@ -78,7 +78,7 @@ class ChunkFolder:
         self._max_size = max_size
         self._label = label
         self._serial: int | None = None
-        self._lengths: dict[Place, list[int]] = {}  # of the episodes in each chunk, oldest first; only under max_size
+        self._lengths: dict[Uri, list[int]] = {}  # of the episodes in each chunk, oldest first; only under max_size
         if earlier := next(filter(None, map(self._open, self._chunks())), None):
             assert earlier.schema
             earlier.schema.check_same(earlier.name, self._schema, "this recording")
@@ -118,7 +118,7 @@ class ChunkFolder:
                 if int(name["first"]) >= written:
                     chunk.remove()
         if self._max_size:
-            self._lengths = {source.place: source.lengths for source in map(self._open, self._chunks()) if source}
+            self._lengths = {source.uri: source.lengths for source in map(self._open, self._chunks()) if source}
 
     def _trim(self, max_size: int, spared: int) -> None:
         lengths = list(itertools.chain.from_iterable(self._lengths.values()))
@@ -134,7 +134,7 @@ class ChunkFolder:
                 del self._lengths[chunk]
             surplus -= len(held)
 
-    def _write(self, chunk: Place, episodes: Sequence[Episode], old: chunks.ChunkSource | None = None) -> None:
+    def _write(self, chunk: Uri, episodes: Sequence[Episode], old: chunks.ChunkSource | None = None) -> None:
         observation_space, action_space = (old.observation_space, old.action_space) if old else self._spaces
         assert observation_space is not None and action_space is not None
         try:
@@ -142,7 +142,7 @@ class ChunkFolder:
         except OSError as error:
             raise LabError(f"the recording cannot be written to {self._folder}: {error.strerror or error}") from error
 
-    def _chunks(self) -> list[Place]:
+    def _chunks(self) -> list[Uri]:
         with reaching(self._folder):
             if self._folder.origin:
                 files = [file for file in self._folder.files() if file.parent == self._folder]
@@ -153,6 +153,6 @@ class ChunkFolder:
         return [file for _, file in named]
 
     @staticmethod
-    def _open(chunk: Place) -> chunks.ChunkSource | None:
+    def _open(chunk: Uri) -> chunks.ChunkSource | None:
         source = chunks.ChunkSource(chunk, _OWN_CHUNKS)
         return None if open_source(source) else source

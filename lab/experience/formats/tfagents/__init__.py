@@ -1,0 +1,1 @@
+"""TF-Agents' TFRecords and their .spec sidecars."""
