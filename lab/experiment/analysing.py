@@ -4,8 +4,9 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from lab.results import layout
 from lab.runtime.executors.base import Link
-from lab.util.paths import RESULT_SUFFIX, Prepath
+from lab.util.paths import Prepath
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,9 @@ def run_analysis(arguments: dict[str, Any], link: Link) -> None:
 
 def is_analysed(prepath: Prepath, sessions: list[Prepath]) -> bool:
     """Tell whether a trial's or a session's metrics were written after these sessions last changed."""
-    suffix = "_trial_metrics_scalar.json" if prepath.session is None else "_session_metrics_scalar_train.json"
+    scalars = layout.trial_scalars(prepath) if prepath.session is None else layout.session_scalars(prepath, "train")
     try:
-        analysed = prepath.file(suffix, "info").stat().st_mtime_ns
-        return all(session.file(RESULT_SUFFIX, "info").stat().st_mtime_ns < analysed for session in sessions)
+        analysed = scalars.stat().st_mtime_ns
+        return all(layout.result(session).stat().st_mtime_ns < analysed for session in sessions)
     except FileNotFoundError:
         return False

@@ -10,18 +10,18 @@ from typing import Any
 import filelock
 
 from lab.env.registry import find_spec
-from lab.experiment import saved_spec
 from lab.experiment.request import Options, Request
-from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import session_seed
 from lab.experiment.trust import import_paths
+from lab.results import layout, saved_spec
+from lab.results.session_result import SessionResult
 from lab.spec.scalars import map_scalars, plain
 from lab.util import files
 from lab.util.errors import InputError
 from lab.util.git import git_commit, git_diff
 from lab.util.imports import import_path
-from lab.util.paths import SPEC_SUFFIX, Prepath, create_experiment_folder
+from lab.util.paths import Prepath, create_experiment_folder
 from lab.util.seeding import draw_seed
 from lab.util.sources import source_digests
 
@@ -41,7 +41,7 @@ class Experiment:
     def write_spec(self, prepath: Prepath, spec: Spec) -> None:
         """Save the spec of the experiment, of a trial or of a session."""
         seeds = {} if prepath.session is None else {"session_seed": session_seed(spec.meta)}
-        saved_spec.write_spec(prepath.file(SPEC_SUFFIX), spec, self.provenance | seeds)
+        saved_spec.write_spec(layout.spec(prepath), spec.to_dict(), self.provenance | seeds)
 
     def results(self) -> list[SessionResult]:
         results = (*SessionResult.read_all(self.prepath.folder), *self.failures)
@@ -67,7 +67,7 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
         with locked(prepath.folder):
             experiment.write_spec(prepath, spec)
             if diff is not None:
-                files.write(prepath.folder / "info" / "code.diff", diff)
+                files.write(prepath.folder / layout.CODE_DIFF, diff)
             yield experiment
     except (InputError, OSError):
         if not SessionResult.read_all(prepath.folder):
@@ -90,7 +90,7 @@ def settings_to_save(request: Request) -> dict[str, Any]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder. The operating system lets go when the process ends, however it ends."""
-    lock = filelock.FileLock(folder / "info" / ".lock", timeout=0)
+    lock = filelock.FileLock(folder / layout.LOCK, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:

@@ -4,13 +4,13 @@ import logging
 import math
 
 from lab.experiment.experiment import Experiment
-from lab.experiment.result import SessionResult
 from lab.experiment.scheduler import Scheduler
 from lab.experiment.schema import Spec
-from lab.experiment.search.ledger import Status, TrialRecord
 from lab.experiment.search.objective import Objective
 from lab.experiment.search.space import trial_spec
 from lab.experiment.search.trial import RunningTrial
+from lab.results.search_record import Status, TrialRecord
+from lab.results.session_result import SessionResult
 from lab.util.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def rungs_of(spec: Spec) -> list[int]:
     return rungs
 
 
-class Batch:
+class TrialBatch:
     """A rung is decided only when every trial has reached it, so the order in which sessions end changes nothing.
 
     Trials go on from where their records stand. The scheduler answers for finished sessions from their stored results,
@@ -98,10 +98,10 @@ class Batch:
         assert self._experiment.spec.meta.search_scheduler
         rung = min(trial.rung for trial in self._running.values() if trial.rung)
         waiting = [self._record(number) for number, trial in self._running.items() if trial.rung == rung]
-        places = math.ceil(len(waiting) / self._experiment.spec.meta.search_scheduler.reduction_factor)
-        for place, record in enumerate(self._objective.ranked(waiting, lambda record: record.score)):
+        promoted = math.ceil(len(waiting) / self._experiment.spec.meta.search_scheduler.reduction_factor)
+        for rank, record in enumerate(self._objective.ranked(waiting, lambda record: record.score)):
             record.rungs[rung] = record.score
-            if place >= places:
+            if rank >= promoted:
                 self._end(record, "pruned")
             else:
                 self._running[record.trial].advance_to(self._next_rung(record))

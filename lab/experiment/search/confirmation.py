@@ -2,13 +2,14 @@
 
 from lab.experiment.scheduler import Scheduler
 from lab.experiment.schema import Spec
-from lab.experiment.search.ledger import Ledger, Rerun, TrialRecord, Winner
 from lab.experiment.search.objective import Objective
 from lab.experiment.search.space import Space, trial_spec
 from lab.experiment.search.trial import RunningTrial
+from lab.results import layout
+from lab.results.search_record import Rerun, SearchRecord, TrialRecord, Winner
 from lab.util.seeding import derive_seed
 
-SUBFOLDER = "confirmation"
+SUBFOLDER = layout.CONFIRMATION
 DEFAULT_FINALISTS = 3
 FEWEST_SESSIONS = 3
 
@@ -25,12 +26,12 @@ def rerun_sessions(spec: Spec) -> int:
     return spec.meta.search_confirmation.sessions or max(spec.meta.max_session, FEWEST_SESSIONS)
 
 
-def choose_finalists(ledger: Ledger, objective: Objective, count: int) -> dict[int, TrialRecord]:
+def choose_finalists(search: SearchRecord, objective: Objective, count: int) -> dict[int, TrialRecord]:
     """Return the best finished trials, by the numbers of their reruns, which follow the search's own."""
     finalists = {}
-    for record in _ranked(ledger, objective)[:count]:
+    for record in _ranked(search, objective)[:count]:
         if record.rerun_as is None:
-            record.rerun_as = max(max(each.trial, each.rerun_as or 0) for each in ledger.trials) + 1
+            record.rerun_as = max(max(each.trial, each.rerun_as or 0) for each in search.trials) + 1
         finalists[record.rerun_as] = record
     return finalists
 
@@ -41,8 +42,8 @@ def confirm(spec: Spec, scheduler: Scheduler, objective: Objective, finalists: d
     trials = {}
     for number, record in finalists.items():
         tuned = trial_spec(spec, record.params)
-        plans = scheduler.plan_trial(tuned.with_meta(seed=seed, max_session=rerun_sessions(tuned)), number, SUBFOLDER)
-        trials[number] = RunningTrial(scheduler, plans)
+        tuned = tuned.with_meta(seed=seed, max_session=rerun_sessions(tuned))
+        trials[number] = RunningTrial(scheduler, scheduler.plan_trial(tuned, number, layout.CONFIRMATION))
         trials[number].advance_to(None)
     for result in scheduler.results():
         trials[result.trial].add(result)
@@ -56,15 +57,15 @@ def confirm(spec: Spec, scheduler: Scheduler, objective: Objective, finalists: d
     return reruns
 
 
-def choose_winner(ledger: Ledger, objective: Objective) -> Winner | None:
+def choose_winner(search: SearchRecord, objective: Objective) -> Winner | None:
     """Return the finished trial that did best when rerun, or, without reruns, in the search."""
-    confirmed = {rerun.trial: rerun.score for rerun in ledger.confirmation}
-    ranking = objective.ranked(_ranked(ledger, objective), lambda record: confirmed.get(record.trial))
+    confirmed = {rerun.trial: rerun.score for rerun in search.confirmation}
+    ranking = objective.ranked(_ranked(search, objective), lambda record: confirmed.get(record.trial))
     if not ranking:
         return None
     best = ranking[0]
     return Winner(trial=best.trial, params=best.params, score=best.score, confirmed_score=confirmed.get(best.trial))
 
 
-def _ranked(ledger: Ledger, objective: Objective) -> list[TrialRecord]:
-    return objective.ranked((record for record in ledger.trials if record.status == "done"), lambda each: each.score)
+def _ranked(search: SearchRecord, objective: Objective) -> list[TrialRecord]:
+    return objective.ranked((record for record in search.trials if record.status == "done"), lambda each: each.score)

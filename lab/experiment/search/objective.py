@@ -12,11 +12,12 @@ from lab.agent.config import AgentConfig
 from lab.analysis.folder import Session
 from lab.analysis.metrics import SESSION_SCALARS
 from lab.analysis.statistics import interquartile_mean
-from lab.analysis.tables import read_table
-from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.experiment.session.metrics_log import RECENT_EPISODES
+from lab.results import layout
+from lab.results.session_result import SessionResult
 from lab.results.table_writer import read_column
+from lab.results.tables import read_table
 from lab.spec.names import find_name, suggest
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
@@ -65,11 +66,11 @@ class Objective:
 
     def _from_tables(self, prepath: Prepath) -> float:
         if self.metric == VALIDATION_LOSS:
-            return float(read_table(prepath.file("_session_df_train.csv", "info"))[self.metric][-1])
+            return float(read_table(layout.table(prepath, "train"))[self.metric][-1])
         if self.metric in SESSION_SCALARS:
             session = Session.read(prepath)
             return float(session.metrics(session.table(session.mode)).scalar[self.metric])
-        recent = deque(read_column(prepath.file("_episodes.csv", "info"), self.metric), maxlen=RECENT_EPISODES)
+        recent = deque(read_column(layout.episodes(prepath), self.metric), maxlen=RECENT_EPISODES)
         return float(np.mean(recent)) if recent else math.nan
 
 

@@ -1,4 +1,4 @@
-"""A search block held against the spec that it varies: its grid, its sampled dimensions, and its faults."""
+"""A search space: its grid, its sampled dimensions, and its validation against the spec that it varies."""
 
 import math
 from collections.abc import Sequence

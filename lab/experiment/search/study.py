@@ -10,8 +10,9 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from lab.experiment.experiment import Experiment
-from lab.experiment.search.ledger import TrialRecord
 from lab.experiment.search.space import NORMAL_QUANTILES, Space, whole_numbers
+from lab.results import layout
+from lab.results.search_record import TrialRecord
 from lab.spec.search_space import Dimension
 from lab.util.imports import import_path
 from lab.util.seeding import derive_seed
@@ -33,7 +34,7 @@ class Study:
         self.learns = meta.search_sampler == "tpe" and space.is_sampled
         self._axes = [_Axis(dimension) for dimension in space.dimensions]
         self._distributions = {axis.name: axis.distribution for axis in self._axes}
-        path = experiment.prepath.file("_study.log", "info")
+        path = layout.study(experiment.prepath)
         path.unlink(missing_ok=True)
         storage = JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
         self._stored = _create_study(experiment, storage)

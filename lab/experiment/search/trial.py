@@ -1,9 +1,9 @@
 """The sessions of one configuration, on their way to a rung or to the end."""
 
-from lab.experiment.result import SessionResult
 from lab.experiment.scheduler import Scheduler
 from lab.experiment.search.objective import Objective
 from lab.experiment.session.plan import SessionPlan
+from lab.results.session_result import SessionResult
 
 
 class RunningTrial:

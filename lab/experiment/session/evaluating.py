@@ -8,6 +8,7 @@ from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, Sessi
 from lab.experiment.session.policies import build_policy
 from lab.runtime.executors.base import Link
 from lab.runtime.state import State
+from lab.runtime.stopwatch import Stopwatch
 from lab.util.seeding import derive_seed, preserved_global_random
 
 log = logging.getLogger(__name__)
@@ -16,8 +17,8 @@ LONG_EPISODE = 1_000  # steps
 
 
 class Evaluator:
-    def __init__(self, plan: SessionPlan, link: Link) -> None:
-        self._plan, self._link = plan, link
+    def __init__(self, plan: SessionPlan, link: Link, stopwatch: Stopwatch) -> None:
+        self._plan, self._link, self._stopwatch = plan, link, stopwatch
         self._warned = False
 
     def returns(self, policy: State | None, episodes: int, purpose: str) -> list[float]:
@@ -26,7 +27,7 @@ class Evaluator:
         if policy is None or plan.spec.env is None or not episodes:
             return []
 
-        def attend() -> None:
+        def stop_if_asked() -> None:
             if self._link.stop_requested():
                 raise Interrupted
 
@@ -36,10 +37,11 @@ class Evaluator:
 
         with preserved_global_random():
             actor, seed = build_policy(policy, trust=True), derive_seed(plan.seed, purpose)
-            played = run_episodes(plan.spec.env, actor, episodes, seed, between_steps=attend, progress=report)
+            played = run_episodes(plan.spec.env, actor, episodes, seed, between_steps=stop_if_asked, progress=report)
+        self._stopwatch.lap("evaluating")
         return [float(episode["total_reward"]) for episode in played]
 
-    def note_no_episode(self, frames: int) -> None:
+    def warn_if_endless(self, frames: int) -> None:
         """Say early, and once, what evaluation will cost if no episode ever ends."""
         spec, env = self._plan.spec, self._plan.spec.env
         if env is None or spec.offline or self._warned or frames < min(LONG_EPISODE * env.num_envs, spec.budget):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from lab.experiment.session.plan import LogLine
+from lab.results import layout
 from lab.runtime.executors.base import Link
 from lab.util.paths import Prepath
 
@@ -44,7 +45,7 @@ class _ToRoot(logging.Handler):
 def logging_to_file(prepath: Prepath, debug: bool = False, link: Link | None = None) -> Iterator[None]:
     """Append the lab's messages to the unit's log file; with a `link`, send them to the other end of it too."""
     logger = logging.getLogger("lab")
-    path = prepath.file(".log", "log")
+    path = layout.log(prepath)
     path.parent.mkdir(parents=True, exist_ok=True)
     file = _LogFile(path, encoding="utf-8")
     file.setFormatter(logging.Formatter(FORMAT))

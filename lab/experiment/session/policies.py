@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lab.agent.policy.trained import Policy
-from lab.experiment.runs import policy_path
+from lab.results import layout
 from lab.runtime.checkpoint import write_state
 from lab.runtime.stage import Stage
 from lab.runtime.state import State, require_parts
@@ -50,7 +50,7 @@ class PolicyKeeper:
 
     @property
     def written(self) -> bool:
-        return any(policy_path(self._prepath, name).exists() for name in ("best", "latest"))
+        return any(layout.policy(self._prepath, name).exists() for name in ("best", "latest"))
 
     def consider(self, stage: Stage, score: float | None) -> None:
         """Keep the stage's policy if it scores at least as well as any before: on a tie, more training wins."""
@@ -61,8 +61,8 @@ class PolicyKeeper:
 
     def write(self, latest: State | None) -> None:
         if latest is not None:
-            write_state(policy_path(self._prepath, "latest"), latest)
-            write_state(policy_path(self._prepath, "best"), self._best or latest)
+            write_state(layout.policy(self._prepath, "latest"), latest)
+            write_state(layout.policy(self._prepath, "best"), self._best or latest)
 
     def state_dict(self) -> State:
         return {"score": self.best_score, "policy": self._best}

@@ -1,38 +1,34 @@
-"""The one runner: a session advances its stages, and alone logs, evaluates, checkpoints and calls back."""
+"""The one runner: it advances a session's stages, and alone decides when to log, evaluate, checkpoint and call back."""
 
 import logging
 import time
-from collections import Counter
 from contextlib import suppress
 
 from lab.analysis.tensorboard import EventWriter
 from lab.env.errors import EnvError
-from lab.experiment.result import SessionResult
 from lab.experiment.session.evaluating import Evaluator
-from lab.experiment.session.logs import DETAIL
-from lab.experiment.session.metrics_log import MetricsLog, Row, mean_or_none
+from lab.experiment.session.metrics_log import Row, mean_or_none
 from lab.experiment.session.plan import Interrupted, LoggedRow, Progress, SessionPlan
-from lab.experiment.session.policies import PolicyKeeper, sound_policy_state
+from lab.experiment.session.policies import sound_policy_state
 from lab.experiment.session.stages import OpenStages
-from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
+from lab.experiment.session.state import SessionState
+from lab.results.session_result import SessionResult
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import Stage
-from lab.runtime.state import State, require_parts
 from lab.runtime.stopwatch import Stopwatch
 from lab.util.errors import InputError, LabError
-from lab.util.seeding import global_random_state, preserved_global_random, set_global_random_state
+from lab.util.seeding import preserved_global_random
 
 log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.25  # between looks at the clock, the signals and the progress display
-PARTS = ("stages", "logged_at", "evaluated_at", "journal", "best", "random", "exact_resume", "seconds")
 
 
-class Session:
+class SessionRunner:
     """Runs stages to their budgets, from the last checkpoint if there is one, and keeps `result` up to date.
 
     Rows and evaluations fall at positions, never at times, and all that they depend on is in the checkpoint. So the
-    outcome is the same wherever the run was stopped.
+    result is the same wherever the run was stopped.
     """
 
     def __init__(
@@ -44,58 +40,53 @@ class Session:
         stopwatch: Stopwatch,
         events: EventWriter | None = None,
     ) -> None:
-        self._plan, self._meta = plan, plan.spec.meta
-        self._stages, self._result, self._link, self._stopwatch = stages, result, link, stopwatch
-        self._events, self._evaluator = events, Evaluator(plan, link)
-        self._metrics = MetricsLog(plan.prepath, stages, evaluates=self._meta.rigorous_eval > 0)
-        self._policies = PolicyKeeper(plan.prepath)
-        self._checkpoints = Checkpoints(plan.prepath)
-        self._index = 0  # of the stage that is running
-        self._logged_at = self._evaluated_at = 0  # its positions
-        self._saved_at = (0, 0)  # the stage and the position of the last checkpoint
-        self._called_off = False  # by a callback
-        self._takes_turns = False  # whether the environment cannot be open twice
-        self._started = self._stage_started = self._saved = time.monotonic()
-        self._reported = 0.0
+        self._plan, self._meta, self._stages, self._result = plan, plan.spec.meta, stages, result
+        self._link, self._stopwatch, self._events = link, stopwatch, events
+        self._state = SessionState(plan, stages, result, stopwatch)
+        self._metrics, self._policies = self._state.metrics, self._state.policies
+        self._evaluator = Evaluator(plan, link, stopwatch)
+        self._stopped_by_callback = False
+        self._env_is_exclusive = False  # whether it cannot be open twice
+        self._saved = self._reported = 0.0  # by the clock
 
     @property
     def stage(self) -> Stage:
-        return self._stages[self._index]
+        return self._state.stage
 
     def run(self) -> None:
         """Return when done or paused. Raise Interrupted, with everything saved, when asked to stop."""
-        self._restore()
+        if not self._state.restore():
+            self.stage.begin()
+            self._stopwatch.lap("starting")
+            self._checkpoint()  # so that there is always a good one to go back to
+        self._saved = time.monotonic()
         if self._events:
-            self._events.start_over(self._metrics.rows(), time.monotonic() - self._started)
+            self._events.start_over(self._metrics.rows(), self._state.seconds())
         try:
             self._run_stages()
         finally:
-            self._update_result()
+            self._state.update_result()
             with suppress(OSError):  # the rows that led up to a failure help to explain it, if there is room for them
                 self._metrics.close()
 
     def _run_stages(self) -> None:
-        while self.stage is not self._stages[-1]:
-            self._advance_to(self.stage.budget)
-            self._close_tables()
-            if self._called_off:
-                break
-            self._index += 1
-            self.stage.begin()
-            self._logged_at = self._evaluated_at = 0
-            self._stage_started = time.monotonic()
-        else:
-            pause_at = self._plan.pause_at
+        result = self._result
+        while True:
+            is_last = self.stage is self._stages[-1]
+            pause_at = self._plan.pause_at if is_last else None
             self._advance_to(min(self.stage.budget, pause_at or self.stage.budget))
-            if pause_at and self.stage.position < self.stage.budget and not self._called_off:
+            if pause_at and self.stage.position < self.stage.budget and not self._stopped_by_callback:
                 self._note_pause(self._evaluate_alone(self._meta.final_eval_episodes, "final"))
-                self._result.status = "paused"
+                result.status = "paused"
                 return
-            self._close_tables()
-        self._result.eval_returns = self._evaluate_alone(self._meta.final_eval_episodes, "final")
-        self._result.eval_mean = mean_or_none(self._result.eval_returns)
+            self._finish_stage()
+            if is_last or self._stopped_by_callback:
+                break
+            self._state.begin_next_stage()
+        result.eval_returns = self._evaluate_alone(self._meta.final_eval_episodes, "final")
+        result.eval_mean = mean_or_none(result.eval_returns)
         if self._plan.pause_at:
-            self._note_pause(self._result.eval_returns)
+            self._note_pause(result.eval_returns)
 
     def _advance_to(self, end: int) -> None:
         """Advance the stage to `end`, and leave a checkpoint there or wherever it is interrupted."""
@@ -103,11 +94,11 @@ class Session:
         evaluate_every = self._interval(self._meta.eval_frequency, parts=10) if self._meta.rigorous_eval else None
         try:
             while True:
-                if self.stage.position >= _next_multiple(self._logged_at, log_every):
+                if self.stage.position >= _next_multiple(self._state.logged_at, log_every):
                     self._log_row()
-                if evaluate_every and self.stage.position >= _next_multiple(self._evaluated_at, evaluate_every):
+                if evaluate_every and self.stage.position >= _next_multiple(self._state.evaluated_at, evaluate_every):
                     self._log_evaluation()
-                if self.stage.position >= end or self._called_off:
+                if self.stage.position >= end or self._stopped_by_callback:
                     break
                 self._attend_to_clock()
                 due = (_next_multiple(self.stage.position, every) for every in (log_every, evaluate_every) if every)
@@ -122,7 +113,7 @@ class Session:
         self.stage.advance(until, time.monotonic() + min(SLICE_SECONDS, self._meta.checkpoint_seconds))
         self._metrics.add_episodes(self.stage.take_episodes())
         if self._metrics.recent_return is None and self.stage.name == "train":
-            self._evaluator.note_no_episode(self.stage.position)
+            self._evaluator.warn_if_endless(self.stage.position)
 
     def _interval(self, frequency: int | None, parts: int) -> int:
         """The spec's frequencies count in the unit of its budget, which is that of the `train` stage."""
@@ -137,30 +128,33 @@ class Session:
         if now - self._reported >= SLICE_SECONDS:
             self._reported = now
             self._metrics.flush()
-            self._report_progress()
+            stage, result = self.stage, self._result
+            standing = (stage.position, stage.budget, self._state.stage_seconds(), self._metrics.recent_return)
+            self._link.report(Progress(result.trial, result.session, "running", *standing, stage.name, stage.unit))
         self._stopwatch.lap("logging")
 
-    def _report_progress(self) -> None:
-        stage, result = self.stage, self._result
-        standing = (stage.position, stage.budget, self._stage_seconds(), self._metrics.recent_return)
-        self._link.report(Progress(result.trial, result.session, "running", *standing, stage.name, stage.unit))
+    def _checkpoint(self) -> None:
+        self._state.save()
+        self._link.saved()
+        self._saved = time.monotonic()
+        self._stopwatch.lap("saving")
 
-    def _close_tables(self) -> None:
+    def _finish_stage(self) -> None:
         """Give the final policy its row and its chance to be the best.
 
         This comes after the last checkpoint, so an extended run has no trace of where its first budget ended.
         """
-        if self._logged_at != self.stage.position:
+        if self._state.logged_at != self.stage.position:
             self._log_row()
-        if self._meta.rigorous_eval and self._evaluated_at != self.stage.position:
+        if self._meta.rigorous_eval and self._state.evaluated_at != self.stage.position:
             self._log_evaluation()
         self._metrics.flush()
         self._policies.write(sound_policy_state(self.stage))
         self._stopwatch.lap("saving")
 
     def _log_row(self) -> None:
-        row = self._metrics.add_row(self.stage, self._stage_seconds())
-        self._logged_at = self.stage.position
+        row = self._metrics.add_row(self.stage, self._state.stage_seconds())
+        self._state.logged_at = self.stage.position
         log.debug("%s", row)
         if not self._meta.rigorous_eval and self._metrics.has_enough_episodes:
             self._policies.consider(self.stage, self._metrics.recent_return)
@@ -178,32 +172,30 @@ class Session:
             raise LabError(answer)
         if answer:
             log.info("a callback ended the session after %d %s", self.stage.position, self.stage.unit)
-            self._called_off = True
+            self._stopped_by_callback = True
 
     def _log_evaluation(self) -> None:
-        score = mean_or_none(self._evaluate_in_training())
-        self._evaluated_at = self.stage.position
+        score = mean_or_none(self._evaluate_in_training(self._meta.rigorous_eval))
+        self._state.evaluated_at = self.stage.position
         if score is not None:
-            row = self._metrics.add_evaluation(self.stage, self._stage_seconds(), score)
+            row = self._metrics.add_evaluation(self.stage, self._state.stage_seconds(), score)
             self._policies.consider(self.stage, score)
             if self._events:
                 self._events.write(row, "eval")
 
-    def _evaluate_in_training(self) -> list[float]:
+    def _evaluate_in_training(self, episodes: int) -> list[float]:
         """Evaluate beside the training environment or, if it cannot be open twice, in its place."""
-        episodes = self._meta.rigorous_eval
-        if not self._takes_turns:
+        if not self._env_is_exclusive:
             try:
-                return self._evaluate(sound_policy_state(self.stage), episodes, "periodic")
+                return self._evaluator.returns(sound_policy_state(self.stage), episodes, "periodic")
             except (InputError, EnvError) as error:
-                self._takes_turns = True
-                log.warning("%s. In case it cannot be open twice, training closes its copy for each evaluation", error)
-        if self._saved_at != (self._index, self.stage.position):
+                self._env_is_exclusive = True
+                log.warning("%s. In case it cannot be open twice, training closes it for each evaluation", error)
+        if not self._state.is_saved:
             self._checkpoint()
         with preserved_global_random():
             returns = self._evaluate_alone(episodes, "periodic")
-            self._stages.reopen()
-            self._stages.load((self._checkpoints.load() or {})["stages"])
+            self._state.reopen_stages()
         self._stopwatch.lap("evaluating")
         return returns
 
@@ -211,12 +203,7 @@ class Session:
         """Close the stages first, since their environment may hold a device."""
         policy = sound_policy_state(self.stage)
         self._stages.close()
-        return self._evaluate(policy, episodes, purpose)
-
-    def _evaluate(self, policy: State | None, episodes: int, purpose: str) -> list[float]:
-        returns = self._evaluator.returns(policy, episodes, purpose)
-        self._stopwatch.lap("evaluating")
-        return returns
+        return self._evaluator.returns(policy, episodes, purpose)
 
     def _note_pause(self, returns: list[float]) -> None:
         self._result.pauses[str(self._plan.pause_at)] = {
@@ -225,87 +212,9 @@ class Session:
             "total_reward_ma": self._metrics.average(self.stage),
         }
 
-    def _stage_seconds(self) -> float:
-        return time.monotonic() - self._stage_started
-
-    def _update_result(self) -> None:
-        result = self._result
-        result.frames, result.engine = self.stage.position, self.stage.engine
-        result.exact_resume &= all(stage.exact_resume for stage in self._stages)
-        result.best_score, result.recent_return = self._policies.best_score, self._metrics.recent_return
-        if result.best_score is None and not self._meta.rigorous_eval:  # too few episodes, so the latest is the best
-            result.best_score = result.recent_return
-        result.total_reward_ma = self._metrics.average(self.stage)
-        result.wall_t = round(time.monotonic() - self._started, 3)
-        result.profile = {activity: round(seconds, 4) for activity, seconds in self._stopwatch.seconds.items()}
-        result.operators = dict(sum((Counter(stage.operator_seconds()) for stage in self._stages), Counter()))
-
-    def _checkpoint(self) -> None:
-        # First, since handing over its state may begin a stage, or show that it cannot be resumed exactly.
-        stages = [stage.state_dict() for stage in self._stages[: self._index + 1]]
-        latest = sound_policy_state(self.stage)
-        self._update_result()
-        self._checkpoints.save({"stages": stages, **self._state_dict()})
-        self._policies.write(latest)
-        self._result.write(self._plan.prepath)
-        log.log(DETAIL, "saved at %d; recent return %s", self.stage.position, self._metrics.recent_return)
-        self._link.saved()
-        self._saved, self._saved_at = time.monotonic(), (self._index, self.stage.position)
-        self._stopwatch.lap("saving")
-
-    def _state_dict(self) -> State:
-        return {
-            "logged_at": self._logged_at,
-            "evaluated_at": self._evaluated_at,
-            "journal": self._metrics.state_dict(),
-            "best": self._policies.state_dict(),
-            "random": global_random_state(),
-            "exact_resume": self._result.exact_resume,
-            "seconds": {
-                "session": self._result.wall_t,
-                "stage": self._stage_seconds(),
-                "profile": self._result.profile,
-            },
-        }
-
-    def _restore(self) -> None:
-        state = self._checkpoints.load()
-        if state is None:
-            if self._policies.written:
-                raise LabError(
-                    f"its checkpoints are gone, and a new start would replace its policies. {WARM_START_ADVICE}"
-                )
-            self.stage.begin()
-            self._stopwatch.lap("starting")
-            self._checkpoint()  # so that there is always a good one to go back to
-            return
-        require_parts(state, PARTS, "the session")
-        require_parts(state["random"].keys() - {"cuda"}, ("python", "numpy", "torch"), "the generators")
-        require_parts(state["seconds"], ("session", "stage", "profile"), "the clocks")
-        self._stages.load(state["stages"])
-        self._index = len(state["stages"]) - 1
-        self._saved_at = (self._index, self.stage.position)
-        self._logged_at, self._evaluated_at = state["logged_at"], state["evaluated_at"]
-        self._policies.load_state_dict(state["best"])
-        self._metrics.load_state_dict(state["journal"])
-        self._result.exact_resume = state["exact_resume"] and not self._plan.edited
-        if not state["exact_resume"]:
-            log.info("%s was already marked as not exact; its log says why", self._plan.prepath.stem)
-        if self._plan.edited:
-            log.log(DETAIL, "this resume is not exact, as %s changed", ", ".join(self._plan.edited))
-        set_global_random_state(state["random"])  # last, since putting an environment back may draw from it
-        self._restore_clocks(state["seconds"])
-        self._update_result()
-        self._result.write(self._plan.prepath)
-        log.info("resumed after %d of %d %s", self.stage.position, self.stage.budget, self.stage.unit)
-
-    def _restore_clocks(self, seconds: State) -> None:
-        self._stopwatch.lap("starting")
-        for activity, spent in seconds["profile"].items():
-            self._stopwatch.seconds[activity] += spent
-        self._saved = time.monotonic()
-        self._started, self._stage_started = self._saved - seconds["session"], self._saved - seconds["stage"]
-
 
 def _next_multiple(position: int, interval: int) -> int:
     return (position // interval + 1) * interval
+
+
+Session = SessionRunner

@@ -17,7 +17,7 @@ PAY = "env.kwargs.pay"
 class Pays(Counter):
     """One step, worth `pay` and some seeded noise.
 
-    Once `gate` exists, the copy that pays `gated_pay` crawls, which gives a test time to kill it.
+    Once `gate` exists, the environment that pays `gated_pay` crawls, which gives a test time to kill it.
     """
 
     def __init__(self, pay=0.0, noise=0.0, other=None, gate=None, gated_pay=None):
@@ -58,18 +58,18 @@ def only(folder, pattern):
     return path
 
 
-def ledger(folder):
+def search_record(folder):
     return json.loads(only(folder, "info/*_search.json").read_text())
 
 
 def column(folder, key):
-    return [trial[key] for trial in ledger(folder)["trials"]]
+    return [trial[key] for trial in search_record(folder)["trials"]]
 
 
 def findings(folder):
     """All that a seeded search must repeat exactly."""
     weights = {path.name: path.read_bytes() for path in Path(folder).rglob("*_latest.safetensors")}
-    return only(folder, "*_experiment_df.csv").read_text(), ledger(folder), weights
+    return only(folder, "*_experiment_df.csv").read_text(), search_record(folder), weights
 
 
 def stored_study(folder):

@@ -5,7 +5,7 @@ import json
 
 import lab
 from tests.analysis.folders import words
-from tests.experiment.search.support import PAY, ledger, only, paying
+from tests.experiment.search.support import PAY, only, paying, search_record
 from tests.experiment.support import cli
 
 
@@ -31,7 +31,9 @@ def test_a_minimised_objective_is_honoured_everywhere(tmp_path):
     for expected in ("lower is better", "2 done 1 1 to 1", "0 done 7 7 to 7 0%", '[8, "a,b"]', "trial 1 (session"):
         assert expected in page
 
-    only(folder, "info/*_search.json").write_text(json.dumps(ledger(folder) | {"best": None}))  # as if still going
+    only(folder, "info/*_search.json").write_text(
+        json.dumps(search_record(folder) | {"best": None})
+    )  # as if still going
     assert cli(f"eval@{folder}", "--episodes", 1, "--trust", "--json").json["mean"] == 3
 
 

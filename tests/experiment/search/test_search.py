@@ -7,7 +7,7 @@ from optuna.trial import TrialState
 import lab
 from lab.experiment.search.objective import Objective
 from lab.util.errors import InputError
-from tests.experiment.search.support import PAY, Pays, column, ledger, only, paying, stored_study
+from tests.experiment.search.support import PAY, Pays, column, only, paying, search_record, stored_study
 from tests.experiment.support import cli, skip_analysis, spec_file
 
 NO_RERUNS = {"meta.search_confirmation.trials": 0}
@@ -100,7 +100,7 @@ def test_other_objectives_find_the_best_too(search, values):
 
 def test_reruns_decide_the_winner_whose_spec_trains(search, tmp_path):
     result = search(paying({f"{PAY}__uniform": [0, 0.1]}, {"meta.max_trial": 8, "env.kwargs.noise": 1}))
-    scores, reruns = column(result.folder, "score"), ledger(result.folder)["confirmation"]
+    scores, reruns = column(result.folder, "score"), search_record(result.folder)["confirmation"]
     assert [scores[rerun["trial"]] for rerun in reruns] == sorted(scores, reverse=True)[:3]
     assert [(rerun["rerun_as"], len(rerun["scores"])) for rerun in reruns] == [(8, 3), (9, 3), (10, 3)]
     best = max(reruns, key=lambda rerun: rerun["score"])
@@ -114,7 +114,7 @@ def test_successive_halving_keeps_a_third_at_each_rung(search):
     result = search(paying({f"{PAY}__grid_search": [3, 8, 1, 9, 5, 7, 2, 6, 4]}, {"meta.max_session": 2, **PRUNING}))
     assert [session.frames for session in result.sessions[::2]] == [4, 12, 4, 36, 4, 12, 4, 4, 4]
     assert [session.status for session in result.sessions] == 6 * ["pruned"] + 2 * ["done"] + 10 * ["pruned"]
-    assert not ledger(result.folder)["confirmation"]  # a grid is confirmed only on request
+    assert not search_record(result.folder)["confirmation"]  # a grid is confirmed only on request
     study = stored_study(result.folder)
     assert (study.trials[1].state, study.trials[1].intermediate_values) == (TrialState.PRUNED, {4: 8, 12: 8})
     assert study.best_trial.number == result.best["trial"] == 3
@@ -161,7 +161,7 @@ def test_more_trials_extend_a_search_as_if_it_had_always_had_them(search):
     assert len(extended.sessions) == len(stored_study(folder).trials) == 14
     every_seed = [*seeds(folder), *seeds(folder / "confirmation")]
     assert len(set(every_seed)) == len(every_seed)
-    for rerun in ledger(folder)["confirmation"]:  # each is a rerun of its own trial, whenever it was made
+    for rerun in search_record(folder)["confirmation"]:  # each is a rerun of its own trial, whenever it was made
         assert rerun["score"] == pytest.approx(column(folder, "params")[rerun["trial"]][PAY], abs=0.2)
 
 
@@ -179,7 +179,7 @@ def test_a_larger_budget_and_more_sessions_extend_the_trials_that_were_not_prune
 def test_a_search_from_a_newer_version_is_refused_and_left_alone(search):
     folder = search(paying({f"{PAY}__grid_search": [1]})).folder
     path = only(folder, "info/*_search.json")
-    path.write_text(newer := json.dumps(ledger(folder) | {"format": 2}))
+    path.write_text(newer := json.dumps(search_record(folder) | {"format": 2}))
     with pytest.raises(InputError, match="upgrade"):
         search(resume=folder)
     assert path.read_text() == newer
