@@ -16,7 +16,7 @@ from lab.env.masks import MASK_KEY, MaskReader
 from lab.env.spaces import LEAF_SPACES, Batched, Layout
 from lab.env.vector.placement import open_envs
 from lab.env.vector.restoring import restore_envs, save_envs
-from lab.env.vector.single import ResetResult, Traits
+from lab.env.vector.single import ResetResult
 from lab.runtime.state import State
 from lab.util.errors import InputError, NotFiniteError
 from lab.util.seeding import derive_seed
@@ -192,8 +192,7 @@ class Collector:
         self._action_dtype = np.dtype(self.action_space.dtype)
         self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
         self._float_actions = self._action_dtype.kind == "f"
-        traits: Traits = self._call("traits", {0: ()})[0]
-        self.raw_shapes, logs_actions = traits.raw_shapes, not traits.saves_itself
+        logs_actions, self.raw_shapes = self._call("traits", {0: ()})[0]
         self._statistics = EpisodeStatistics(self.action_space, self.num_envs, config.info_metrics, logs_actions)
         self._masks = MaskReader(self.action_space)
         self._leaves = self._layout.empty()

@@ -31,7 +31,7 @@ class DatasetConfig(Config):
     fingerprint: str | None = None
     """A hash of the episodes, filled in when a run starts. Resuming on data with another one is refused."""
     normalize_obs: bool = True
-    """Offline, standardise each feature by its mean and deviation in the data."""
+    """Offline, standardise each feature by its mean and standard deviation in the data."""
     frame_op_len: PositiveCount | None = None
     """Offline, how many observations the network sees; by default the environment's number, or 1."""
     reward_shift: Number = 0.0

@@ -43,6 +43,8 @@ class OfflineStage(LearningStage):
         self.budget, self._seed = config.max_step or 0, context.seed
         self._fingerprint = config.fingerprint
         self._preprocessing: State = {}
+        if config.img_pad:
+            agent = agent.model_copy(update={"net": agent.net.model_copy(update={"img_pad": config.img_pad})})
         self._build = partial(self._read_and_assemble, agent, config, env, context)
         self._build(VERSION)
 
@@ -55,7 +57,7 @@ class OfflineStage(LearningStage):
             spaces, masked = (dataset.observation_space, actions), False
         else:
             spaces, masked, self._preprocessing = _inspect_env(env)
-        algorithm: Any = assemble(_padded(agent, config), env, *spaces, context, masked=masked, dataset=config)
+        algorithm: Any = assemble(agent, env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
         replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps, env=env)
         if env is not None and version > 1:
@@ -136,9 +138,3 @@ def _inspect_env(config: EnvConfig) -> tuple[tuple[Space, Space], bool, State]:
         masked = env.reset(seed=0)[1].get(MASK_KEY) is not None
     preprocessing = {"image_crop": config.image_crop, "raw_shapes": raw_shapes(env)}
     return (env.observation_space, env.action_space), masked, preprocessing
-
-
-def _padded(agent: AgentConfig, config: DatasetConfig) -> AgentConfig:
-    if not config.img_pad:
-        return agent
-    return agent.model_copy(update={"net": agent.net.model_copy(update={"img_pad": config.img_pad})})

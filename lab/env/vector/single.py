@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -22,13 +22,6 @@ ResetResult = tuple[list[np.ndarray], dict[str, Any]]
 
 # Layers that need not have `state_dict` for the whole to save itself.
 _STATELESS = (gym.wrappers.TimeLimit, Preprocessing, MaskToInfo, WithoutOptions)
-
-
-class Traits(NamedTuple):
-    """What is the same for every environment of a vector, and only one that is made can tell."""
-
-    saves_itself: bool  # so that no episode need be redone
-    raw_shapes: dict[str, tuple[int, ...]]
 
 
 class ResumableEnv:
@@ -51,8 +44,9 @@ class ResumableEnv:
         self._resets = 0
         self.fingerprint = Inspector(layers, self._stateful).fingerprint
 
-    def traits(self) -> Traits:
-        return Traits(self._saves_itself, raw_shapes(self.env))
+    def traits(self) -> tuple[bool, dict[str, tuple[int, ...]]]:
+        """Return whether a resume must redo its episode, and its observation's shapes before preprocessing."""
+        return not self._saves_itself, raw_shapes(self.env)
 
     def reset(self, seed: int, independent: bool) -> ResetResult:
         """Start an episode; an `independent` one owes nothing to the emulator's earlier games."""
