@@ -1,4 +1,4 @@
-"""The metrics, tables and graphs that a session, a trial and an experiment leave behind, under SLM Lab's names."""
+"""The metrics, tables and graphs that a session, a trial and an experiment write, under SLM Lab's names."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from lab.util.files import atomic_path, to_strict_json
 from lab.util.paths import Prepath
 
 DIAGNOSTICS = ("loss", "explore_var", "entropy")
-GRID_MEASURES = ("score", "strength", "sample_efficiency", "stability", "consistency")
+GRID_METRICS = ("score", "strength", "sample_efficiency", "stability", "consistency")
 
 
 def analyse_session(prepath: Prepath, brief: bool = False) -> None:
@@ -82,8 +82,8 @@ def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> 
     _draw_returns(experiment.prepath, "multi_trial_graph", best, brief=False)
     if paths := experiment.searched_paths:
         grid = [
-            [scatter_chart(measure, path, [Dot(row.get(path), row[measure]) for row in rows]) for path in paths]
-            for measure in GRID_MEASURES
+            [scatter_chart(metric, path, [Dot(row.get(path), row[metric]) for row in rows]) for path in paths]
+            for metric in GRID_METRICS
         ]
         save_png(layout.graph(experiment.prepath, "experiment_graph"), grid)
 

@@ -37,7 +37,7 @@ def save_png(path: Path, rows: Sequence[Sequence[Chart]]) -> None:
 
 
 def _draw_marks(chart: Chart, width: int, height: int) -> Image.Image:
-    renderer = RendererAgg(width, height, 72)  # type: ignore[call-arg]  # at 72 dpi, a point is a pixel
+    renderer = RendererAgg(width, height, 72)  # at 72 dpi, a point is a pixel
     np.asarray(renderer.buffer_rgba()).fill(255)
     upwards = Affine2D().scale(1, -1).translate(0, chart.size[1])
     for mark in [*chart.grid(), *chart.marks]:

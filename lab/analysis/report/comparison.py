@@ -141,7 +141,7 @@ def _aggregate(by_env: dict[str, list[Entry]]) -> Html:
 
 
 def _baseline(entries: Sequence[Entry]) -> float:
-    """Repeating actions changes what chance earns, so this is the baseline of those that repeat least."""
+    """Action repeat changes a random policy's return, so this is the baseline of the runs with the least."""
     by_repeat = defaultdict(list)
     for entry in entries:
         if not np.isnan(baseline := entry.trial.baseline):

@@ -12,7 +12,7 @@ Spec = dict[str, Any]
 
 # These change what a return means, so scores are comparable only where they agree.
 TASK_KEYS = ("env.name", "env.kwargs", "env.wrappers", "env.max_t", "env.atari")
-# These say which episodes a dataset holds. Offline they are part of the task; online, a help that the method gets.
+# These say which episodes a dataset holds. Offline they are part of the task; online, part of the method.
 DATA_KEYS = (
     *("dataset.path", "dataset.fingerprint", "dataset.name_filter", "dataset.salvage", "dataset.shapes"),
     *("dataset.convention", "dataset.max_episode_steps", "dataset.max_episode_bytes"),
@@ -45,7 +45,7 @@ def _method(spec: Spec) -> Spec:
 
 
 def _dataset_names(specs: Sequence[Spec]) -> list[str | None]:
-    """Name offline data after its file, alike wherever it lies. Namesakes get the start of their fingerprints."""
+    """Name offline data after its file, wherever it is. Files of one name also get the start of their fingerprints."""
     identities: list[str | None] = []
     files: dict[str, str] = {}
     for spec in specs:
@@ -69,14 +69,14 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], names: Sequence[str]
     """Add to each kind what sets it apart from others of that kind or, if that is much, its experiments' names."""
     labels = []
     for kind, own in zip(kinds, settings, strict=True):
-        rivals = {name: theirs for name, its, theirs in zip(names, kinds, settings, strict=True) if its == kind}
+        others = {name: theirs for name, its, theirs in zip(names, kinds, settings, strict=True) if its == kind}
         paths = sorted(
-            {path for theirs in rivals.values() for path in own | theirs if own.get(path) != theirs.get(path)}
+            {path for theirs in others.values() for path in own | theirs if own.get(path) != theirs.get(path)}
         )
         if len(paths) <= MAX_NAMED_SETTINGS:
             details = [f"{path}={json.dumps(own.get(path), ensure_ascii=False)}" for path in paths]
         else:
-            details = [name for name, theirs in rivals.items() if theirs == own]
+            details = [name for name, theirs in others.items() if theirs == own]
         labels.append(f"{kind} ({', '.join(details)})" if details else kind)
     return labels
 

@@ -30,12 +30,12 @@ def sparkline(curve: Curve, x: Axis, y: Axis) -> Html | None:
 
 def _element(chart: Chart, mark: Mark) -> Html:
     pixels = chart.pixels(mark.x, mark.y)
-    tooltip = mark.series and f"{mark.series}: {number(float(mark.y[-1]))} at the end"
+    tooltip = f"{mark.series}: {number(float(mark.y[-1]))} at the end" if mark.series else ""
     common = {"class_": mark.style, "data_series": mark.series}
     if mark.shape == "band":
         return tag("polygon", points=_points(pixels), **common)
     if mark.shape == "line":
-        return tag("polyline", tooltip and tag("title", tooltip), points=_points(pixels), **common)
+        return tag("polyline", tag("title", tooltip) if tooltip else None, points=_points(pixels), **common)
     radius = 5.5 if mark.style == "best" else 4 if len(pixels) < 100 else 2.6
     dots = zip(pixels.round(1).tolist(), mark.tooltips or [tooltip], strict=True)
     return join([tag("circle", tag("title", text), cx=x, cy=y, r=radius, **common) for (x, y), text in dots])

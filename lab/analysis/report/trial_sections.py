@@ -1,4 +1,4 @@
-"""The report's sections on one trial: its curves, its sessions, each stage's table and the pictures they left."""
+"""The report's sections on one trial: its curves, its sessions, each stage's table and their pictures."""
 
 import base64
 from collections.abc import Sequence
