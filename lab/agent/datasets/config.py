@@ -95,9 +95,9 @@ class DatasetConfig(Config):
         return [key for key in keys if getattr(self, key) != DatasetConfig.model_fields[key].default]
 
     def is_there(self) -> bool:
-        from lab.experience.places import Place
+        from lab.experience.uris import Uri
 
-        return all(Place.parse(path).matches() for path in self.paths)
+        return all(Uri.parse(path).matches() for path in self.paths)
 
     def open(self) -> Dataset:
         """Return the episodes, refusing them if they no longer have the block's fingerprint."""
@@ -111,9 +111,9 @@ class DatasetConfig(Config):
 
     def absolute(self) -> Self:
         """Return the block with paths that hold from any folder."""
-        from lab.experience.places import Place
+        from lab.experience.uris import Uri
 
-        paths = [path if (place := Place.parse(path)).origin else place.path for path in self.paths]
+        paths = [path if (uri := Uri.parse(path)).origin else uri.path for path in self.paths]
         return self.model_copy(update={"path": paths[0] if isinstance(self.path, str) else paths})
 
     def pinned(self) -> Self:

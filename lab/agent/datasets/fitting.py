@@ -15,8 +15,8 @@ from lab.env.wrappers.preprocessing import Transform, fit_picture
 from lab.experience.dataset import Dataset
 from lab.experience.schema import Field
 from lab.experience.spaces import box, space_fields
-from lab.experience.tree import Tree, fill, leaves
 from lab.util.errors import InputError
+from lab.util.trees import Tree, fill, leaves
 
 logger = logging.getLogger(__name__)
 

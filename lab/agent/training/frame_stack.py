@@ -16,6 +16,8 @@ class FrameStack:
     are acted on. Arrays are replaced and never overwritten, so a transition may keep them.
     """
 
+    raw: Features
+
     def __init__(self, observations: Observations, first: Batched, num_envs: int) -> None:
         self._observations, self._normaliser = observations, observations.normaliser
         self._no_starts = np.zeros(num_envs, bool)

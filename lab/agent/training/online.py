@@ -22,7 +22,7 @@ from lab.runtime.state import State
 from lab.util.seeding import derive_seed
 
 if TYPE_CHECKING:
-    from lab.experience.recorder import RecordConfig, Recorder
+    from lab.experience.recording.recorder import RecordConfig, Recorder
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class OnlineStage(LearningStage):
             self._rewards = RewardTransform(env, agent.algorithm.gamma, num_envs)
             self._assemble(agent, context)
             if record is not None and context.prepath is not None:
-                from lab.experience.recorder import Recorder
+                from lab.experience.recording.recorder import Recorder
 
                 self._recorder = Recorder.for_session(record, context.prepath, *spaces, num_envs)
                 collector.observers.append(self._recorder.observe)
