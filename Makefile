@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test lint
+# Without bytecode, each of the many processes that the tests start would compile the lab anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-fast lint
 
 install: .venv/.dev
 
@@ -10,7 +14,10 @@ demo: .venv/.core
 	$(BIN)/python run_lab.py specs/demo.json train
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST)
+
+test-fast: .venv/.dev
+	$(PYTEST) -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
