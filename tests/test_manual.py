@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -59,7 +60,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     GIVEN.get(page.name, lambda: None)()
     names = {"__name__": "__main__"}
-    runners = {"sh": run_commands, "python": lambda code: exec(code, names), "yaml": load_spec, "json": load_jobs}
+    runners = {"sh": run_commands, "python": lambda code: run_python(code, names), "yaml": load_spec, "json": load_jobs}
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
         assert language in (*runners, "text"), f"a block needs a language:\n{block}"
         if language == "python":
@@ -75,6 +76,20 @@ def filled_in(text):
         return text
     runs = [*Path().glob("data/*/best_spec.json")] or Path().glob("data/*/*_t0_spec.json")
     return text.replace("FOLDER", str(max(runs, key=lambda path: path.stat().st_mtime_ns).parent))
+
+
+def run_python(code, names):
+    train = lab.train
+
+    def train_briefly(spec=None, *, settings=(), **options):
+        budget = {"env.max_frame": 1200 if "resume" in options else 1100}
+        workers = (
+            None if isinstance(spec, dict) else 1
+        )  # a dict may hold the page's classes, which the default must run
+        return train(spec, settings=dict(settings) | budget, **{"workers": workers} | options)
+
+    with mock.patch.object(lab, "train", train_briefly):
+        exec(code, names)
 
 
 def run_commands(block):

@@ -59,10 +59,15 @@ def test_learns_the_known_answer(name, bandit, engine):
     assert stage.engine == {"auto": "fused", "torch": "torch"}[engine]
 
 
-@pytest.mark.parametrize(("name", "bandit"), PAIRS)
-def test_matches_its_export_on_raw_observations(name, bandit, tmp_path):
+@pytest.mark.parametrize("bandit", BANDITS.values())
+def test_every_policy_matches_its_export_on_raw_observations(bandit, tmp_path):
+    """An export takes seconds and sees only the policy, so of those that differ in their weights alone one is tried."""
+    policies = [Policy.from_state(solver(name, each, "auto").policy_state()) for name, each in PAIRS if each == bandit]
+    architectures = {(repr(policy.network), policy.squashed): policy for policy in policies}
     observations = list(np.random.default_rng(0).uniform(-1, 2, (100, 2)).astype(np.float32))
-    assert_export_matches(Policy.from_state(solver(name, bandit, "auto").policy_state()), observations, tmp_path)
+    assert architectures
+    for policy in architectures.values():
+        assert_export_matches(policy, observations, tmp_path)
 
 
 def test_every_policy_loads_in_a_new_process(tmp_path):

@@ -49,11 +49,16 @@ def check(name: str) -> set:
     return reached
 
 
+in_one_process = pytest.mark.xdist_group("operators")  # so that each case is checked once
+
+
+@in_one_process
 @pytest.mark.parametrize("name", CASES)
 def test_a_tape_gives_what_pytorch_gives(name):
     check(name)
 
 
+@in_one_process
 def test_the_cases_reach_every_kernel_and_every_rule():
     assert not {*KERNELS, *RULES}.difference(*map(check, CASES))
 
