@@ -23,6 +23,7 @@ from lab.experiment.modes import checking
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.session.stages import open_stages
+from lab.runtime.options import Options
 from lab.runtime.stage import StageContext
 from lab.spec.reading import RawSpec, read_specs
 from lab.spec.validation import validate
@@ -86,6 +87,7 @@ def train_briefly(spec: Spec) -> None:
     """Train until every network has been updated. The stages are driven directly, so nothing is drawn or saved."""
     needed = 0 if spec.agent.algorithm.name == "Random" else getattr(spec.agent.algorithm, "policy_delay", 1)
     with open_stages(spec, StageContext(seed=0, engine=spec.meta.engine)) as (stage,):
+        stage.begin()
         while stage.position < stage.budget:
             stage.advance(min(stage.position + FRAMES_AT_A_TIME, stage.budget), math.inf)
             if stage.metrics()["opt_step"] >= needed:
@@ -99,7 +101,7 @@ def sweep_row(row: Row, check: bool, train: bool) -> tuple[str, str]:
         variants = row.read()
         first, *_ = [validate(Spec, raw.data, raw.source) for raw in variants]
         if check:
-            checking.check(Request(raw=variants[0]), data_dir="data")
+            checking.check(Request(raw=variants[0]), Options())
         if train:
             train_briefly(cut_down(first))
     except Exception as error:

@@ -13,14 +13,17 @@ from pydantic import (
     model_validator,
 )
 
-from lab.agent.algorithms import algorithm_class, canonical_name, is_built_in
+from lab.agent.algorithms import OFFLINE_NAMES, algorithm_class, canonical_name
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig
+from lab.agent.algorithms.off_policy import OffPolicy
+from lab.agent.base_config import BaseAgentConfig
+from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.config import LookaheadConfig, LossConfig, NetConfig, OptimiserConfig, net_kind
 from lab.spec.config import Config
 
 
-class _Agent(Config):
+class _Agent(BaseAgentConfig):
     warm_start: str | None = None
     """Another run, or its policy file, whose weights this one starts from."""
 
@@ -54,14 +57,45 @@ class AgentConfig(_Agent):
     def critic(self) -> NetConfig:
         return (self.critic_net or self.net).for_role("critic")
 
-    @staticmethod
-    def import_paths(raw: Mapping[str, Any]) -> list[str]:
-        """Return the import paths that validating and building this block would follow, importing nothing."""
-        names = [
-            _block(raw, block).get(key)
-            for block, key in (("algorithm", "name"), ("net", "type"), ("critic_net", "type"))
-        ]
-        return [name for name in names if isinstance(name, str) and not is_built_in(name)]
+    @property
+    def offline(self) -> bool:
+        return self.algorithm_class.offline
+
+    @property
+    def prefills_replay(self) -> bool:
+        return not self.offline
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.algorithm_class.bootstraps
+
+    def check_dataset(self, dataset: DatasetConfig | None) -> None:
+        kind = self.algorithm_class
+        if kind.offline:
+            if dataset is None or dataset.max_step is None:
+                raise ValueError(f"{kind.__name__} needs dataset.path, and dataset.max_step gradient steps to take")
+        elif dataset is not None:
+            instead = f"to learn from a dataset alone, use {', '.join(OFFLINE_NAMES)}"
+            if not issubclass(kind, OffPolicy):
+                raise ValueError(f"{kind.__name__} has no replay to fill; {instead}")
+            if unused := dataset.offline_keys():
+                raise ValueError(f"{kind.__name__} learns online, so {', '.join(unused)} cannot apply; {instead}")
+
+    def learning_ends(self) -> dict[str, int]:
+        return {
+            f"agent.{block}.lr_scheduler_spec": schedule.frame
+            for block, net in (("net", self.net), ("critic_net", self.critic_net))
+            if net and (schedule := net.lr_scheduler_spec) and schedule.frame and schedule.factor(schedule.frame) == 0
+        }
+
+    def without_defaults(self) -> dict[str, Any]:
+        stated = self.model_dump(mode="json")
+        bare = AgentConfig.model_validate({"algorithm": {"name": stated["algorithm"]["name"]}})
+        return stated | {
+            block: {key: value for key, value in stated[block].items() if (key, value) not in defaults.items()}
+            for block, defaults in bare.model_dump(mode="json").items()
+            if defaults
+        }
 
 
 class _UnknownAlgorithm(Config):

@@ -1,1 +1,1 @@
-"""The command line: arguments, progress and summaries. It does nothing that the Python API cannot."""
+"""The command line: arguments, progress and summaries. Each command is one call of the Python API."""

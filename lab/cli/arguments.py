@@ -2,12 +2,13 @@
 
 import argparse
 import os
-from typing import NamedTuple, NoReturn
+from pathlib import Path
+from typing import NoReturn
 
+from lab.experiment.modes.names import MODES_HELP
 from lab.util.errors import InputError
 from lab.util.mode import MODES
 
-PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
 LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -18,17 +19,6 @@ USAGE = """\
        %(prog)s report FOLDER... [--out FILE]
        %(prog)s dataset info|validate|convert|split ..."""
 
-MODES_HELP = """\
-modes:
-  check                 validate the spec, build its parts and print it resolved
-  train, search         run one trial; run the trials of the spec's search block
-  train@RUN, search@RUN resume a run, or extend it
-  dev                   one session in this process, with debug logging and gradient checks
-  eval[@RUN]            score a saved policy
-  enjoy[@RUN]           show it in a window, or write a video where there is no display
-  record[@RUN]          write its episodes as a dataset; record@random plays at random
-  export[@RUN]          write it as ONNX"""
-
 DESCRIPTION = f"""\
 Deep reinforcement learning from a spec. Try: %(prog)s demo train
 
@@ -36,11 +26,6 @@ SPEC is a JSON or YAML file, or the name of a shipped spec; NAME chooses one of 
 RUN is `latest` (the default), an experiment's folder, a prepath or a saved spec.
 
 {MODES_HELP}"""
-
-
-class Mode(NamedTuple):
-    name: str
-    run: str | None  # what follows the @, if there is one
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,7 +50,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--episodes", type=_count, metavar="N", help="episodes for eval (each session), enjoy and record")
     add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
     add("--out", metavar="PATH", help="where record, export, enjoy and report write")
-    add("--force", action="store_true", default=None, help="let record replace an existing dataset")
+    add("--force", action="store_true", help="let record replace an existing dataset")
     add("--json", action="store_true", help="make standard output one JSON object")
     add("--trust", action="store_true", help="import the code that a saved run names")
     add("--profile", action="store_true", help="show where each session's time went")
@@ -94,14 +79,15 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     return parser
 
 
-def parse_mode(word: str) -> Mode | None:
-    name, at, run = word.partition("@")
-    if name.lower() not in MODES:
-        return None
-    mode = Mode(name.lower(), (run or "latest") if at else None)
-    if mode.run and mode.name in ("check", "dev"):
-        raise InputError(f"{mode.name} takes no @RUN; give a saved spec as the SPEC, or resume with train@{mode.run}")
-    return mode
+def read_words(words: list[str]) -> tuple[str | None, str | None, str | None]:
+    """Return the SPEC (or JOBFILE), the NAME and the MODE. A word on its own may be the first or the last."""
+    if len(words) > 3:
+        raise InputError(f"expected SPEC [NAME] MODE, and found {len(words)} words: {' '.join(words)}")
+    if len(words) > 1:
+        return words[0], words[1] if len(words) == 3 else None, words[-1]
+    word = words[0]
+    is_mode = not Path(word).is_file() if word.lower() in MODES else "@" in word and not Path(word).exists()
+    return (None, None, word) if is_mode else (word, None, None)
 
 
 def _count(text: str) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from lab import experience
 from lab.cli.dataset_arguments import build_parser
-from lab.cli.output import FAILED, Outcome, counted, logging_to_terminal, print_outcome, printable, report_error
+from lab.cli.output import FAILED, Output, counted, logging_to_terminal, print_output, printable, report_error
 from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 
@@ -25,11 +25,11 @@ def main(argv: Sequence[str]) -> int:
         arguments = build_parser().parse_args(argv)
         command = {"info": _info, "validate": _validate, "convert": _write, "split": _write}[arguments.command]
         with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler), logging_to_terminal("INFO"):
-            outcome = command(arguments)
+            output = command(arguments)
     except (LabError, OSError, KeyboardInterrupt) as error:
-        outcome = report_error(error)
-    print_outcome(outcome, "--json" in argv, sys.stdout)
-    return outcome.status
+        output = report_error(error)
+    print_output(output, "--json" in argv, sys.stdout)
+    return output.status
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ def _read_options(arguments: Namespace) -> dict[str, Any]:
     return given | {"shapes": dict(arguments.shape)}
 
 
-def _info(arguments: Namespace) -> Outcome:
+def _info(arguments: Namespace) -> Output:
     from lab.experience.inspection import draw
 
     plot = Path(arguments.plot) if arguments.plot else None
@@ -81,7 +81,7 @@ def _info(arguments: Namespace) -> Outcome:
         draw(dataset, summary, plot)
         rows["plot"] = summary["plot"] = str(plot)
     width = max(map(len, rows))
-    return Outcome(summary, "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items()))
+    return Output(summary, "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items()))
 
 
 def _endings(summary: dict[str, Any]) -> str:
@@ -95,7 +95,7 @@ def _endings(summary: dict[str, Any]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in kinds.items())
 
 
-def _validate(arguments: Namespace) -> Outcome:
+def _validate(arguments: Namespace) -> Output:
     from lab.experience.inspection import describe_faults
 
     with _progress("Checking") as on_episode:
@@ -106,10 +106,10 @@ def _validate(arguments: Namespace) -> Outcome:
     data = {"valid": not result.faults, **counts, **describe_faults(result.faults), "warnings": result.notes}
     verdict = f"{counted(len(result.faults), 'fault')} in {counted(result.files, 'file')}"
     sound = f"sound: {counted(result.episodes, 'episode')}, {counted(result.steps, 'step')}"
-    return Outcome(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
+    return Output(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
 
 
-def _write(arguments: Namespace) -> Outcome:
+def _write(arguments: Namespace) -> Output:
     from lab.experience.inspection import describe_faults
 
     dataset = experience.load(arguments.source, **_read_options(arguments))
@@ -130,4 +130,4 @@ def _write(arguments: Namespace) -> Outcome:
         lines.append(f"Skipped {counted(data['lost_episodes'], 'damaged episode')}")
     for loss, count in saved.losses.items():
         print(printable(f"warning: in {counted(count, 'episode')}, {loss}"), file=sys.stderr)
-    return Outcome(data, "\n".join(lines))
+    return Output(data, "\n".join(lines))

@@ -7,13 +7,17 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
+from dataclasses import fields
 from pathlib import Path
 from typing import TextIO
 
-from lab.cli.arguments import build_parser
-from lab.cli.output import REPORTED, Outcome, logging_to_terminal, print_outcome, report_error
+import lab
+from lab.cli.arguments import build_parser, read_words
+from lab.cli.output import REPORTED, Output, logging_to_terminal, print_output, report_error
+from lab.cli.progress import show_progress
 from lab.experiment.signals import handling
+from lab.runtime.options import Options
 from lab.util.describe import format_command
 from lab.util.errors import InputError
 from lab.util.machine import tune_own_process
@@ -28,7 +32,7 @@ def main() -> int:
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
     tune_own_process()
-    # Whatever an environment prints, from compiled code and from workers too, must stay out of the outcome.
+    # Whatever an environment prints, from compiled code and from workers too, must stay out of the output.
     with open_output(os.dup(sys.stdout.fileno()), sys.stdout.encoding) as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         status = run(sys.argv[1:], out)
@@ -37,7 +41,7 @@ def main() -> int:
 
 
 def run(argv: Sequence[str], out: TextIO | None = None) -> int:
-    """Run a command, write its outcome to `out` (by default standard output), and return the exit status."""
+    """Run a command, write its output to `out` (by default standard output), and return the exit status."""
     if argv and argv[0] == "dataset":
         from lab.cli import dataset
 
@@ -51,40 +55,43 @@ def run(argv: Sequence[str], out: TextIO | None = None) -> int:
         if not arguments.words:
             raise InputError(f"there is no command\n\n{parser.format_help()}")
         with redirect_stdout(sys.stderr), handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
-            outcome = _dispatch(arguments, program)
+            output = _carry_out(arguments, program)
     except REPORTED as error:
-        outcome = report_error(error)
-    print_outcome(outcome, "--json" in argv, out)
-    return outcome.status
+        output = report_error(error)
+    print_output(output, "--json" in argv, out)
+    return output.status
 
 
-def _dispatch(arguments: Namespace, program: str) -> Outcome:
+def _carry_out(arguments: Namespace, program: str) -> Output:
     first, *rest = arguments.words
     with logging_to_terminal(arguments.log_level or ("DEBUG" if arguments.words[-1].lower() == "dev" else "INFO")):
         if first == "report":
             return _report(rest, arguments.out)
-        from lab.cli.jobs import read_command
-
-        jobs = read_command(arguments)  # first, so that a slip in the command does not wait for torch to load
-        with ExitStack() as stack:
-            trains = any(job.mode.name in ("train", "search") for job in jobs)
-            if trains and arguments.workers != 1 and not arguments.ray_address and "torch" not in sys.modules:
-                from lab.runtime.executors.local import early_worker
-
-                for _ in range(2 if any(job.mode.name == "search" for job in jobs) else 1):
-                    stack.enter_context(early_worker("lab.experiment.session.task"))  # all then load torch at once
-            from lab.cli.commands import run_jobs
-
-            return run_jobs(jobs, arguments, program)
+        return _run_jobs(arguments, program)
 
 
-def _report(folders: list[str], out: str | None) -> Outcome:
-    from lab.analysis.report import write_report
+def _run_jobs(arguments: Namespace, program: str) -> Output:
+    from lab.experiment.jobs import JobsInterrupted
 
+    spec, name, mode = read_words(arguments.words)
+    options = {field.name: getattr(arguments, field.name) for field in fields(Options) if field.name in arguments}
+    try:
+        with show_progress(quiet=arguments.log_level not in (None, "DEBUG", "INFO")) as progress:
+            results = lab.run(
+                spec, mode, name=name, settings=arguments.set, trust=arguments.trust, progress=progress, **options
+            )
+    except JobsInterrupted as interruption:
+        results = interruption.results
+    from lab.cli.summaries import of_jobs  # last: it needs torch, for which a slip in the command should not wait
+
+    return of_jobs(results, program, arguments.profile)
+
+
+def _report(folders: list[str], out: str | None) -> Output:
     if not folders:
         raise InputError("report needs the folder of an experiment, or of several to compare")
-    path = write_report([Path(folder) for folder in folders], Path(out) if out else None)
-    return Outcome({"report": path}, f"Wrote {path}")
+    path = lab.write_report([Path(folder) for folder in folders], Path(out) if out else None)
+    return Output({"report": path}, f"Wrote {path}")
 
 
 def _program() -> str:

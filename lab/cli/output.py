@@ -1,4 +1,4 @@
-"""The two streams: the outcome on standard output, and everything else on standard error."""
+"""The two streams: a command's result on standard output, and everything else on standard error."""
 
 import json
 import logging
@@ -17,14 +17,13 @@ _REMEMBERED_MESSAGES = 1_000
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
-class Outcome(NamedTuple):
+class Output(NamedTuple):
     data: dict[str, Any]  # for --json
     text: str
     status: int = 0
 
 
-def report_error(error: BaseException) -> Outcome:
-    """Say what went wrong, without a traceback, and return the outcome that stands for it."""
+def error_output(error: BaseException) -> Output:
     if isinstance(error, KeyboardInterrupt):
         message, status = "interrupted", INTERRUPTED
     elif isinstance(error, UnicodeEncodeError):
@@ -33,15 +32,21 @@ def report_error(error: BaseException) -> Outcome:
         message, status = str(error), BAD_INPUT if isinstance(error, InputError) else FAILED
     if sys.getfilesystemencoding() != "utf-8" and (isinstance(error, UnicodeError) or "\\udc" in ascii(message)):
         message += "; use a UTF-8 locale, or set PYTHONUTF8=1"  # the second is a name that could not be decoded
-    print(printable(f"error: {message}"), file=sys.stderr)
-    return Outcome({"error": message}, "", status)
+    return Output({"error": message}, "", status)
 
 
-def print_outcome(outcome: Outcome, as_json: bool, out: TextIO) -> None:
+def report_error(error: BaseException) -> Output:
+    """Say what went wrong, without a traceback."""
+    output = error_output(error)
+    print(printable(f"error: {output.data['error']}"), file=sys.stderr)
+    return output
+
+
+def print_output(output: Output, as_json: bool, out: TextIO) -> None:
     if as_json:
-        print(json.dumps(to_strict_json(outcome.data), default=str, allow_nan=False), file=out)
-    elif outcome.text:
-        print(printable(outcome.text), file=out)
+        print(json.dumps(to_strict_json(output.data), default=str, allow_nan=False), file=out)
+    elif output.text:
+        print(printable(output.text), file=out)
 
 
 def counted(number: int, noun: str) -> str:

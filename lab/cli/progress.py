@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from lab.experiment.session.plan import Progress
 from lab.util.describe import format_number
 
 if TYPE_CHECKING:
     import rich.progress
+
+    from lab.experiment.session.plan import Progress
 
 LINE_SECONDS = 10.0
 REDRAW_SECONDS = 0.1
@@ -25,8 +26,12 @@ def show_progress(quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
     if quiet:
         yield None
     elif sys.stderr.isatty():
-        with _live_display() as display:
+        display = _live_display()
+        try:
             yield Bars(display)
+        finally:
+            if display.live.is_started:
+                display.stop()
     else:
         yield Lines()
 
@@ -94,6 +99,7 @@ class Bars:
     def __call__(self, progress: Progress) -> None:
         key, display = (progress.trial, progress.session), self._display
         if key not in self._running:
+            display.start()  # only here, so that a command that trains nothing leaves the terminal alone
             self._running[key] = display.add_task(_label(progress), details="")
         display.update(
             self._running[key],

@@ -1,14 +1,16 @@
-"""The few lines with which a command ends."""
+"""What a command ends with: a few lines, or one JSON object."""
 
 import json
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from lab.cli.output import counted
+from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, report_error
 from lab.experiment.modes.playback import Evaluation
-from lab.experiment.modes.training import Result
+from lab.experiment.modes.recording import Recording
+from lab.experiment.modes.training import Result, RunInterrupted
 from lab.experiment.result import SessionResult
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.trust import import_paths
@@ -19,9 +21,39 @@ LISTED_SESSIONS = 12
 ACTIVITIES = ("environment", "acting", "updating", "logging", "saving")
 
 
-def of_training(result: Result, mode: str, program: str, interrupted: bool, profile: bool) -> str:
-    listed, saved = result.sessions, read_saved_spec(Prepath.parse(result.folder)).data
-    unit = "steps" if (saved.get("dataset") or {}).get("max_step") else "frames"
+def of_jobs(results: list[Any], program: str, profile: bool) -> Output:
+    """Describe what `lab.run` returned."""
+    outputs = [_of_job(result, program, profile) for result in results if result is not None]
+    if len(results) == 1:
+        return outputs[0]
+    data, texts, statuses = zip(*outputs, strict=True)
+    return Output({"runs": list(data)}, "\n\n".join(filter(None, texts)), max(statuses))
+
+
+def _of_job(result: Any, program: str, profile: bool) -> Output:
+    match result:
+        case Result():
+            return _of_training(result, program, FAILED if result.failed else 0, profile)
+        case RunInterrupted():
+            return _of_training(result.result, program, INTERRUPTED, profile)
+        case KeyboardInterrupt():
+            return report_error(result)
+        case Exception():  # which was logged when it happened
+            return error_output(result)
+        case Evaluation():
+            return Output(asdict(result), _of_evaluation(result))
+        case Recording():
+            return Output(asdict(result), f"Wrote {_of_episodes(result.returns)} to {result.out}")
+        case Path():
+            return Output({"out": result}, f"Wrote {result}")
+    spec = result.to_dict()
+    return Output(spec, json.dumps(spec, indent=2, ensure_ascii=False))
+
+
+def _of_training(result: Result, program: str, status: int, profile: bool) -> Output:
+    listed, saved = result.sessions, read_saved_spec(Prepath.parse(result.folder))
+    mode = "search" if saved.provenance.get("mode") == "search" else "train"
+    unit = "steps" if (saved.data.get("dataset") or {}).get("max_step") else "frames"
     lines = []
     if mode == "search" or len(listed) > LISTED_SESSIONS:
         counts = Counter(session.status for session in listed)
@@ -35,7 +67,9 @@ def of_training(result: Result, mode: str, program: str, interrupted: bool, prof
         lines.append(f"Evaluation mean over {len(scores)} sessions: {format_number(fmean(scores))}")
     if profile:
         lines += ["", *_of_profile(result.sessions)]
-    return "\n".join([*lines, "", *_next_steps(result, saved, mode, program, interrupted)])
+    lines += ["", *_next_steps(result, saved.data, mode, program, status == INTERRUPTED)]
+    data = {"folder": result.folder, "sessions": [session.model_dump() for session in result.sessions]}
+    return Output(data | ({"best": result.best} if mode == "search" else {}), "\n".join(lines), status)
 
 
 def _of_session(session: SessionResult, unit: str) -> str:
@@ -83,7 +117,7 @@ def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, 
     if not interrupted and (folder / "report.html").exists():
         steps["Report"] = folder / "report.html"
     if interrupted or (result.failed and mode != "search"):
-        steps["Resume"] = command("search" if mode == "search" else "train")
+        steps["Resume"] = command(mode)
     if not interrupted and len(result.failed) < len(result.sessions):
         playable = {"Enjoy": command("enjoy"), "Evaluate": command("eval")}
         steps |= playable if saved.get("env") else {"Export": command("export")}
@@ -94,17 +128,17 @@ def _shortened(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def of_episodes(returns: list[float]) -> str:
+def _of_episodes(returns: list[float]) -> str:
     count = counted(len(returns), "episode")
     return f"{count} (mean return {format_number(fmean(returns))}, standard deviation {format_number(pstdev(returns))})"
 
 
-def of_evaluation(evaluation: Evaluation) -> str:
+def _of_evaluation(evaluation: Evaluation) -> str:
     lines = [f"The {evaluation.checkpoint} policy of {_shortened(evaluation.folder)}"]
     for each in evaluation.sessions:
-        lines.append(f"trial {each['trial']} session {each['session']}: {of_episodes(each['returns'])}")
+        lines.append(f"trial {each['trial']} session {each['session']}: {_of_episodes(each['returns'])}")
     if len(evaluation.sessions) > 1:
-        lines.append(f"All: {of_episodes(evaluation.returns)}")
+        lines.append(f"All: {_of_episodes(evaluation.returns)}")
     if evaluation.video:
         lines.append(f"Video: {_shortened(evaluation.video)}")
     return "\n".join(lines)

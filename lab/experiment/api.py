@@ -1,7 +1,6 @@
-"""The Python interface, as `lab.train`, `lab.evaluate` and so on. It can do all that the command line can."""
+"""The Python interface to one spec or one run: `lab.train`, `lab.evaluate` and so on."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,18 @@ from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
 from lab.experiment.modes import checking, playback, recording
-from lab.experiment.modes.playback import Evaluation
+from lab.experiment.modes.playback import DEFAULT_EPISODES, Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, run_experiment
-from lab.experiment.request import DEFAULT_EPISODES, Callback, Options, Request
+from lab.experiment.request import Request
 from lab.experiment.runs import LATEST, as_policy_file
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import Progress
+from lab.runtime.options import Callback, Options
 from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec
 from lab.spec.validation import validate
 from lab.util.errors import InputError
-from lab.util.machine import limit_threads, preserved_threads
 
 SpecLike = Spec | Mapping[str, Any] | str | Path
 Run = Result | str | Path
@@ -36,7 +35,7 @@ def load_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, *, 
 
 def check(spec: SpecLike, *, settings: Settings = (), data_dir: str | Path = "data") -> Spec:
     """Validate the spec, build its environment and agent, and return it resolved. Nothing is trained or written."""
-    return checking.check(Request.of(spec, settings), data_dir)
+    return checking.check(Request.of(spec, settings), Options(data_dir))
 
 
 def train(
@@ -59,8 +58,7 @@ def train(
     Each callback is called in this process with each logged row, and ends that session by returning True.
     """
     options = Options(data_dir, workers, callbacks, progress, render, cuda_offset, ray_address)
-    with preserved_threads():
-        return run_experiment("dev" if dev else "train", Request.of(spec, settings, trust), options, _path(resume))
+    return run_experiment("dev" if dev else "train", Request.of(spec, settings, trust), options, _path(resume))
 
 
 def search(
@@ -78,8 +76,7 @@ def search(
 ) -> Result:
     """Run the trials of the spec's `search` block, or go on with the search `resume`. Otherwise as `train`."""
     options = Options(data_dir, workers, callbacks, progress, cuda_offset=cuda_offset, ray_address=ray_address)
-    with preserved_threads():
-        return run_experiment("search", Request.of(spec, settings, trust), options, _path(resume))
+    return run_experiment("search", Request.of(spec, settings, trust), options, _path(resume))
 
 
 def evaluate(
@@ -92,8 +89,8 @@ def evaluate(
     trust: bool = False,
 ) -> Evaluation:
     """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy."""
-    with _one_thread():
-        return playback.evaluate(_sessions(run, checkpoint, settings, data_dir, trust), episodes)
+    options = Options(data_dir, episodes=episodes, checkpoint=checkpoint)
+    return playback.evaluate(_path(run), Request.of(None, settings, trust), options)
 
 
 def enjoy(
@@ -107,8 +104,8 @@ def enjoy(
     trust: bool = False,
 ) -> Evaluation:
     """Show the run's best session in a window; or write a video, where there is no display or `out` names one."""
-    with _one_thread():
-        return playback.enjoy(_sessions(run, checkpoint, settings, data_dir, trust)[0], episodes, out)
+    options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out)
+    return playback.enjoy(_path(run), Request.of(None, settings, trust), options)
 
 
 def record(
@@ -124,9 +121,8 @@ def record(
     trust: bool = False,
 ) -> Recording:
     """Write episodes of the run's best session as a dataset; with "random", a random policy's for `spec`."""
-    request = Request.of(spec, settings, trust)
-    with _one_thread():
-        return recording.record(_path(run), request, data_dir, checkpoint, episodes, out, force)
+    options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out, force=force)
+    return recording.record(_path(run), Request.of(spec, settings, trust), options)
 
 
 def export(
@@ -138,20 +134,21 @@ def export(
     trust: bool = False,
 ) -> Path:
     """Write the policy of the run's best session as ONNX, and return the file's path."""
-    return playback.export(_sessions(run, checkpoint, (), data_dir, trust)[0], out)
+    return playback.export(_path(run), Request(trust_all=trust), Options(data_dir, checkpoint=checkpoint, out=out))
 
 
 def load_policy(
     run: Run = LATEST, checkpoint: str | None = None, *, data_dir: str | Path = "data", trust: bool = False
 ) -> Policy:
     """Return the policy of the run's best session, or the one in a policy's file. No environment is built."""
+    request = Request(trust_all=trust)
     if checkpoint is None and (path := as_policy_file(_path(run))):
-        return playback.read_policy(path, Request(trust_all=trust).trust)
-    return _sessions(run, checkpoint, (), data_dir, trust)[0].policy
+        return playback.read_policy(path, request.trust)
+    return playback.find_sessions(_path(run), request, Options(data_dir, checkpoint=checkpoint))[0].policy
 
 
 def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | None = None) -> gymnasium.Env:
-    """Make one copy of an environment as a policy expects it: of a spec, of an `env` block, or of a name alone."""
+    """Make an environment as a policy expects it: of a spec, of an `env` block, or of a name alone."""
     if isinstance(spec, Mapping) and "agent" in spec:
         spec = load_spec(spec)
     if isinstance(spec, Spec):
@@ -160,20 +157,6 @@ def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | Non
         return making.make_env(spec.env, render_mode)
     block = spec.get("env", spec) if isinstance(spec, Mapping) else {"name": spec}
     return making.make_env(validate(EnvConfig, block, "env"), render_mode)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """As on the command line. On a busy machine, threads that share one observation mostly wait for each other."""
-    with preserved_threads():
-        limit_threads(1)
-        yield
-
-
-def _sessions(
-    run: Run, checkpoint: str | None, settings: Settings, data_dir: str | Path, trust: bool
-) -> list[playback.SavedSession]:
-    return playback.find_sessions(_path(run), Request.of(None, settings, trust), data_dir, checkpoint)
 
 
 def _path(run: Any) -> Any:

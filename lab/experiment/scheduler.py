@@ -33,11 +33,10 @@ class Scheduler:
         self._experiment, self._options = experiment, experiment.options
         spec, asked = experiment.spec, experiment.options.workers
         self._workers = asked or max(min(int(usable_cores() / _reserved_cores(spec)), sessions), 1)
-        self._kind, self._stage_kind = self._options.executor(spec), "local"
+        self._kind = spec.executor(self._options)
         self._apart = asked != 1  # even a lone session, whose death must not be the command's
-        if spec.is_world_model and self._kind == "ray":
-            # Its data stay here, and its episodes, which are nearly all of its work, go to the cluster.
-            self._kind, self._stage_kind, self._workers, self._apart = "local", "ray", 1, False
+        if spec.agent.distributes_episodes and self._kind == "ray":
+            self._kind, self._workers, self._apart = "local", 1, False
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
         self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
         self._positions: dict[Task, int] = {}
@@ -64,17 +63,16 @@ class Scheduler:
             (prepath.folder / name).mkdir(parents=True, exist_ok=True)
         spec = spec.model_copy(update={"search": None}).with_meta(trial=meta.trial + trial, max_trial=1)
         experiment.write_spec(prepath, spec)
+        options = replace(self._options, callbacks=(), progress=None)
         plans = [
             SessionPlan(
                 _spec_of_session(spec, prepath.for_session(session)),
                 prepath.for_session(session),
-                device_slot(trial, session, meta.max_session, self._options.cuda_offset),
+                replace(options, render=False) if session else options,
+                device_slot(trial, session, meta.max_session, options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
-                executor=self._stage_kind,
-                ray_address=self._options.ray_address,
                 mode=experiment.mode,
                 verbose=log.isEnabledFor(logging.DEBUG),
-                render=self._options.render and session == 0,
                 sends_rows=bool(self._options.callbacks),
                 edited=experiment.edited,
             )
@@ -160,7 +158,7 @@ class Scheduler:
         if self._options.progress:
             score = result.recent_return if result.eval_mean is None else result.eval_mean
             standing = (result.frames, result.budget, result.wall_t, score)
-            unit = "steps" if self._experiment.spec.offline else "frames"
+            unit = self._experiment.spec.budget_unit
             self._options.progress(Progress(result.trial, result.session, result.status, *standing, unit=unit))
 
     def _on_message(self, task: Task, message: Any) -> bool | str | None:

@@ -2,57 +2,23 @@
 
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticSerializationError
 
-from lab.agent.algorithms import OFFLINE_NAMES
-from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
 from lab.experience.recording.recorder import RecordConfig
-from lab.experiment.search.config import SearchMeta
-from lab.spec.config import Config, Count, Positive, PositiveCount
+from lab.experiment.meta import Meta
+from lab.runtime.options import Options
+from lab.spec.config import Config
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 from lab.util.paths import check_name
 from lab.world_model.config import WorldModelConfig, names_world_model
-
-
-class Meta(SearchMeta):
-    """How the experiment is run, apart from what is learnt."""
-
-    max_session: PositiveCount = 1
-    """Sessions in a trial, each with a seed of its own."""
-    seed: Count | None = None
-    """Fixes the whole experiment. Unless set, one is drawn and saved."""
-    trial: Count = 0
-    """Added to a trial's number when seeds are derived, so that a saved trial's spec repeats that trial."""
-    session: Count = 0
-    """Added to a session's number when its seed is derived, so that a saved session's spec repeats that session."""
-    distributed: Literal[False, "shared", "synced"] = False
-    """Hogwild: a trial is one session, with `max_session` workers that train the same weights."""
-    engine: Literal["auto", "torch", "fused"] = "auto"
-    """What computes the updates. `auto` replays them in compiled kernels wherever that is right and pays."""
-    threads: PositiveCount = 1
-    """Compute threads in each session. Results depend on it."""
-    executor: Literal["local", "ray"] = "local"
-    """Where sessions run."""
-    log_frequency: PositiveCount | None = None
-    """Frames between the rows of a session's table; a hundredth of the budget unless set."""
-    rigorous_eval: Count = 0
-    """Episodes in each periodic evaluation. With 0 there are none, and the eval table is the train table."""
-    eval_frequency: PositiveCount | None = None
-    """Frames between periodic evaluations; a tenth of the budget unless set."""
-    final_eval_episodes: Count = 10
-    """Episodes on which the final policy is scored; 0 for none."""
-    checkpoint_seconds: Positive = 60.0
-    """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
-    tensorboard: bool = False
-    """Also write each row as a TensorBoard event, under `log/`."""
 
 
 class Spec(Config):
@@ -88,7 +54,7 @@ class Spec(Config):
     def _has_a_budget(cls, env: EnvConfig | None, info: ValidationInfo) -> EnvConfig | None:
         # Where the agent's block has faults of its own, only a spec with a dataset can be meant as offline.
         has_dataset = "dataset" not in info.data or info.data["dataset"] is not None
-        if _is_offline(info.data["agent"]) if "agent" in info.data else has_dataset:
+        if info.data["agent"].offline if "agent" in info.data else has_dataset:
             return env
         if env is None:
             raise ValueError("is required")
@@ -99,18 +65,8 @@ class Spec(Config):
     @field_validator("dataset")
     @classmethod
     def _suits_the_algorithm(cls, dataset: DatasetConfig | None, info: ValidationInfo) -> DatasetConfig | None:
-        if not isinstance(agent := info.data.get("agent"), AgentConfig):
-            return dataset
-        kind = agent.algorithm_class
-        if kind.offline:
-            if dataset is None or dataset.max_step is None:
-                raise ValueError(f"{kind.__name__} needs dataset.path, and dataset.max_step gradient steps to take")
-        elif dataset is not None:
-            instead = f"to learn from a dataset alone, use {', '.join(OFFLINE_NAMES)}"
-            if not issubclass(kind, OffPolicy):
-                raise ValueError(f"{kind.__name__} has no replay to fill; {instead}")
-            if unused := dataset.offline_keys():
-                raise ValueError(f"{kind.__name__} learns online, so {', '.join(unused)} cannot apply; {instead}")
+        if "agent" in info.data:
+            info.data["agent"].check_dataset(dataset)
         return dataset
 
     @model_validator(mode="before")
@@ -121,11 +77,11 @@ class Spec(Config):
 
     @property
     def offline(self) -> bool:
-        return _is_offline(self.agent)
+        return self.agent.offline
 
     @property
-    def is_world_model(self) -> bool:
-        return isinstance(self.agent, WorldModelConfig)
+    def budget_unit(self) -> str:
+        return "steps" if self.offline else "frames"
 
     @property
     def budget_path(self) -> str:
@@ -143,6 +99,9 @@ class Spec(Config):
     @property
     def processes_per_session(self) -> int:
         return self.meta.max_session if self.meta.distributed else 1
+
+    def executor(self, options: Options) -> str:
+        return "ray" if options.ray_address else self.meta.executor
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as JSON values, with every default stated."""
@@ -170,8 +129,8 @@ class Spec(Config):
 
     def as_resumed(self) -> Self:
         """Return a copy without what only a new session needs: checkpoints hold its first weights and replay."""
-        prefills = not (self.offline or self.is_world_model)
-        return self.with_warm_start(None).model_copy(update={"dataset": None if prefills else self.dataset})
+        dataset = None if self.agent.prefills_replay else self.dataset
+        return self.with_warm_start(None).model_copy(update={"dataset": dataset})
 
     def resolved(self) -> Self:
         """Fix the defaults that follow from the budget, so that they stay as they are when a run is extended."""
@@ -179,7 +138,3 @@ class Spec(Config):
             log_frequency=self.meta.log_frequency or max(self.budget // 100, 1),
             eval_frequency=self.meta.eval_frequency or max(self.budget // 10, 1),
         )
-
-
-def _is_offline(agent: AgentConfig | WorldModelConfig) -> bool:
-    return isinstance(agent, AgentConfig) and agent.algorithm_class.offline

@@ -1,10 +1,11 @@
 """The `agent` block of a world model's spec. The networks' sizes default to the paper's."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from lab.agent.base_config import BaseAgentConfig
 from lab.spec.config import Config, Fraction, NonNegative, Number, Positive, PositiveCount
 from lab.spec.names import find_name
 
@@ -95,7 +96,7 @@ class ControllerConfig(Config):
     whiten: bool = True
     """Search in coordinates in which the rollouts' features are uncorrelated and equally large."""
     sigma: Positive = 0.5
-    """The first generation's spread: of the controller's outputs with `whiten`, and else of its weights."""
+    """The first generation's standard deviation: of the controller's outputs with `whiten`, and else of its weights."""
     initial_action: list[Number] | None = None
     """The Box action that the untrained controller takes; the middle of the space unless set."""
     max_t: PositiveCount | None = None
@@ -104,8 +105,10 @@ class ControllerConfig(Config):
     """End a candidate's episode after this many frames without a positive reward."""
 
 
-class WorldModelConfig(Config):
+class WorldModelConfig(BaseAgentConfig):
     """A vision, a memory and a controller, trained one after another."""
+
+    distributes_episodes: ClassVar[bool] = True
 
     algorithm: PipelineConfig
     """The name `WorldModel`, and what concerns all the stages."""

@@ -75,7 +75,7 @@ class Gated(MarksClose):
 
 
 class FirstDies(Counter):
-    """The first process to take 20 training steps in one copy ends without raising."""
+    """The first process to take 20 training steps in one environment ends without raising."""
 
     steps = 0
 

@@ -20,8 +20,8 @@ import torch
 
 import lab
 from lab.experiment.modes.checking import with_possible_workers
-from lab.experiment.request import Options
 from lab.experiment.signals import handling
+from lab.runtime.options import Options
 from lab.util.machine import preserved_threads
 from tests.experiment.support import contents, finished, outcome, skip_analysis, tiny
 from tests.toy_envs import Counter

@@ -10,8 +10,9 @@ import pytest
 import lab
 from lab.agent.memory.priorities import Priorities
 from lab.experiment.experiment import new_experiment
-from lab.experiment.request import Options, Request
+from lab.experiment.request import Request
 from lab.experiment.scheduler import Scheduler
+from lab.runtime.options import Options
 from tests.experiment.support import DQN, PPO, SAC, outcome, policy_bytes, skip_analysis, table, tiny
 
 
@@ -147,7 +148,7 @@ def test_a_paused_session_goes_on_bit_for_bit_and_remembers_its_pauses(train, tm
     assert outcome(experiment.prepath.folder) == outcome(train(spec).folder)
 
 
-def test_an_environment_that_cannot_be_put_back_is_reported_for_good(train):
+def test_an_environment_that_cannot_be_restored_is_reported_for_good(train):
     spec = tiny({"env.name": "tests.toy_envs:Unrepeatable", "env.max_frame": 52})
     assert train(spec).sessions[0].exact_resume
     for budget in (59, 100):

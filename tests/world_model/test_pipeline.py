@@ -263,4 +263,4 @@ def test_parts_and_data_that_do_not_fit_are_refused(one_round, two_rounds):
 def test_the_shipped_specs_pass_check(name):
     if name.startswith("car_racing"):
         pytest.importorskip("Box2D")
-    assert lab.check(ROOT / "specs" / "world_model" / f"{name}.yaml").is_world_model
+    assert lab.check(ROOT / "specs" / "world_model" / f"{name}.yaml").agent.algorithm.name == "WorldModel"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from lab.agent.config import AgentConfig
 from lab.experiment.schema import Spec
 from lab.util.imports import import_path
 
@@ -14,26 +13,18 @@ _STATEFUL_WRAPPERS = {
 
 
 def cautions(spec: Spec) -> Iterator[str]:
-    if isinstance(spec.agent, AgentConfig):
-        yield from _of_agent(spec.agent, spec)
+    for schedule, frame in spec.agent.learning_ends().items():
+        end = frame * spec.processes_per_session  # each of Hogwild's workers counts its own frames
+        if end < spec.budget:
+            yield (
+                f"{schedule} takes the learning rate to 0 at {end:,}, so nothing is learnt from there to "
+                f"{spec.budget:,}. Raise its `frame`; a saved run must then give way to a new one, "
+                "with agent.warm_start"
+            )
+            break  # the critic's block inherits from the other
+    if spec.dataset and spec.dataset.reward_shift and spec.agent.prefills_replay:
+        yield "dataset.reward_shift moves the recorded rewards but not the environment's, and the replay mixes them"
     for wrapper in spec.env.wrappers if spec.env else ():
         path = wrapper.name if isinstance(wrapper.name, str) else import_path(wrapper.name)
         if path.startswith("gymnasium") and (harm := _STATEFUL_WRAPPERS.get(re.split("[.:]", path)[-1])):
             yield f"{path} {harm}"
-
-
-def _of_agent(agent: AgentConfig, spec: Spec) -> Iterator[str]:
-    for block, net in (("net", agent.net), ("critic_net", agent.critic_net)):
-        schedule = net.lr_scheduler_spec if net else None
-        if not (schedule and schedule.frame and schedule.factor(schedule.frame) == 0):
-            continue
-        end = schedule.frame * spec.processes_per_session  # each of Hogwild's workers counts its own frames
-        if end < spec.budget:
-            yield (
-                f"agent.{block}.lr_scheduler_spec takes the learning rate to 0 at {end:,}, so nothing is learnt "
-                f"from there to {spec.budget:,}. Raise its `frame`; a saved run must then give way to a new one, "
-                "with agent.warm_start"
-            )
-            break  # the critic's block inherits from the other
-    if spec.dataset and spec.dataset.reward_shift and not spec.offline:
-        yield "dataset.reward_shift moves the recorded rewards but not the environment's, and the replay mixes them"

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from lab.env.registry import registered_only_here
 from lab.experiment.modes.cautions import cautions
-from lab.experiment.request import Options, Request
+from lab.experiment.request import Request
 from lab.experiment.schema import Spec
+from lab.experiment.search.run import check_search
 from lab.experiment.session.stages import open_stages
 from lab.experiment.session.task import cause_of
 from lab.experiment.trust import import_paths
 from lab.experiment.warm_starts import with_own_source, with_pinned_source
+from lab.runtime.options import Options
 from lab.runtime.stage import StageContext
 from lab.spec.validation import validate
 from lab.util.errors import InputError
@@ -37,38 +39,35 @@ def runnable(request: Request, data_dir: str | Path) -> Spec:
     return with_pinned_source(validated(request).with_pinned_data(), request, data_dir)
 
 
-def check(request: Request, data_dir: str | Path) -> Spec:
+def check(request: Request, options: Options) -> Spec:
     """Validate the spec and its search block, build its environment and agent, and return it resolved."""
-    spec = runnable(request, data_dir)
+    spec = runnable(request, options.data_dir)
     if spec.search:
-        from lab.experiment.search.run import check_search
-
         check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
-    _rehearse(spec, request, strict=True)
+    _dry_run(spec, request, strict=True)
     return spec.resolved()
 
 
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
     """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
     if mode == "search":
-        from lab.experiment.search.run import check_search
-
         check_search(spec, strict=True)
-    _rehearse(spec, request, strict=False, debug=mode == "dev")
+    _dry_run(spec, request, strict=False, debug=mode == "dev")
 
 
 @showing_own_frames()
-def _rehearse(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
+def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
     """Build the stages and close them. Unless `strict`, only what is blamed on the spec is raised."""
     for caution in cautions(spec):
         log.warning("%s: %s", spec.name, caution)
     meta = spec.meta
     if meta.tensorboard:
         require_extra("tensorboard", "tensorboard")
-    context = StageContext(seed=meta.seed or 0, engine=meta.engine, threads=meta.threads, device_slot=None, debug=debug)
+    context = StageContext(meta.seed or 0, meta.engine, meta.threads, device_slot=None, debug=debug, dry_run=True)
     try:
-        with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context):
-            pass
+        with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context) as stages:
+            for stage in stages:
+                stage.begin()
     except Exception as error:
         log.debug("while building %s", spec.name, exc_info=True)
         if isinstance(error, InputError):
@@ -79,7 +78,7 @@ def _rehearse(spec: Spec, request: Request, strict: bool, debug: bool = False) -
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:
     """Keep sessions in this process if they need something that only this process has."""
-    on_ray = options.executor(spec) == "ray"
+    on_ray = spec.executor(options) == "ray"
     if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
         require_extra("ray", "ray")
     local = [path for path in import_paths(spec.to_dict()) if not importable_elsewhere(path)]

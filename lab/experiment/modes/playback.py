@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +13,19 @@ from typing import Any
 from lab.agent.policy.trained import Policy
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
-from lab.experiment.request import Request, require_positive
+from lab.experiment.meta import Meta
+from lab.experiment.request import Request
 from lab.experiment.runs import best_first, find_run, policy_path
 from lab.experiment.saved_spec import SavedSpec, read_saved_spec
-from lab.experiment.schema import Meta
 from lab.experiment.session.plan import session_seed
 from lab.experiment.session.policies import build_policy
 from lab.experiment.trust import Trust, import_paths
 from lab.runtime.checkpoint import Checkpoints, read_state
+from lab.runtime.options import Options
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.errors import DamagedFileError, InputError
+from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
 from lab.util.paths import RESULT_SUFFIX, Prepath
 from lab.util.seeding import derive_seed, preserved_global_random
@@ -30,7 +33,16 @@ from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
 
+DEFAULT_EPISODES = {"eval": 10, "enjoy": 3, "record": 10}
 LINE_SECONDS = 5.0  # between lines of progress
+
+
+@contextmanager
+def playing(mode: str) -> Iterator[None]:
+    """Use one thread: on a busy machine, threads that share one observation mostly wait for each other."""
+    with lab_mode(mode), showing_own_frames(), preserved_threads():
+        limit_threads(1)
+        yield
 
 
 def read_policy(path: Path, trust: Trust) -> Policy:
@@ -77,14 +89,12 @@ class SavedSession:
         return saved._replace(data=with_values(saved.data, self.request.overrides))
 
 
-def find_sessions(
-    run: str | Path, request: Request, data_dir: str | Path, checkpoint: str | None
-) -> list[SavedSession]:
+def find_sessions(run: str | Path, request: Request, options: Options) -> list[SavedSession]:
     """Return the sessions of RUN that have a policy, the best first. A policy's file as RUN names its checkpoint."""
-    checkpoint = checkpoint or ("latest" if Path(run).name.endswith("_latest.safetensors") else "best")
+    checkpoint = options.checkpoint or ("latest" if Path(run).name.endswith("_latest.safetensors") else "best")
     if checkpoint not in ("best", "latest"):
         raise InputError(f"the checkpoint should be best or latest (found {checkpoint!r})")
-    found = find_run(run, request, data_dir)
+    found = find_run(run, request, options.data_dir)
     usable = best_first(found, checkpoint)
     if not request.source and (
         idle := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
@@ -109,42 +119,42 @@ class Evaluation:
     video: Path | None = None
 
 
-@showing_own_frames()
-def evaluate(sessions: list[SavedSession], episodes: int) -> Evaluation:
-    require_positive("episodes", episodes)
-    sessions = sorted(sessions, key=lambda session: session.prepath.session or 0)
-    with lab_mode("eval"):
-        played = [
-            run_episodes(each.env, each.policy, episodes, each.seed("eval"), progress=logging_progress(episodes))
-            for each in sessions
-        ]
+@playing("eval")
+def evaluate(run: str | Path, request: Request, options: Options) -> Evaluation:
+    sessions = sorted(find_sessions(run, request, options), key=lambda session: session.prepath.session or 0)
+    episodes = options.episodes or DEFAULT_EPISODES["eval"]
+    played = [
+        run_episodes(each.env, each.policy, episodes, each.seed("eval"), progress=logging_progress(episodes))
+        for each in sessions
+    ]
     return _summarise(sessions, played)
 
 
-@showing_own_frames()
-def enjoy(session: SavedSession, episodes: int, out: str | Path | None = None, render: bool = True) -> Evaluation:
+@playing("enjoy")
+def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
-    from lab.env import evaluation
+    from lab.env.rendering import video
 
-    require_positive("episodes", episodes)
+    session, out = find_sessions(run, request, options)[0], options.out
     if out and Path(out).suffix.lower() != ".mp4":
         raise InputError(f"a video's name should end in .mp4 (found {str(out)!r})")
+    episodes = options.episodes or DEFAULT_EPISODES["enjoy"]
     play = (session.env, session.policy, episodes, session.seed("eval"))
     path: Path | None
-    with lab_mode("enjoy"):
-        if out:
-            path = Path(out).expanduser()
-            rows = evaluation.record_video(*play, path)
-        elif render:
-            rows, path = evaluation.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
-        else:
-            rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
+    if out:
+        path = Path(out).expanduser()
+        rows = video.record_video(*play, path)
+    elif options.render is False:
+        rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
+    else:
+        rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
     return _summarise([session], [rows], path)
 
 
-def export(session: SavedSession, out: str | Path | None = None) -> Path:
+def export(run: str | Path, request: Request, options: Options) -> Path:
     from lab.agent.policy.export import export_onnx
 
+    session, out = find_sessions(run, request, options)[0], options.out
     path = Path(out).expanduser() if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")

@@ -11,13 +11,12 @@ from lab.env.evaluation import Actor, run_episodes
 from lab.env.making import make_env
 from lab.env.random_actor import RandomActor
 from lab.experiment.modes.checking import validated
-from lab.experiment.modes.playback import find_sessions, logging_progress, scores
-from lab.experiment.request import Request, require_positive
+from lab.experiment.modes.playback import DEFAULT_EPISODES, find_sessions, logging_progress, playing, scores
+from lab.experiment.request import Request
 from lab.experiment.runs import RANDOM
+from lab.runtime.options import Options
 from lab.util.errors import InputError
-from lab.util.mode import lab_mode
 from lab.util.seeding import derive_seed, draw_seed
-from lab.util.tracebacks import showing_own_frames
 
 
 @dataclass(frozen=True)
@@ -30,41 +29,28 @@ class Recording:
     mean: float
 
 
-@showing_own_frames()
-def record(
-    run: str | Path,
-    request: Request,
-    data_dir: str | Path,
-    checkpoint: str | None,
-    episodes: int,
-    out: str | Path | None = None,
-    force: bool = False,
-) -> Recording:
-    require_positive("episodes", episodes)
+@playing("record")
+def record(run: str | Path, request: Request, options: Options) -> Recording:
+    from lab.experience.saving import recording_to
+
     actor: Actor
-    with lab_mode("record"):
-        if run == RANDOM:
-            spec = validated(request) if request.raw else None
-            if spec is None or spec.env is None:
-                raise InputError("a random policy needs a spec to name its environment: give SPEC record@random")
-            env, seed = spec.env, derive_seed(draw_seed() if spec.meta.seed is None else spec.meta.seed, "record")
-            actor, label = RandomActor(_spaces(env)[1], seed), RANDOM
-            out = out or Path(data_dir).expanduser() / "datasets" / f"{spec.name}_random"
-        else:
-            session = find_sessions(run, request, data_dir, checkpoint)[0]
-            env, seed, actor, label = session.env, session.seed("record"), session.policy, session.prepath.stem
-            out = out or session.prepath.file(f"_{session.checkpoint}", "datasets")
-        return _write(env, actor, label, episodes, seed, str(out), force)
+    if run == RANDOM:
+        spec = validated(request) if request.raw else None
+        if spec is None or spec.env is None:
+            raise InputError("a random policy needs a spec to name its environment: give SPEC record@random")
+        env, seed = spec.env, derive_seed(draw_seed() if spec.meta.seed is None else spec.meta.seed, "record")
+        actor, label = RandomActor(_spaces(env)[1], seed), RANDOM
+        out = str(options.out or Path(options.data_dir).expanduser() / "datasets" / f"{spec.name}_random")
+    else:
+        session = find_sessions(run, request, options)[0]
+        env, seed, actor, label = session.env, session.seed("record"), session.policy, session.prepath.stem
+        out = str(options.out or session.prepath.file(f"_{session.checkpoint}", "datasets"))
+    episodes = options.episodes or DEFAULT_EPISODES["record"]
+    with recording_to(out, *_spaces(env), 1, force=options.force, metadata={"algorithm_name": label}) as recorder:
+        played = run_episodes(env, actor, episodes, seed, [recorder.observe], progress=logging_progress(episodes))
+    return Recording(out, **scores(played))
 
 
 def _spaces(config: EnvConfig) -> tuple[Space, Space]:
     with closing(make_env(config)) as env:
         return env.observation_space, env.action_space
-
-
-def _write(env: EnvConfig, actor: Actor, label: str, episodes: int, seed: int, out: str, force: bool) -> Recording:
-    from lab.experience.saving import recording_to
-
-    with recording_to(out, *_spaces(env), 1, force=force, metadata={"algorithm_name": label}) as recorder:
-        played = run_episodes(env, actor, episodes, seed, [recorder.observe], progress=logging_progress(episodes))
-    return Recording(out, **scores(played))

@@ -10,15 +10,18 @@ from lab.experiment.analysing import analyse
 from lab.experiment.experiment import Experiment, locked, new_experiment, settings_to_save
 from lab.experiment.modes.checking import refuse_bad_input, runnable, with_possible_workers
 from lab.experiment.modes.resuming import edited_code, require_extensible, resumed_spec
-from lab.experiment.request import Options, Request
+from lab.experiment.request import Request
 from lab.experiment.result import SessionResult
 from lab.experiment.runs import find_run
 from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
 from lab.experiment.search.ledger import Ledger
+from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
+from lab.runtime.options import Options
 from lab.util import files
 from lab.util.errors import InputError
+from lab.util.machine import preserved_threads
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class RunInterrupted(KeyboardInterrupt):
         self.result = result
 
 
+@preserved_threads()
 def run_experiment(mode: str, request: Request, options: Options, resume: str | Path | None = None) -> Result:
     if mode == "dev":
         if resume is not None:
@@ -72,8 +76,6 @@ def _train(experiment: Experiment) -> None:
 
 
 def _search(experiment: Experiment) -> dict[str, Any] | None:
-    from lab.experiment.search.run import run_search
-
     with logging_to_file(experiment.prepath):
         return run_search(experiment)
 

@@ -6,8 +6,8 @@ from statistics import NormalDist
 from typing import Any
 
 from lab.agent.config import AgentConfig
+from lab.experiment.meta import SearchMeta
 from lab.experiment.schema import Spec
-from lab.experiment.search.config import SearchMeta
 from lab.spec.overrides import with_values
 from lab.spec.search_space import MAX_GRID_POINTS, Dimension, parse_search
 from lab.spec.validation import fault_list, validate

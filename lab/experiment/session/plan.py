@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lab.experiment.meta import Meta
 from lab.experiment.result import SessionResult, Status
-from lab.experiment.schema import Meta, Spec
+from lab.experiment.schema import Spec
+from lab.runtime.options import Options
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
 
@@ -27,14 +29,12 @@ class SessionPlan:
 
     spec: Spec  # the session's own
     prepath: Prepath
+    options: Options  # the run's, less its functions, which stay in the command's process
     device_slot: int = 0
     workers: int = 1  # the cores that it may use
-    executor: str = "local"  # what its stages run their own tasks on
-    ray_address: str | None = None
     pause_at: int | None = None
     mode: str = "train"  # or search, or dev
     verbose: bool = False  # whether debug messages are wanted outside dev mode too
-    render: bool = False
     sends_rows: bool = False  # whether callbacks wait for each row
     edited: tuple[str, ...] = ()  # the user's modules that have changed since the experiment began
 

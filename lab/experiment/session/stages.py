@@ -37,7 +37,7 @@ class OpenStages(list[Stage]):
         self.are_open = True
 
     def load(self, states: list[State]) -> None:
-        """Put back the stages that had begun."""
+        """Restore the stages that had begun."""
         if not 0 < len(states) <= len(self):
             raise DamagedFileError(f"the checkpoint has {len(states)} stages, and the session {len(self)}")
         for stage, state in zip(self, states, strict=False):

@@ -67,16 +67,17 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
 
 def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
     meta, stopwatch = plan.spec.meta, Stopwatch()
+    executor = plan.spec.executor(plan.options) if plan.spec.agent.distributes_episodes else "local"
     context = StageContext(
         seed=plan.seed,
         engine=meta.engine,
         threads=meta.threads,
         device_slot=plan.device_slot,
         debug=plan.debug,
-        render=plan.render,
+        render=bool(plan.options.render),
         prepath=plan.prepath,
         workers=plan.workers,
-        open_executor=partial(open_executor, plan.executor, plan.workers, plan.ray_address),
+        open_executor=partial(open_executor, executor, plan.workers, plan.options.ray_address),
         stopwatch=stopwatch,
     )
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The keys of a spec's `meta` block that steer a search."""
+"""The `meta` block of a spec."""
 
 from typing import Annotated, Literal
 
@@ -63,3 +63,36 @@ class SearchMeta(Config):
     """Reruns of the best trials on new seeds."""
     search_resources: ResourcesConfig = ResourcesConfig()
     """What each session reserves while it runs."""
+
+
+class Meta(SearchMeta):
+    """How the experiment is run, apart from what is learnt."""
+
+    max_session: PositiveCount = 1
+    """Sessions in a trial, each with a seed of its own."""
+    seed: Count | None = None
+    """Fixes the whole experiment. Unless set, one is drawn and saved."""
+    trial: Count = 0
+    """Added to a trial's number when seeds are derived, so that a saved trial's spec repeats that trial."""
+    session: Count = 0
+    """Added to a session's number when its seed is derived, so that a saved session's spec repeats that session."""
+    distributed: Literal[False, "shared", "synced"] = False
+    """Hogwild: a trial is one session, with `max_session` workers that train the same weights."""
+    engine: Literal["auto", "torch", "fused"] = "auto"
+    """What computes the updates. `auto` replays them in compiled kernels wherever that is right and pays."""
+    threads: PositiveCount = 1
+    """Compute threads in each session. Results depend on it."""
+    executor: Literal["local", "ray"] = "local"
+    """Where sessions run."""
+    log_frequency: PositiveCount | None = None
+    """Frames between the rows of a session's table; a hundredth of the budget unless set."""
+    rigorous_eval: Count = 0
+    """Episodes in each periodic evaluation. With 0 there are none, and the eval table is the train table."""
+    eval_frequency: PositiveCount | None = None
+    """Frames between periodic evaluations; a tenth of the budget unless set."""
+    final_eval_episodes: Count = 10
+    """Episodes on which the final policy is scored; 0 for none."""
+    checkpoint_seconds: Positive = 60.0
+    """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
+    tensorboard: bool = False
+    """Also write each row as a TensorBoard event, under `log/`."""

@@ -1,0 +1,36 @@
+"""The modes by name, and MODE@RUN."""
+
+from typing import NamedTuple
+
+from lab.spec.names import suggest
+from lab.util.errors import InputError
+from lab.util.mode import MODES
+
+TRAINING_MODES = ("train", "search", "dev")
+PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
+
+MODES_HELP = """\
+modes:
+  check                 validate the spec, build its parts and print it resolved
+  train, search         run one trial; run the trials of the spec's search block
+  train@RUN, search@RUN resume a run, or extend it
+  dev                   one session in this process, with debug logging and gradient checks
+  eval[@RUN]            score a saved policy
+  enjoy[@RUN]           show it in a window, or write a video where there is no display
+  record[@RUN]          write its episodes as a dataset; record@random plays at random
+  export[@RUN]          write it as ONNX"""
+
+
+class Mode(NamedTuple):
+    name: str
+    run: str | None  # what follows the @, if there is one
+
+
+def parse_mode(word: str) -> Mode:
+    name, at, run = word.partition("@")
+    if name.lower() not in MODES:
+        raise InputError(f"a command ends in a mode, and {name!r} is not one; {suggest(name, MODES)}")
+    mode = Mode(name.lower(), (run or "latest") if at else None)
+    if mode.run and mode.name in ("check", "dev"):
+        raise InputError(f"{mode.name} takes no @RUN; give a saved spec as the SPEC, or resume with train@{mode.run}")
+    return mode
