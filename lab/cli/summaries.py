@@ -11,9 +11,10 @@ from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, r
 from lab.experiment.modes.playback import Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, RunInterrupted
-from lab.experiment.result import SessionResult
-from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.trust import import_paths
+from lab.results import layout
+from lab.results.saved_spec import read_saved_spec
+from lab.results.session_result import SessionResult
 from lab.util.describe import format_command, format_number
 from lab.util.paths import Prepath
 
@@ -114,8 +115,8 @@ def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, 
         return f"{program} {format_command(f'{action}@{folder}')}{trust}"
 
     steps: dict[str, str | Path] = {"Folder": folder}
-    if not interrupted and (folder / "report.html").exists():
-        steps["Report"] = folder / "report.html"
+    if not interrupted and (folder / layout.REPORT).exists():
+        steps["Report"] = folder / layout.REPORT
     if interrupted or (result.failed and mode != "search"):
         steps["Resume"] = command(mode)
     if not interrupted and len(result.failed) < len(result.sessions):

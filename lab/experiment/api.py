@@ -14,9 +14,9 @@ from lab.experiment.modes.playback import DEFAULT_EPISODES, Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, run_experiment
 from lab.experiment.request import Request
-from lab.experiment.runs import LATEST, as_policy_file
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import Progress
+from lab.results.finding import LATEST, as_policy_file
 from lab.runtime.options import Callback, Options
 from lab.spec.overrides import Settings
 from lab.spec.reading import read_spec

@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lab.experiment.modes.names import MODES_HELP, PLAYBACK_MODES, TRAINING_MODES, Mode, parse_mode
+from lab.experiment.modes.names import MODES_HELP, PLAYBACK_MODES, RANDOM, TRAINING_MODES, Mode, parse_mode
 from lab.experiment.request import Request, as_source
-from lab.experiment.runs import LATEST, RANDOM, find_run
+from lab.results.finding import LATEST
 from lab.runtime.executors.local import early_worker
 from lab.runtime.options import Options
 from lab.spec.jobs import read_jobs
@@ -69,11 +69,12 @@ def _read(request: Request, word: str | None, options: Options) -> list[Job]:
     source = request.source
     if word is not None:
         entries = [(parse_mode(word), request)]
-    elif isinstance(source, str | Path) and (listed := read_jobs(source)) is not None:
-        entries = [(parse_mode(each.mode), replace(request, source=each.file, name=each.name)) for each in listed]
+    elif not isinstance(source, str | Path):
+        raise InputError("give a spec and a mode, or a job file: a spec needs a mode, such as `train`")
+    elif (listed := read_jobs(source)) is None:
+        raise InputError(f"{source} is a spec, so it needs a mode after it, such as `train`\n\n{MODES_HELP}")
     else:
-        given = source if isinstance(source, str | Path) else "this"
-        raise InputError(f"{given} is a spec, so it needs a mode after it, such as `train`\n\n{MODES_HELP}")
+        entries = [(parse_mode(each.mode), replace(request, source=each.file, name=each.name)) for each in listed]
     return [Job(mode, variant) for mode, entry in entries for variant in _variants(mode, entry, options)]
 
 
@@ -90,7 +91,7 @@ def _variants(mode: Mode, request: Request, options: Options) -> list[Request]:
         log.warning("going on without the SPEC, which a saved run does not need: %s", error)
         return [replace(request, source=None, settings=request.overrides)]
     if mode.run and names_a_run and len(variants) > 1:
-        name = find_run(mode.run, request, options.data_dir).name
+        name = request.find_run(mode.run, options.data_dir).name
         return [next((variant for variant in variants if variant.raw and variant.raw.name == name), variants[0])]
     return variants
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lab.experiment.trust import Trust, import_paths
+from lab.results.finding import find_run
 from lab.runtime.options import Options as Options
 from lab.spec.overrides import parse_settings
 from lab.spec.reading import RawSpec, read_spec, read_specs
 from lab.util.errors import InputError
+from lab.util.paths import Prepath
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,13 @@ class Request:
     @classmethod
     def of(cls, spec: Any, settings: Sequence[str] | Mapping[str, Any] = (), trust: bool = False) -> Request:
         """Read a spec as Python callers give it: a path, a dict, a loaded spec or None."""
-        request = cls(as_source(spec), None, parse_settings(settings), trust)
-        return (
-            request
-            if request.source is None
-            else replace(request, raw=read_spec(request.source, None, request.settings))
-        )
+        source, values = as_source(spec), parse_settings(settings)
+        return cls(source, None, values, trust, None if source is None else read_spec(source, None, values))
+
+    def find_run(self, run: str | Path, data_dir: str | Path) -> Prepath:
+        """Return what RUN names. The SPEC tells whose `latest` is meant, and RUN may lie beside its file."""
+        spec_file = Path(self.source) if isinstance(self.source, str | Path) else None
+        return find_run(run, data_dir, self.raw.name if self.raw else None, spec_file)
 
     def each_variant(self) -> list[Request]:
         """Read the SPEC: one request, or one for each combination of its `spec_params`."""

@@ -10,12 +10,13 @@ from typing import Any, Self
 
 from lab.experiment.analysing import is_analysed, run_analysis
 from lab.experiment.experiment import Experiment
-from lab.experiment.result import SessionResult
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import EVALUATION, LoggedRow, LogLine, Progress, SessionPlan
-from lab.experiment.session.task import SUBFOLDERS, record_ending, record_failure, run_session
+from lab.experiment.session.task import record_ending, record_failure, run_session
 from lab.experiment.signals import stopping_on_signals
 from lab.experiment.warm_starts import with_own_source
+from lab.results import layout
+from lab.results.session_result import SessionResult
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Outcome, Task
 from lab.runtime.executors.inline import InlineExecutor
@@ -59,8 +60,7 @@ class Scheduler:
         """Write the specs of a trial and of its sessions, and return the sessions' plans."""
         experiment, meta = self._experiment, spec.meta
         prepath = replace(experiment.prepath, folder=experiment.prepath.folder / subfolder).for_trial(trial)
-        for name in SUBFOLDERS:
-            (prepath.folder / name).mkdir(parents=True, exist_ok=True)
+        layout.make_subfolders(prepath.folder)
         spec = spec.model_copy(update={"search": None}).with_meta(trial=meta.trial + trial, max_trial=1)
         experiment.write_spec(prepath, spec)
         options = replace(self._options, callbacks=(), progress=None)
@@ -130,7 +130,8 @@ class Scheduler:
     def _analyse_later(self, prepath: Prepath, plans: list[SessionPlan]) -> None:
         if not is_analysed(prepath, [plan.prepath for plan in plans]):
             arguments = {"prepath": prepath, "brief": self._experiment.mode == "search"}
-            self._executor.submit(Task(run_analysis, arguments, prepath.folder, prepath.stem, unneeded=("model",)))
+            task = Task(run_analysis, arguments, prepath.folder, prepath.stem, unneeded=(layout.MODEL,))
+            self._executor.submit(task)
 
     def _stored_results(self) -> Iterator[SessionResult]:
         while self._stored and not self._executor.interrupted:

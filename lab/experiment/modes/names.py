@@ -8,6 +8,7 @@ from lab.util.mode import MODES
 
 TRAINING_MODES = ("train", "search", "dev")
 PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
+RANDOM = "random"  # as the RUN of `record`: no run, but a policy that acts at random
 
 MODES_HELP = """\
 modes:

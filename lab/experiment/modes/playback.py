@@ -15,11 +15,12 @@ from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
-from lab.experiment.runs import best_first, find_run, policy_path
-from lab.experiment.saved_spec import SavedSpec, read_saved_spec
 from lab.experiment.session.plan import session_seed
 from lab.experiment.session.policies import build_policy
 from lab.experiment.trust import Trust, import_paths
+from lab.results import layout
+from lab.results.finding import best_first, checkpoint_named
+from lab.results.saved_spec import SavedSpec, read_saved_spec
 from lab.runtime.checkpoint import Checkpoints, read_state
 from lab.runtime.options import Options
 from lab.spec.overrides import with_values
@@ -27,7 +28,7 @@ from lab.spec.validation import validate
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
-from lab.util.paths import RESULT_SUFFIX, Prepath
+from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed, preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
@@ -62,12 +63,12 @@ class SavedSession:
     @cached_property
     def policy(self) -> Policy:
         try:
-            return read_policy(policy_path(self.prepath, self.checkpoint), self.request.trust)
+            return read_policy(layout.policy(self.prepath, self.checkpoint), self.request.trust)
         except DamagedFileError as error:
             other = "latest" if self.checkpoint == "best" else "best"
             advice = f"Use --checkpoint {other}"
             if Checkpoints(self.prepath).exist:
-                result = self.prepath.file(RESULT_SUFFIX, "info")
+                result = layout.result(self.prepath)
                 advice += f"; or delete {result} and resume the run, which writes its policies anew"
             raise DamagedFileError(f"{error}. {advice}") from None
 
@@ -91,19 +92,19 @@ class SavedSession:
 
 def find_sessions(run: str | Path, request: Request, options: Options) -> list[SavedSession]:
     """Return the sessions of RUN that have a policy, the best first. A policy's file as RUN names its checkpoint."""
-    checkpoint = options.checkpoint or ("latest" if Path(run).name.endswith("_latest.safetensors") else "best")
+    checkpoint = options.checkpoint or checkpoint_named(run)
     if checkpoint not in ("best", "latest"):
         raise InputError(f"the checkpoint should be best or latest (found {checkpoint!r})")
-    found = find_run(run, request, options.data_dir)
+    found = request.find_run(run, options.data_dir)
     usable = best_first(found, checkpoint)
     if not request.source and (
         idle := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
     ):
         raise InputError(f"--set {idle[0]} cannot change a saved policy; only env.* and meta.seed apply")
-    for prepath, result in usable:
-        if result.status != "done" and found.session is None:
-            log.warning("%s is %s: its policy is from frame %d", prepath.stem, result.status, result.frames)
-    return [SavedSession(prepath, checkpoint, request) for prepath, _ in usable]
+    for each in usable:
+        if each.status != "done" and found.session is None:
+            log.warning("%s is %s: its policy is from frame %d", each.prepath.stem, each.status, each.result.frames)
+    return [SavedSession(each.prepath, checkpoint, request) for each in usable]
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     elif options.render is False:
         rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
     else:
-        rows, path = video.enjoy(*play, session.prepath.file(f"_{session.checkpoint}.mp4", "video"))
+        rows, path = video.enjoy(*play, layout.video(session.prepath, session.checkpoint))
     return _summarise([session], [rows], path)
 
 
@@ -155,7 +156,7 @@ def export(run: str | Path, request: Request, options: Options) -> Path:
     from lab.agent.policy.export import export_onnx
 
     session, out = find_sessions(run, request, options)[0], options.out
-    path = Path(out).expanduser() if out else session.prepath.file(f"_{session.checkpoint}.onnx", "model")
+    path = Path(out).expanduser() if out else layout.onnx(session.prepath, session.checkpoint)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")
     if path.suffix.lower() not in ("", ".onnx"):

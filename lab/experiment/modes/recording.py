@@ -11,9 +11,10 @@ from lab.env.evaluation import Actor, run_episodes
 from lab.env.making import make_env
 from lab.env.random_actor import RandomActor
 from lab.experiment.modes.checking import validated
+from lab.experiment.modes.names import RANDOM
 from lab.experiment.modes.playback import DEFAULT_EPISODES, find_sessions, logging_progress, playing, scores
 from lab.experiment.request import Request
-from lab.experiment.runs import RANDOM
+from lab.results import layout
 from lab.runtime.options import Options
 from lab.util.errors import InputError
 from lab.util.seeding import derive_seed, draw_seed
@@ -44,7 +45,7 @@ def record(run: str | Path, request: Request, options: Options) -> Recording:
     else:
         session = find_sessions(run, request, options)[0]
         env, seed, actor, label = session.env, session.seed("record"), session.policy, session.prepath.stem
-        out = str(options.out or session.prepath.file(f"_{session.checkpoint}", "datasets"))
+        out = str(options.out or layout.dataset(session.prepath, session.checkpoint))
     episodes = options.episodes or DEFAULT_EPISODES["record"]
     with recording_to(out, *_spaces(env), 1, force=options.force, metadata={"algorithm_name": label}) as recorder:
         played = run_episodes(env, actor, episodes, seed, [recorder.observe], progress=logging_progress(episodes))

@@ -2,17 +2,16 @@
 
 import logging
 import math
-from dataclasses import replace
 from typing import Any
 
 from lab.experiment.experiment import code_digests, settings_to_save
 from lab.experiment.request import Request
-from lab.experiment.result import SessionResult
-from lab.experiment.saved_spec import SavedSpec, package_versions
 from lab.experiment.schema import Spec
-from lab.experiment.search import confirmation
-from lab.experiment.search.ledger import Ledger
 from lab.experiment.search.space import Space
+from lab.results import layout
+from lab.results.saved_spec import SavedSpec, package_versions
+from lab.results.search_record import SearchRecord
+from lab.results.session_result import SessionResult
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
@@ -70,9 +69,9 @@ def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> Non
     """Refuse a larger budget that a finished session has no checkpoint to go on to, before anything is changed."""
     if spec.budget == validate(Spec, saved.data, str(saved.path)).budget:
         return
-    for folder in (experiment.folder, experiment.folder / confirmation.SUBFOLDER):
-        for result in SessionResult.read_all(folder):
-            session = replace(experiment, folder=folder).for_trial(result.trial).for_session(result.session)
+    for run in (experiment, layout.confirmation(experiment)):
+        for result in SessionResult.read_all(run.folder):
+            session = run.for_trial(result.trial).for_session(result.session)
             if result.status == "done" and result.budget < spec.budget and Checkpoints(session).load() is None:
                 raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
 
@@ -96,7 +95,7 @@ def _least_sizes(experiment: Prepath, spec: Spec, searching: bool) -> dict[str, 
         least["meta.max_session"] = max((result.session + 1 for result in results), default=0)
     if searching:
         grid_points = Space(spec).trials // spec.meta.max_trial
-        least["meta.max_trial"] = math.ceil(len(Ledger.open(experiment).trials) / grid_points)
+        least["meta.max_trial"] = math.ceil(len(SearchRecord.read(experiment).trials) / grid_points)
     return least
 
 

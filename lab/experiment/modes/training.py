@@ -11,13 +11,12 @@ from lab.experiment.experiment import Experiment, locked, new_experiment, settin
 from lab.experiment.modes.checking import refuse_bad_input, runnable, with_possible_workers
 from lab.experiment.modes.resuming import edited_code, require_extensible, resumed_spec
 from lab.experiment.request import Request
-from lab.experiment.result import SessionResult
-from lab.experiment.runs import find_run
-from lab.experiment.saved_spec import read_saved_spec
 from lab.experiment.scheduler import Scheduler
-from lab.experiment.search.ledger import Ledger
 from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
+from lab.results.saved_spec import read_saved_spec
+from lab.results.search_record import SearchRecord
+from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.util import files
 from lab.util.errors import InputError
@@ -92,7 +91,7 @@ def _begin(mode: str, request: Request, options: Options) -> Iterator[Experiment
 
 @contextmanager
 def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> Iterator[Experiment]:
-    prepath = find_run(run, request, options.data_dir).for_experiment()
+    prepath = request.find_run(run, options.data_dir).for_experiment()
     was_search = read_saved_spec(prepath).provenance.get("mode") == "search"
     if was_search != (mode == "search"):
         right = "search" if was_search else "train"
@@ -101,7 +100,7 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
         spec = resumed_spec(prepath, saved, request, searching=was_search)
         if was_search:
-            request.trust.require([record.params for record in Ledger.open(prepath).trials], prepath.folder)
+            request.trust.require([record.params for record in SearchRecord.read(prepath).trials], prepath.folder)
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lab.experiment.meta import Meta
-from lab.experiment.result import SessionResult, Status
 from lab.experiment.schema import Spec
+from lab.results.session_result import SessionResult, Status
 from lab.runtime.options import Options
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed

@@ -9,11 +9,12 @@ from typing import Any
 from lab.analysis.baseline import random_baseline
 from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
-from lab.experiment.result import SessionResult
 from lab.experiment.session.logs import DETAIL, logging_to_file
 from lab.experiment.session.plan import Interrupted, SessionPlan
 from lab.experiment.session.runner import Session
 from lab.experiment.session.stages import OpenStages
+from lab.results import layout
+from lab.results.session_result import SessionResult
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import StageContext
@@ -27,8 +28,6 @@ from lab.util.tracebacks import own_frames
 
 log = logging.getLogger(__name__)
 
-SUBFOLDERS = ("info", "model", "graph", "log")
-
 
 def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     """Run `arguments["plan"]`; `arguments["in_worker"]` tells whether this process is there only for sessions."""
@@ -39,14 +38,13 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     result = plan.blank_result()
     if earlier := SessionResult.read(plan.prepath):
         result.pauses, result.frames = earlier.pauses, earlier.frames
-    for subfolder in SUBFOLDERS:
-        (plan.prepath.folder / subfolder).mkdir(parents=True, exist_ok=True)
+    layout.make_subfolders(plan.prepath.folder)
 
     forward_to = link if arguments["in_worker"] else None
     with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
         try:
             _train(plan, result, link)
-            result.random_baseline = random_baseline(plan.spec.env) if plan.spec.env else None
+            result.random_baseline = random_baseline(plan.spec.env, plan.prepath.folder) if plan.spec.env else None
             result.write(plan.prepath)
             if result.status == "running":
                 # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
