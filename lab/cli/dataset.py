@@ -7,16 +7,13 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from lab import experience
 from lab.cli.dataset_arguments import build_parser
 from lab.cli.output import FAILED, Output, counted, logging_to_terminal, print_output, printable, report_error
 from lab.experiment.signals import handling
-from lab.util.errors import InputError, LabError
-
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+from lab.util.errors import LabError
 
 
 def main(argv: Sequence[str]) -> int:
@@ -54,16 +51,9 @@ def _read_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def _info(arguments: Namespace) -> Output:
-    from lab.experience.inspection import draw
-
-    plot = Path(arguments.plot) if arguments.plot else None
-    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise InputError(f"--plot needs a name that ends in one of {', '.join(_PLOT_SUFFIXES)}, not {plot}")
-    if plot and plot.exists() and not arguments.force:
-        raise InputError(f"{plot} exists; choose another name, or replace it with --force")
     dataset = experience.load(arguments.source, **_read_options(arguments))
     with _progress("Reading", dataset) as on_episode:
-        summary = experience.summarise(dataset, on_episode)
+        summary = experience.summarise(dataset, on_episode, plot=arguments.plot, force=arguments.force)
     rows = {"format": summary["format"], "files": len(summary["files"])}
     rows |= {name: summary[name] for name in ("records", "episodes", "steps") if summary.get(name) is not None}
     rows |= {
@@ -77,9 +67,8 @@ def _info(arguments: Namespace) -> Output:
         rows["endings"] = _endings(summary)
     if arguments.salvage:
         rows["lost episodes"] = summary["lost_episodes"]
-    if plot:
-        draw(dataset, summary, plot)
-        rows["plot"] = summary["plot"] = str(plot)
+    if arguments.plot:
+        rows["plot"] = summary["plot"]
     width = max(map(len, rows))
     return Output(summary, "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items()))
 

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from lab.agent.policy.trained import Policy
+from lab.env import evaluation
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
 from lab.experiment.meta import Meta
@@ -134,8 +135,6 @@ def evaluate(run: str | Path, request: Request, options: Options) -> Evaluation:
 @playing("enjoy")
 def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
-    from lab.env.rendering import video
-
     session, out = find_sessions(run, request, options)[0], options.out
     if out and Path(out).suffix.lower() != ".mp4":
         raise InputError(f"a video's name should end in .mp4 (found {str(out)!r})")
@@ -144,11 +143,11 @@ def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     path: Path | None
     if out:
         path = Path(out).expanduser()
-        rows = video.record_video(*play, path)
+        rows = evaluation.record_video(*play, path)
     elif options.render is False:
         rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
     else:
-        rows, path = video.enjoy(*play, layout.video(session.prepath, session.checkpoint))
+        rows, path = evaluation.enjoy(*play, layout.video(session.prepath, session.checkpoint))
     return _summarise([session], [rows], path)
 
 
