@@ -19,8 +19,9 @@ FILES = (
     "test_random_kills.py",
     "test_stored.py",
     "test_stored_runs.py",
-    # every algorithm trained, in each action space
+    # every algorithm trained, in each action space and on both engines
     "test_contract.py",
+    "test_engines.py",
     # other processes
     "test_hogwild.py",
     "test_local.py",
