@@ -82,7 +82,7 @@ def load(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "damage", [lambda code: code[:1024] + bytes(4096) + code[5120:], lambda code: code[:100], lambda code: b""]
 )
-def test_a_damaged_cache_is_compiled_anew_and_mended(load, tmp_path, caplog, damage):
+def test_a_damaged_cache_is_compiled_anew_and_replaced(load, tmp_path, caplog, damage):
     assert load()
     (path,) = tmp_path.rglob("*.kernels")
     path.write_bytes(damage(path.read_bytes()))

@@ -27,7 +27,7 @@ def is_accepted(step) -> bool:
 
 @functools.cache
 def check(name: str) -> set:
-    """Return the kernels and the rules that the case has held to PyTorch."""
+    """Return the kernels and the rules that the case has checked against PyTorch."""
     case, reached = CASES[name], set()
     seeds = itertools.count(zlib.crc32(name.encode()))
     others = [*case.dtypes, *(dtype for dtype in (torch.float16, torch.float64) if dtype not in case.dtypes)]
