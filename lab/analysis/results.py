@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lab.analysis.folder import Experiment, Session, Trial, as_number, find_experiments, lookup
-from lab.analysis.metrics import SESSION_SCALARS
+from lab.analysis.metrics import SESSION_SCALARS, measure_session
+from lab.results.finding import find_experiments
+from lab.results.folder import Experiment, Session, Trial, as_number, lookup
 from lab.util.dicts import flatten
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def _identity(trial: Trial, session: Session, spec: dict[str, Any]) -> dict[str,
         "env": lookup(spec, "env.name"),
         "trial": trial.number,
         "session": session.prepath.session,
-        "seed": session.result.get("seed"),
+        "seed": session.result.seed,
         "status": session.status,
     }
 
@@ -59,9 +60,9 @@ def _outcome(session: Session) -> dict[str, Any]:
     return {
         "frames": session.frames,
         "score": session.score,
-        "eval_mean": as_number(session.result.get("eval_mean")),
+        "eval_mean": as_number(session.result.eval_mean),
         "random_baseline": session.baseline,
-        **session.metrics(session.table(session.mode)).scalar,
-        **{key: session.result.get(key) for key in ("engine", "wall_t", "error")},
+        **measure_session(session).scalar,
+        **{key: getattr(session.result, key) for key in ("engine", "wall_t", "error")},
         "folder": str(session.prepath.folder),
     }

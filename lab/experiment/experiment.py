@@ -10,13 +10,14 @@ from typing import Any
 import filelock
 
 from lab.env.registry import find_spec
-from lab.experiment.request import Options, Request
+from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import session_seed
 from lab.experiment.trust import import_paths
 from lab.results import layout, saved_spec
 from lab.results.session_result import SessionResult
-from lab.spec.scalars import map_scalars, plain
+from lab.runtime.options import Options
+from lab.spec.scalars import plain
 from lab.util import files
 from lab.util.errors import InputError
 from lab.util.git import git_commit, git_diff
@@ -24,6 +25,7 @@ from lab.util.imports import import_path
 from lab.util.paths import Prepath, create_experiment_folder
 from lab.util.seeding import draw_seed
 from lab.util.sources import source_digests
+from lab.util.trees import map_data
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def code_digests(spec: Spec) -> dict[str, str]:
 
 
 def settings_to_save(request: Request) -> dict[str, Any]:
-    return map_scalars(lambda value: import_path(value) if callable(value) else plain(value), request.overrides)
+    return map_data(lambda value: import_path(value) if callable(value) else plain(value), request.overrides)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from typing import Any
 
 from lab.experiment.trust import Trust, import_paths
 from lab.results.finding import find_run
-from lab.runtime.options import Options as Options
 from lab.spec.overrides import parse_settings
 from lab.spec.reading import RawSpec, read_spec, read_specs
 from lab.util.errors import InputError

@@ -1,4 +1,4 @@
-"""Where results go: experiment folders, and the prepaths that start their files' names."""
+"""Where results go: experiment folders, and the prepaths that start their files' names (see `lab.results.layout`)."""
 
 import getpass
 import itertools
@@ -14,8 +14,7 @@ import regex
 from lab.util.errors import InputError, LabError
 from lab.util.timestamps import TIMESTAMP_PATTERN, timestamp
 
-SPEC_SUFFIX, RESULT_SUFFIX, SEARCH_SUFFIX = "_spec.json", "_result.json", "_search.json"
-FOLDER_FORMAT = 1  # the version that each of those files carries
+SPEC_SUFFIX = "_spec.json"
 MAX_NAME_BYTES = 150  # File names may have 255, and ours add long suffixes.
 _UNSAFE_IN_NAME = regex.compile(r'[/\\:*?"<>|\p{Cc}\p{Cs}]')
 _SUBFOLDERS = ("info", "model", "graph", "log", "video")

@@ -9,7 +9,6 @@ from lab.results import layout
 from lab.results.search_record import Rerun, SearchRecord, TrialRecord, Winner
 from lab.util.seeding import derive_seed
 
-SUBFOLDER = layout.CONFIRMATION
 DEFAULT_FINALISTS = 3
 FEWEST_SESSIONS = 3
 

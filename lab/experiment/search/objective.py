@@ -8,13 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from lab.agent.config import AgentConfig
-from lab.analysis.folder import Session
-from lab.analysis.metrics import SESSION_SCALARS
+from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.analysis.statistics import interquartile_mean
 from lab.experiment.schema import Spec
 from lab.experiment.session.metrics_log import RECENT_EPISODES
 from lab.results import layout
+from lab.results.folder import Session
 from lab.results.session_result import SessionResult
 from lab.results.table_writer import read_column
 from lab.results.tables import read_table
@@ -68,8 +67,7 @@ class Objective:
         if self.metric == VALIDATION_LOSS:
             return float(read_table(layout.table(prepath, "train"))[self.metric][-1])
         if self.metric in SESSION_SCALARS:
-            session = Session.read(prepath)
-            return float(session.metrics(session.table(session.mode)).scalar[self.metric])
+            return float(measure_session(Session.read(prepath)).scalar[self.metric])
         recent = deque(read_column(layout.episodes(prepath), self.metric), maxlen=RECENT_EPISODES)
         return float(np.mean(recent)) if recent else math.nan
 
@@ -77,8 +75,8 @@ class Objective:
 def _offline_lack(spec: Spec, metric: str) -> str | None:
     """Say what is missing for the metric to be known, where there are no training episodes."""
     if metric == VALIDATION_LOSS:
-        assert spec.dataset is not None and isinstance(spec.agent, AgentConfig)
-        held_out = spec.dataset.validation_share(spec.agent.algorithm_class.bootstraps)
+        assert spec.dataset is not None
+        held_out = spec.dataset.validation_share(spec.agent.bootstraps)
         return None if held_out else "a dataset.validation_split"
     if spec.env is None:
         return f"an env to evaluate in; without one, use {{metric: {VALIDATION_LOSS}, direction: minimize}}"

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
-from lab.agent.config import AgentConfig
 from lab.experiment.meta import SearchMeta
 from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
@@ -82,21 +81,11 @@ class Space:
 def trial_spec(spec: Spec, params: dict[str, Any]) -> Spec:
     """Return the spec with these values in place of its search block."""
     data = spec.model_copy(update={"search": None}).to_dict()
-    if ALGORITHM in params and isinstance(spec.agent, AgentConfig):
-        data["agent"] = _without_defaults(data["agent"])
+    if ALGORITHM in params:
+        data["agent"] = spec.agent.without_defaults()
     trial = validate(Spec, with_values(data, params), spec.name)
     own, common = (each.dataset and (each.dataset.paths, each.dataset.loader_options) for each in (trial, spec))
     return trial if own == common else trial.with_values({"dataset.fingerprint": None}).with_pinned_data()
-
-
-def _without_defaults(agent: dict[str, Any]) -> dict[str, Any]:
-    """A spec states every default of its own algorithm, and another algorithm has others."""
-    bare = AgentConfig.model_validate({"algorithm": {"name": agent["algorithm"]["name"]}})
-    return agent | {
-        block: {key: value for key, value in agent[block].items() if (key, value) not in defaults.items()}
-        for block, defaults in bare.model_dump(mode="json").items()
-        if defaults
-    }
 
 
 def whole_numbers(dimension: Dimension) -> range:

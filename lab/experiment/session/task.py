@@ -11,7 +11,7 @@ from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
 from lab.experiment.session.logs import DETAIL, logging_to_file
 from lab.experiment.session.plan import Interrupted, SessionPlan
-from lab.experiment.session.runner import Session
+from lab.experiment.session.runner import SessionRunner
 from lab.experiment.session.stages import OpenStages
 from lab.results import layout
 from lab.results.session_result import SessionResult
@@ -85,7 +85,7 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
         seed_everything(plan.seed)
         log.log(DETAIL, "starting with seed %d", plan.seed)
         stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
-        Session(plan, stages, result, link, stopwatch, events).run()
+        SessionRunner(plan, stages, result, link, stopwatch, events).run()
 
 
 def cause_of(error: BaseException) -> str:

@@ -31,9 +31,8 @@ def test_a_minimised_objective_is_honoured_everywhere(tmp_path):
     for expected in ("lower is better", "2 done 1 1 to 1", "0 done 7 7 to 7 0%", '[8, "a,b"]', "trial 1 (session"):
         assert expected in page
 
-    only(folder, "info/*_search.json").write_text(
-        json.dumps(search_record(folder) | {"best": None})
-    )  # as if still going
+    still_going = search_record(folder) | {"best": None}
+    only(folder, "info/*_search.json").write_text(json.dumps(still_going))
     assert cli(f"eval@{folder}", "--episodes", 1, "--trust", "--json").json["mean"] == 3
 
 
