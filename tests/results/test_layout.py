@@ -1,6 +1,7 @@
 """`lab.results` alone names a run's files, and is light to import."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +15,10 @@ from lab.util.paths import Prepath
 PACKAGE = Path(lab.__file__).parent
 FILES = [each for each in vars(layout).values() if isinstance(each, layout.File)]
 # Lower layers with formats of their own, and the released parser of prepaths.
-OWNERS = ("results/", "world_model/", "runtime/checkpoint.py", "experience/recorder.py", "util/paths.py")
+OWNERS = ("results/", "world_model/", "runtime/checkpoint.py", "experience/recording/", "util/paths.py")
 SUFFIXES = {file.suffix.split("{}")[0] for file in FILES} - {"", "_"}
 NAMES = {*SUFFIXES, layout.POLICY_EXTENSION, layout.REPORT.name, layout.CODE_DIFF.name}
+NAME = re.compile("|".join(re.escape(name) + ("" if name.endswith("_") else "$") for name in NAMES))
 
 
 def spellings(source):
@@ -25,7 +27,7 @@ def spellings(source):
         match node:
             case ast.Call(func=ast.Attribute(attr="file")):
                 yield node.lineno
-            case ast.Constant(value=str(text)) if " " not in text and any(name in text for name in NAMES):
+            case ast.Constant(value=str(text)) if " " not in text and NAME.search(text):
                 yield node.lineno
 
 

@@ -25,7 +25,7 @@ def test_the_grid_sampler_lists_choices_and_whole_numbers():
     search = {"env.num_envs__randint": [1, 3], "env.max_t__qrandint": [10, 30, 10], "env.normalize_obs__choice": [True]}
     space = Space(spec(search, {"meta.search_sampler": "grid"}))
     points = {(each["env.num_envs"], each["env.max_t"]) for each in map(space.grid_point, range(space.trials))}
-    assert points == {(copies, limit) for copies in (1, 2) for limit in (10, 20, 30)}
+    assert points == {(num_envs, limit) for num_envs in (1, 2) for limit in (10, 20, 30)}
     assert (space.trials, space.is_sampled) == (6, False)
 
 
