@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from lab.runtime.options import Options
 from lab.runtime.state import State
 from lab.runtime.stopwatch import Stopwatch
 
@@ -25,7 +26,7 @@ class StageContext:
     device_slot: int | None = 0  # chooses the GPU if the spec asks for one; None keeps to the CPU
     debug: bool = False  # dev mode: the torch engine, with gradient checks
     dry_run: bool = False  # the stages are built and begun only to check a spec: no process starts, nothing compiles
-    render: bool = False  # show the first environment in a window
+    options: Options = field(default_factory=Options)  # the run's, as this session has them
     prepath: Prepath | None = None  # where its files go; None if it writes none
     workers: int = 1  # processes reserved for this session
     open_executor: Callable[[], Executor] | None = None  # runs tasks on those reserved processes

@@ -38,9 +38,8 @@ class OnlineStage(LearningStage):
     ) -> None:
         self.budget = env.max_frame or 0
         self._agent_config, self._env_config = agent, env
-        self.collector = collector = Collector(
-            env, derive_seed(context.seed, "environment"), workers=context.workers, render=context.render
-        )
+        seed, render = derive_seed(context.seed, "environment"), bool(context.options.render)
+        self.collector = collector = Collector(env, seed, workers=context.workers, render=render)
         self._recorder: Recorder | None = None
         self._dataset = dataset  # until the replay holds it
         try:

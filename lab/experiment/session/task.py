@@ -72,7 +72,7 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
         threads=meta.threads,
         device_slot=plan.device_slot,
         debug=plan.debug,
-        render=bool(plan.options.render),
+        options=plan.options,
         prepath=plan.prepath,
         workers=plan.workers,
         open_executor=partial(open_executor, executor, plan.workers, plan.options.ray_address),
