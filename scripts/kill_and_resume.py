@@ -28,6 +28,7 @@ sys.path.insert(0, str(ROOT))
 import numpy as np  # noqa: E402
 
 from lab import experience  # noqa: E402
+from lab.engine.kernels import library  # noqa: E402
 
 CLOCKS = ("fps", "wall_t")
 META = {"seed": 0, "max_session": 2, "checkpoint_seconds": 0.05, "final_eval_episodes": 2}
@@ -71,7 +72,7 @@ class Scenario:
         self._mode, spec = SCENARIOS[name]
         self._spec, self._scratch, self._numbers = scratch / f"{name}.json", scratch, itertools.count()
         self._spec.write_text(json.dumps(spec))
-        self._run(self._new_folder(), kill_after=None)  # compiles, which would stretch the time
+        library.load()  # compiling would stretch the time
         folder = self._new_folder()
         self._seconds = self._run(folder, kill_after=None)
         self._expected = outcome(folder)

@@ -151,7 +151,7 @@ def store(name: str, out: Path) -> None:
     stage = name.partition("world_model_in_")[2]
     spec = lab.load_spec({"name": "run"}, settings=RUNS[name])
     # Rollouts are encoded a file at a time, so only with several files can that stage be stopped halfway.
-    small_files = patch("lab.world_model.rollouts.FILE_BYTES", 2500) if stage == "latents" else nullcontext()
+    small_files = patch("lab.world_model.stages.rollouts.FILE_BYTES", 2500) if stage == "latents" else nullcontext()
     with small_files, suppress(KeyboardInterrupt):
         lab.train(spec, data_dir=name, workers=1, callbacks=[_interrupt_in(stage)] if stage else [])
     (written,) = Path(name).iterdir()

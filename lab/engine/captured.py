@@ -1,10 +1,8 @@
 """A step that is recorded once and then replayed, for as long as that gives what PyTorch would."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +14,9 @@ from lab.engine.recording.hazards import PASS_IT, STAY_IN_TENSORS, Hazard, raise
 from lab.engine.recording.trace import Recorder, Trace
 from lab.engine.recording.watch import Watch
 from lab.engine.replay import FIRST_CHECKS, Replay, Version
+from lab.engine.status import Status
 from lab.engine.trees import NUMBERS, map_leaves, signature
 from lab.util.errors import InputError
-
-if TYPE_CHECKING:
-    from lab.engine.engine import Engine
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -33,7 +29,7 @@ _MOST_OPTIONAL_BYTES = 2**24  # of arguments, which each call copies
 class Captured:
     """Call it as the step itself. In a recording, its numbers arrive as tensors; and its results have no gradients."""
 
-    def __init__(self, engine: Engine, step: Callable[..., Any], optional: bool) -> None:
+    def __init__(self, engine: Status, step: Callable[..., Any], optional: bool) -> None:
         self.engine, self.step, self.optional = engine, step, optional
         self.name: str = getattr(step, "__qualname__", type(step).__name__)
         self.history = History()

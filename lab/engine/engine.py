@@ -1,9 +1,7 @@
 """One session's captured steps: whether they are replayed, and what the log and the checkpoint say of them."""
 
-import gc
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any, Self
@@ -13,7 +11,7 @@ import torch
 from lab.engine.captured import Captured
 from lab.engine.history import History
 from lab.engine.recording.hazards import Hazard
-from lab.engine.recording.trace import Recorder
+from lab.engine.status import Status
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -21,20 +19,14 @@ from lab.util.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-class Engine:
+class Engine(Status):
     """`mode` is `auto`, `fused` (what cannot be replayed is an error), `torch` (only CUDA graphs), or `off`."""
 
     def __init__(self, mode: str = "off", device: torch.device | None = None) -> None:
-        self.mode, self.device = mode, device or torch.device("cpu")
-        self.replays = mode in {"cpu": ("auto", "fused"), "cuda": ("auto", "torch")}.get(self.device.type, ())
+        super().__init__(mode, device or torch.device("cpu"))
         self.steps: dict[str, Captured] = {}
-        self.seconds: dict[str, float] = {}  # spent in each operator that fell to PyTorch within a replay
-        self.exact = True  # false once a result may depend on when a recording was made
-        self.recorder: Recorder | None = None  # while a step is recorded, those that it calls are simply part of it
-        self.used = False  # whether a step that is not optional has been called within another's recording
-        self.resumed = self._started = self._has_learnt = False
+        self._started = self._has_learnt = False
         self._loaded: State = {}
-        self._said: set[tuple[str, str]] = set()
 
     @classmethod
     def for_stage(cls, context: StageContext, device: torch.device) -> Self:
@@ -97,24 +89,6 @@ class Engine:
         It may return an array, which must go straight into a tensor, or a bool to branch on.
         """
         return function() if self.recorder is None or self.device.type != "cpu" else self.recorder.live(function)
-
-    @contextmanager
-    def recording(self, recorder: Recorder) -> Iterator[None]:
-        """The garbage collector waits meanwhile, or else the code that it runs would seem to be the step's."""
-        self.recorder, collects = recorder, gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            self.recorder = None
-            if collects:
-                gc.enable()
-
-    def say(self, message: str, hazard: Hazard, level: int = logging.INFO) -> None:
-        """Log each hazard once, however many steps meet it."""
-        if level > logging.INFO or (hazard.cause, hazard.line) not in self._said:
-            self._said.add((hazard.cause, hazard.line))
-            logger.log(level, "%s %s", message, hazard)
 
     def state_dict(self) -> State:
         """Return the part of a stage's state that is the engine's. There is none until a step has been recorded."""

@@ -10,6 +10,7 @@ NUMBERS = (float, int, np.float32, np.float64, np.int64)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Unlike `map_tree`, this goes by exact types, as `signature` does: a replay could not rebuild a subclass."""
     kind = type(tree)
     if kind is tuple or kind is list:
         return kind([map_leaves(function, part) for part in tree])

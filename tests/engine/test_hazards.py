@@ -189,7 +189,7 @@ HANDLED = {
 def assert_like_pytorch(kind, caplog):
     _, expected = run(kind, "torch")
     caplog.clear()
-    with caplog.at_level(logging.INFO, "lab.engine.engine"):
+    with caplog.at_level(logging.INFO, "lab.engine"):
         owner, found = run(kind, "auto")
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
     assert owner.engine.exact and all(record.levelno == logging.INFO for record in caplog.records)
@@ -368,7 +368,7 @@ def test_a_distributions_check_still_raises():
 
 def test_shapes_past_the_limit_run_in_pytorch_and_say_so(caplog):
     _, step = captured(lambda x: x.sum())
-    with caplog.at_level(logging.INFO, "lab.engine.engine"):
+    with caplog.at_level(logging.INFO, "lab.engine"):
         assert [step(torch.ones(size)).item() for size in range(12)] == list(range(12))
     assert step.history.calls == 8 and len(caplog.messages) == 1 and "more than 8 shapes" in caplog.text
 
@@ -383,7 +383,7 @@ def test_large_convolutions_stay_in_pytorch_unless_fused_is_asked_for():
 
 def test_an_engine_that_cannot_compile_falls_back_under_auto(monkeypatch, caplog):
     monkeypatch.setattr("lab.engine.kernels.library.load", lambda: 1 / 0)
-    with caplog.at_level(logging.INFO, "lab.engine.engine"):
+    with caplog.at_level(logging.INFO, "lab.engine"):
         owner, (losses, *_) = run(Owner, "auto")
     assert owner.engine.name == "torch" and "cannot be compiled here (ZeroDivisionError" in caplog.text
     assert losses.equal(run(Owner, "torch")[1][0])

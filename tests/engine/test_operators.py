@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from lab.engine.kernels.library import KERNELS
-from lab.engine.rules.registry import RULES
+from lab.engine.tape.rules.registry import RULES
 from tests.engine.drawing import Draw, Recording, compare, with_gradients
 from tests.engine.operator_cases import CASES, EVERY
 

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from lab.engine.kernels.library import KERNELS, LOOPS, Library
 from lab.engine.tape.passes import uses_of
-from lab.engine.tape.program import Instruction
-from lab.engine.tape.views import Buffer, View
+from lab.engine.tape.program import Buffer, Instruction, View
 
 Axis = tuple[int, list[int]]  # a loop's length, and each operand's stride in it
 

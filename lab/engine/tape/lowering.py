@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from lab.engine.recording.trace import Location, Operation, Trace
-from lab.engine.rules import rule_for
-from lab.engine.tape.program import Instruction, Program, UnsupportedError
-from lab.engine.tape.views import Buffer, View
+from lab.engine.tape.program import Buffer, Instruction, Program, UnsupportedError, View
+from lab.engine.tape.rules import rule_for
 from lab.engine.trees import leaves_of, map_leaves
 
 

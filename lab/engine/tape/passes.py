@@ -6,8 +6,7 @@ from dataclasses import replace
 import torch
 
 from lab.engine.kernels.products import GATE, RECTIFY
-from lab.engine.tape.program import Instruction, Program
-from lab.engine.tape.views import Buffer, View
+from lab.engine.tape.program import Buffer, Instruction, Program, View
 
 Uses = dict[Buffer, list[int]]  # the positions of the instructions that touch each buffer
 

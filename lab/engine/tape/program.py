@@ -1,4 +1,6 @@
-"""A list of instructions, and the means to add to it."""
+"""A list of instructions on views of buffers. Arithmetic on a view adds an instruction to its program."""
+
+from __future__ import annotations
 
 import functools
 import math
@@ -10,9 +12,161 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lab.engine.kernels.language import TYPES
 from lab.engine.kernels.library import KERNELS
 from lab.engine.kernels.pointwise import COMPARISONS
-from lab.engine.tape.views import Buffer, View, dense_strides
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory. A temporary has no storage until the tape is laid out, and then shares one with others."""
+
+    program: Program
+    size: int  # in bytes, like `start` and a view's `offset`
+    storage: torch.UntypedStorage | None = None
+    start: int = 0
+
+
+def _operator(name: str, *extra: Any, reflected: bool = False) -> Callable[..., View]:
+    def apply(self: View, *other: Any) -> View:
+        return self.program.pointwise(name, *((*other, self) if reflected else (self, *other)), *extra)
+
+    return apply
+
+
+def _rearranging(name: str) -> Callable[..., View]:
+    """Borrow one of torch's view methods, by applying it to a tensor that has no memory."""
+
+    def apply(self: View, *arguments: Any) -> View:
+        moved = getattr(torch.empty_strided(self.shape, self.strides, device="meta"), name)(*arguments)
+        offset = self.offset + int(moved.storage_offset()) * self.dtype.itemsize
+        return View(self.buffer, offset, tuple(moved.shape), moved.stride(), self.dtype)
+
+    return apply
+
+
+@dataclass(eq=False, slots=True)
+class View:
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    __add__ = __radd__ = _operator("add", 1)
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__, __neg__ = _operator("sub", 1), _operator("rsub", 1), _operator("neg")
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lt__, __gt__, eq, ne = map(_operator, ("lt", "gt", "eq", "ne"))
+    __and__, __or__, __invert__ = map(_operator, ("bitwise_and", "bitwise_or", "bitwise_not"))
+    abs, exp, log, sqrt, rsqrt = map(_operator, ("abs", "exp", "log", "sqrt", "rsqrt"))
+    tanh, sigmoid, log1p, erf = map(_operator, ("tanh", "sigmoid", "log1p", "erf"))
+    maximum, minimum, clamp, where = map(_operator, ("maximum", "minimum", "clamp", "where"))  # condition.where(a, b)
+    addcmul = _operator("addcmul", 1)
+    __getitem__, _view, permute, movedim = map(_rearranging, ("__getitem__", "view", "permute", "movedim"))
+    narrow, unsqueeze, transpose = map(_rearranging, ("narrow", "unsqueeze", "transpose"))
+
+    @property
+    def program(self) -> Program:
+        return self.buffer.program
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        """One past the last byte that it reaches."""
+        last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + (last + 1) * self.dtype.itemsize if self.numel else self.offset
+
+    @property
+    def layout(self) -> list[tuple[int, int]]:
+        """The lengths and strides of the axes that matter."""
+        return [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.layout == View(self.buffer, 0, self.shape, dense_strides(self.shape), self.dtype).layout
+
+    @property
+    def fills_buffer(self) -> bool:
+        return self.offset == 0 and self.numel * self.dtype.itemsize == self.end == self.buffer.size
+
+    def coincides(self, other: View) -> bool:
+        same_start = self.buffer is other.buffer and self.offset == other.offset
+        return same_start and self.dtype == other.dtype and self.layout == other.layout
+
+    def overlaps(self, other: View) -> bool:
+        return self.buffer is other.buffer and self.offset < other.end and other.offset < self.end
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> View:
+        return View(self.buffer, self.offset, tuple(shape), tuple(strides), self.dtype)
+
+    def expand(self, shape: Sequence[int]) -> View:
+        if self.shape == shape:
+            return self
+        added = len(shape) - len(self.shape)
+        if any(own not in (1, wanted) for own, wanted in zip(self.shape, shape[added:], strict=True)):
+            raise ValueError(f"the shape {self.shape} cannot be broadcast to {shape}")
+        kept = (stride * (length != 1) for length, stride in zip(self.shape, self.strides, strict=True))
+        return self.restrided(shape, (0,) * added + tuple(kept))
+
+    def reshape(self, shape: Sequence[int]) -> View:
+        if self.shape == shape:
+            return self
+        try:
+            return self._view(shape)
+        except RuntimeError:
+            return self.clone()._view(shape)
+
+    def clone(self) -> View:
+        """Return a contiguous copy."""
+        return self.program.new(self.shape, self.dtype).copy(self)
+
+    def to(self, dtype: torch.dtype) -> View:
+        return self if dtype == self.dtype else self.program.new(self.shape, dtype, like=self).copy(self)
+
+    def copy(self, source: Any) -> View:
+        """Write a view or a number into this one."""
+        source = source if isinstance(source, View) else self.program.constant(source, self.dtype)
+        if self.dtype == source.dtype and self.dtype not in TYPES:  # no kernel knows it, but its bytes can be moved
+            self._as_bytes().copy(source._as_bytes())
+        elif not self.coincides(source := source.expand(self.shape)):
+            self.program.emit("copy", [self], [source], len(self.shape))
+        return self
+
+    def _as_bytes(self) -> View:
+        size = self.dtype.itemsize
+        strides = (*(stride * size for stride in self.strides), 1)
+        return View(self.buffer, self.offset, (*self.shape, size), strides, torch.uint8)
+
+    def reduce(self, name: str, dims: Any = None) -> View:
+        """Reduce these axes, or all, to a length of 1."""
+        rank = len(self.shape)
+        chosen = {dim % rank for dim in ([dims] if isinstance(dims, int) else dims or range(rank))} if rank else set()
+        kept = [dim for dim in range(rank) if dim not in chosen]
+        source = self if self.dtype.is_floating_point else self.to(torch.int64)
+        source = source.permute(kept + sorted(chosen, key=lambda dim: -source.strides[dim]))
+        out = self.program.new(source.shape[: len(kept)], source.dtype)
+        self.program.emit(name, [out], [source.reshape((*out.shape, math.prod(source.shape[len(kept) :])))], len(kept))
+        shape = [1 if dim in chosen else length for dim, length in enumerate(self.shape)]
+        return out.restrided(shape, dense_strides(shape))
+
+    def sum(self, dims: Any = None) -> View:
+        return self.reduce("sum", dims)
+
+    def mean(self, dims: Any = None) -> View:
+        total = self.sum(dims)
+        return total / (self.numel // max(total.numel, 1))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Return strides with no gaps, given the axes from the outermost to the innermost."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis], stride = stride, stride * max(shape[axis], 1)
+    return tuple(strides)
 
 
 class UnsupportedError(Exception):

@@ -1,7 +1,7 @@
 """How ATen's operators are written in kernels. Importing a file here adds its rules."""
 
-from lab.engine.rules import activations, copies, indexing, losses, normalisation, optimisers, products, reductions
-from lab.engine.rules.registry import rule_for
+from lab.engine.tape.rules import activations, copies, indexing, losses, normalisation, optimisers, products, reductions
+from lab.engine.tape.rules.registry import rule_for
 
 __all__ = [
     "activations",

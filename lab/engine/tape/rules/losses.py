@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from lab.engine.rules.activations import log_sigmoid
-from lab.engine.rules.indexing import gather, scatter
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.activations import log_sigmoid
+from lab.engine.tape.rules.indexing import gather, scatter
+from lab.engine.tape.rules.registry import require, rule
 
 NONE, MEAN, SUM = range(3)
 

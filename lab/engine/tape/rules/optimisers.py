@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from lab.engine.rules.registry import require, rule, rule_for
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule, rule_for
 
 
 def adam(decoupled: bool, out: None, *lists: list[View], lr: Any, weight_decay: float, **options: Any) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule
 
 
 class IndexOutOfRangeError(IndexError, RuntimeError):

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from lab.engine.rules.products import multiply
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.products import multiply
+from lab.engine.tape.rules.registry import require, rule
 
 _LONGEST_SORT = 256  # the kernel's time grows with the square of a row's length
 

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from torch._ops import OpOverload
 
 from lab.engine.kernels.pointwise import COMPARISONS, POINTWISE
-from lab.engine.tape.program import UnsupportedError
-from lab.engine.tape.views import View
+from lab.engine.tape.program import UnsupportedError, View
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule
 
 rule("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")(lambda out, *_, **options: None)
 rule("zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor")(lambda out, *_, **options: 0)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule
 
 
 def _centred(x: View, dims: list[int]) -> tuple[View, View, View]:

@@ -6,8 +6,8 @@ import torch
 
 from lab.engine.kernels.language import LANES
 from lab.engine.kernels.products import PANEL, PLAIN
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule
 
 # Multiply-adds from which PyTorch's BLAS is quicker: on one thread, and where it can use several.
 _MOST_ALONE, _MOST_WITH_THREADS = 2**30, 2**24

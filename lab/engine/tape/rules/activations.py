@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from lab.engine.rules.registry import require, rule
-from lab.engine.tape.views import View
+from lab.engine.tape.program import View
+from lab.engine.tape.rules.registry import require, rule
 
 _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
 
