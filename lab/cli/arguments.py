@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,8 +47,8 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("words", nargs="*", help=argparse.SUPPRESS)
     add("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted path or a ${KEY}; repeatable")
     add("--data-dir", default="data", metavar="DIR", help="where experiment folders go (default: data)")
-    add("--workers", type=_count, metavar="N", help="sessions at once (default: the usable cores)")
-    add("--episodes", type=_count, metavar="N", help="episodes for eval (each session), enjoy and record")
+    add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
+    add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
     add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
     add("--out", metavar="PATH", help="where record, export, enjoy and report write")
     add("--force", action="store_true", help="let record replace an existing dataset")
@@ -59,7 +60,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add(
         "--render",
         action=argparse.BooleanOptionalAction,
-        default=_render_variable(),
+        default=_SWITCHES.get(os.environ.get("RENDER", "").strip().lower()),  # other tools give it other values
         help="draw the environment [RENDER]",
     )
     add(
@@ -71,7 +72,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     )
     add(
         "--cuda-offset",
-        type=_offset,
+        type=partial(_whole_number, least=0, remark=", as should CUDA_OFFSET"),
         default=os.environ.get("CUDA_OFFSET") or 0,
         metavar="N",
         help="the first GPU to use [CUDA_OFFSET]",
@@ -90,15 +91,7 @@ def read_words(words: list[str]) -> tuple[str | None, str | None, str | None]:
     return (None, None, word) if is_mode else (word, None, None)
 
 
-def _count(text: str) -> int:
-    return _whole_number(text, 1, "")
-
-
-def _offset(text: str) -> int:
-    return _whole_number(text, 0, ", as should CUDA_OFFSET")
-
-
-def _whole_number(text: str, least: int, remark: str) -> int:
+def _whole_number(text: str, least: int = 1, remark: str = "") -> int:
     from lab.spec.scalars import parse_number
 
     number = parse_number(text.strip())
@@ -114,8 +107,3 @@ def _log_level(text: str) -> str:
             f"should be one of {', '.join(LOG_LEVELS)}, as should LOG_LEVEL (found {text!r})"
         )
     return level
-
-
-def _render_variable() -> bool | None:
-    """Anything else counts as unset, since other tools give RENDER other meanings."""
-    return _SWITCHES.get(os.environ.get("RENDER", "").strip().lower())

@@ -1,7 +1,6 @@
 """The dataset commands: info, validate, convert and split."""
 
 import contextlib
-import signal
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -11,22 +10,17 @@ from typing import Any
 
 from lab import experience
 from lab.cli.dataset_arguments import build_parser
-from lab.cli.output import FAILED, Output, counted, logging_to_terminal, print_output, printable, report_error
-from lab.experiment.signals import handling
-from lab.util.errors import LabError
+from lab.cli.output import FAILED, Output, counted, logging_to_terminal, printable, respond
 
 
 def main(argv: Sequence[str]) -> int:
     """Run the words after `dataset`, and return the exit status."""
-    try:
-        arguments = build_parser().parse_args(argv)
-        command = {"info": _info, "validate": _validate, "convert": _write, "split": _write}[arguments.command]
-        with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler), logging_to_terminal("INFO"):
-            output = command(arguments)
-    except (LabError, OSError, KeyboardInterrupt) as error:
-        output = report_error(error)
-    print_output(output, "--json" in argv, sys.stdout)
-    return output.status
+    return respond(lambda: _carry_out(build_parser().parse_args(argv)), "--json" in argv, sys.stdout)
+
+
+@logging_to_terminal("INFO")
+def _carry_out(arguments: Namespace) -> Output:
+    return {"info": _info, "validate": _validate, "convert": _write, "split": _write}[arguments.command](arguments)
 
 
 @contextlib.contextmanager

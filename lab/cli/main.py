@@ -3,7 +3,6 @@
 import gc
 import os
 import shutil
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -14,9 +13,8 @@ from typing import TextIO
 
 import lab
 from lab.cli.arguments import build_parser, read_words
-from lab.cli.output import REPORTED, Output, logging_to_terminal, print_output, report_error
+from lab.cli.output import Output, logging_to_terminal, respond
 from lab.cli.progress import show_progress
-from lab.experiment.signals import handling
 from lab.runtime.options import Options
 from lab.util.describe import format_command
 from lab.util.errors import InputError
@@ -32,7 +30,7 @@ def main() -> int:
     if sys.argv[1:2] == ["dataset"]:
         return run(sys.argv[1:])
     tune_own_process()
-    # Whatever an environment prints, from compiled code and from workers too, must stay out of the output.
+    # Whatever an environment prints, from compiled code and from workers too, must stay off standard output.
     with open_output(os.dup(sys.stdout.fileno()), sys.stdout.encoding) as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         status = run(sys.argv[1:], out)
@@ -47,27 +45,18 @@ def run(argv: Sequence[str], out: TextIO | None = None) -> int:
 
         return dataset.main(list(argv[1:]))
     out = out or sys.stdout
-    program = _program()
-    parser = build_parser(program)
-    try:
-        with redirect_stdout(out):  # for --help
-            arguments = parser.parse_intermixed_args(argv)
-        if not arguments.words:
-            raise InputError(f"there is no command\n\n{parser.format_help()}")
-        with redirect_stdout(sys.stderr), handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
-            output = _carry_out(arguments, program)
-    except REPORTED as error:
-        output = report_error(error)
-    print_output(output, "--json" in argv, out)
-    return output.status
+    return respond(lambda: _carry_out(argv, out), "--json" in argv, out)
 
 
-def _carry_out(arguments: Namespace, program: str) -> Output:
-    first, *rest = arguments.words
-    with logging_to_terminal(arguments.log_level or ("DEBUG" if arguments.words[-1].lower() == "dev" else "INFO")):
-        if first == "report":
-            return _report(rest, arguments.out)
-        return _run_jobs(arguments, program)
+def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
+    parser = build_parser(program := _program())
+    with redirect_stdout(out):  # for --help
+        arguments = parser.parse_intermixed_args(argv)
+    if not (words := arguments.words):
+        raise InputError(f"there is no command\n\n{parser.format_help()}")
+    level = arguments.log_level or ("DEBUG" if words[-1].lower() == "dev" else "INFO")
+    with redirect_stdout(sys.stderr), logging_to_terminal(level):
+        return _report(words[1:], arguments.out) if words[0] == "report" else _run_jobs(arguments, program)
 
 
 def _run_jobs(arguments: Namespace, program: str) -> Output:
@@ -82,7 +71,7 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
             )
     except JobsInterrupted as interruption:
         results = interruption.results
-    from lab.cli.summaries import of_jobs  # last: it needs torch, for which a slip in the command should not wait
+    from lab.cli.summaries import of_jobs  # last: it needs torch, for which a mistake in the command should not wait
 
     return of_jobs(results, program, arguments.profile)
 
@@ -90,7 +79,7 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
 def _report(folders: list[str], out: str | None) -> Output:
     if not folders:
         raise InputError("report needs the folder of an experiment, or of several to compare")
-    path = lab.write_report([Path(folder) for folder in folders], Path(out) if out else None)
+    path = lab.write_report(folders, out or None)
     return Output({"report": path}, f"Wrote {path}")
 
 

@@ -2,16 +2,17 @@
 
 import json
 import logging
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TextIO
 
+from lab.experiment.signals import handling
 from lab.util.errors import InputError, LabError
 from lab.util.files import to_strict_json
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-REPORTED = (LabError, OSError, UnicodeEncodeError, KeyboardInterrupt)  # what needs no traceback
 _REMEMBERED_MESSAGES = 1_000
 # Messages quote users' text, which must not be able to steer a terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -42,11 +43,18 @@ def report_error(error: BaseException) -> Output:
     return output
 
 
-def print_output(output: Output, as_json: bool, out: TextIO) -> None:
+def respond(command: Callable[[], Output], as_json: bool, out: TextIO) -> int:
+    """Carry out a command, write its output or what went wrong, and return the exit status."""
+    try:
+        with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
+            output = command()
+    except (LabError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:  # these need no traceback
+        output = report_error(error)
     if as_json:
         print(json.dumps(to_strict_json(output.data), default=str, allow_nan=False), file=out)
     elif output.text:
         print(printable(output.text), file=out)
+    return output.status
 
 
 def counted(number: int, noun: str) -> str:

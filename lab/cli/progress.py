@@ -1,4 +1,4 @@
-"""Showing how sessions are getting on: live bars on a terminal, and plain lines elsewhere."""
+"""Sessions' progress: live bars on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _live_display() -> rich.progress.Progress:
     )
     # Whatever an environment prints in this process passes through the console, and is only text.
     console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
-    # Redrawn on news only: a timer's thread would take turns from a session that trains in this process.
+    # Redrawn on updates only: a timer's thread would slow a session that trains in this process.
     return Display(*columns, console=console, auto_refresh=False, transient=True)
 
 

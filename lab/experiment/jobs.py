@@ -1,6 +1,6 @@
 """`lab.run`: a whole command, which is several jobs for a job file or for `spec_params`.
 
-The modes are imported only once the command has been read, so that a slip in it does not wait for torch to load.
+The modes are imported only once the command has been read, so that a mistake in it does not wait for torch to load.
 """
 
 import logging
@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lab.experiment.modes.names import MODES_HELP, PLAYBACK_MODES, RANDOM, TRAINING_MODES, Mode, parse_mode
 from lab.experiment.request import Request, as_source
@@ -17,9 +17,12 @@ from lab.runtime.executors.local import early_worker
 from lab.runtime.options import Options
 from lab.spec.jobs import read_jobs
 from lab.spec.overrides import Settings, parse_settings
+from lab.spec.reading import read_specs
 from lab.util.errors import InputError, LabError
 
 log = logging.getLogger(__name__)
+
+Job = tuple[Mode, Request]
 
 _OPTION_MODES = {
     "episodes": ("eval", "enjoy", "record"),
@@ -27,11 +30,6 @@ _OPTION_MODES = {
     "force": ("record",),
     "out": ("enjoy", "record", "export"),
 }
-
-
-class Job(NamedTuple):
-    mode: Mode
-    request: Request
 
 
 class JobsInterrupted(KeyboardInterrupt):
@@ -75,15 +73,17 @@ def _read(request: Request, word: str | None, options: Options) -> list[Job]:
         raise InputError(f"{source} is a spec, so it needs a mode after it, such as `train`\n\n{MODES_HELP}")
     else:
         entries = [(parse_mode(each.mode), replace(request, source=each.file, name=each.name)) for each in listed]
-    return [Job(mode, variant) for mode, entry in entries for variant in _variants(mode, entry, options)]
+    return [(mode, variant) for mode, entry in entries for variant in _variants(mode, entry, options)]
 
 
 def _variants(mode: Mode, request: Request, options: Options) -> list[Request]:
-    if request.source is None and mode.run is None and mode.name not in PLAYBACK_MODES:
-        raise InputError(f"{mode.name} needs a spec: give SPEC {mode.name}")
+    if request.source is None:
+        if mode.run is None and mode.name not in PLAYBACK_MODES:
+            raise InputError(f"{mode.name} needs a spec: give SPEC {mode.name}")
+        return [request]
     names_a_run = mode.run not in (None, LATEST, RANDOM)
     try:
-        variants = request.each_variant()
+        variants = read_specs(request.source, request.name, request.settings)
     except InputError as error:
         if not (names_a_run and mode.name in PLAYBACK_MODES):
             raise
@@ -92,14 +92,14 @@ def _variants(mode: Mode, request: Request, options: Options) -> list[Request]:
         return [replace(request, source=None, settings=request.overrides)]
     if mode.run and names_a_run and len(variants) > 1:
         name = request.find_run(mode.run, options.data_dir).name
-        return [next((variant for variant in variants if variant.raw and variant.raw.name == name), variants[0])]
-    return variants
+        variants = [next((raw for raw in variants if raw.name == name), variants[0])]
+    return [replace(request, raw=raw) for raw in variants]
 
 
 def _refuse_unused(options: Options, jobs: list[Job]) -> None:
     for option, modes in _OPTION_MODES.items():
-        if getattr(options, option) and not any(job.mode.name in modes for job in jobs):
-            raise InputError(f"--{option} is for {', '.join(modes)}, and means nothing to {jobs[0].mode.name}")
+        if getattr(options, option) and not any(mode.name in modes for mode, _ in jobs):
+            raise InputError(f"--{option} is for {', '.join(modes)}, and means nothing to {jobs[0][0].name}")
     if options.out and len(jobs) > 1:
         raise InputError(f"--out names one destination, and this command stands for {len(jobs)} runs")
 
@@ -108,14 +108,14 @@ def _early_workers(jobs: list[Job], options: Options) -> int:
     """Return how many workers to start now, so that they load torch while this process does."""
     if options.workers == 1 or options.ray_address or "torch" in sys.modules:
         return 0
-    return max(({"train": 1, "search": 2}.get(job.mode.name, 0) for job in jobs), default=0)
+    return max(({"train": 1, "search": 2}.get(mode.name, 0) for mode, _ in jobs), default=0)
 
 
 def _run_in_turn(jobs: list[Job], options: Options) -> list[Any]:
     from lab.experiment.modes import checking
 
     several = len(jobs) != 1
-    for mode, request in jobs:  # a slip in the last spec should not wait for the first to finish
+    for mode, request in jobs:  # a mistake in the last spec should not wait for the first to finish
         if several and mode.name in TRAINING_MODES and mode.run is None:
             spec = checking.validated(request)
             if spec.agent.warm_start is None:  # the run that it starts from may be an earlier job's

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +35,6 @@ class Request:
         """Return what RUN names. The SPEC tells whose `latest` is meant, and RUN may lie beside its file."""
         spec_file = Path(self.source) if isinstance(self.source, str | Path) else None
         return find_run(run, data_dir, self.raw.name if self.raw else None, spec_file)
-
-    def each_variant(self) -> list[Request]:
-        """Read the SPEC: one request, or one for each combination of its `spec_params`."""
-        if self.source is None:
-            return [self]
-        return [replace(self, raw=raw) for raw in read_specs(self.source, self.name, self.settings)]
 
     def over(self, earlier: Mapping[str, Any]) -> RawSpec:
         """Read the SPEC again, with `earlier` settings beneath this request's own."""

@@ -35,7 +35,7 @@ class Scheduler:
         spec, asked = experiment.spec, experiment.options.workers
         self._workers = asked or max(min(int(usable_cores() / _reserved_cores(spec)), sessions), 1)
         self._kind = spec.executor(self._options)
-        self._apart = asked != 1  # even a lone session, whose death must not be the command's
+        self._apart = asked != 1  # even for a lone session, so that a crash does not end the command
         if spec.agent.distributes_episodes and self._kind == "ray":
             self._kind, self._workers, self._apart = "local", 1, False
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
@@ -115,7 +115,7 @@ class Scheduler:
             raise KeyboardInterrupt
 
     def prune(self, plan: SessionPlan) -> None:
-        """Give up a paused session for good."""
+        """Mark a paused session as pruned."""
         result = SessionResult.read(plan.prepath)
         if result and result.status == "paused":
             result.status = "pruned"
@@ -138,7 +138,7 @@ class Scheduler:
             yield self._stored.popleft()
 
     def _result_of(self, outcome: Outcome) -> SessionResult:
-        """Return the session's own result, or make one up from what is known if its worker died."""
+        """Return the session's own result, or build one from what is known if its worker died."""
         position = self._positions.pop(outcome.task, 0)
         if outcome.error is None:
             return outcome.result

@@ -29,7 +29,7 @@ def import_paths(value: Any) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Trust:
-    """The import paths that the user has vouched for: by naming them, or all of them by `--trust`."""
+    """The import paths that the user trusts: by naming them, or all of them by `--trust`."""
 
     everything: bool = False
     named: frozenset[str] = frozenset()

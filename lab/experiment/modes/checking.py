@@ -49,7 +49,7 @@ def check(request: Request, options: Options) -> Spec:
 
 
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
-    """Raise what `check` would blame on the spec. Any other fault is left for the sessions to meet, and to log."""
+    """Raise the InputErrors that `check` would. Any other error is left for the sessions to log."""
     if mode == "search":
         check_search(spec, strict=True)
     _dry_run(spec, request, strict=False, debug=mode == "dev")
@@ -57,7 +57,7 @@ def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
 
 @showing_own_frames()
 def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) -> None:
-    """Build the stages and close them. Unless `strict`, only what is blamed on the spec is raised."""
+    """Build the stages and close them. Unless `strict`, only an InputError is raised."""
     for caution in cautions(spec):
         log.warning("%s: %s", spec.name, caution)
     meta = spec.meta

@@ -99,9 +99,9 @@ def find_sessions(run: str | Path, request: Request, options: Options) -> list[S
     found = request.find_run(run, options.data_dir)
     usable = best_first(found, checkpoint)
     if not request.source and (
-        idle := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
+        unused := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
     ):
-        raise InputError(f"--set {idle[0]} cannot change a saved policy; only env.* and meta.seed apply")
+        raise InputError(f"--set {unused[0]} cannot change a saved policy; only env.* and meta.seed apply")
     for each in usable:
         if each.status != "done" and found.session is None:
             log.warning("%s is %s: its policy is from frame %d", each.prepath.stem, each.status, each.result.frames)

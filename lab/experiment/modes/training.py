@@ -55,7 +55,8 @@ def run_experiment(mode: str, request: Request, options: Options, resume: str | 
         folder, best = experiment.prepath.folder, None
         try:
             if mode == "search":
-                best = _search(experiment)
+                with logging_to_file(experiment.prepath):
+                    best = run_search(experiment)
             else:
                 _train(experiment)
             analyse(experiment.prepath)
@@ -72,11 +73,6 @@ def _train(experiment: Experiment) -> None:
                 scheduler.submit(plan)
             list(scheduler.results())
         scheduler.finish_trial(plans)
-
-
-def _search(experiment: Experiment) -> dict[str, Any] | None:
-    with logging_to_file(experiment.prepath):
-        return run_search(experiment)
 
 
 @contextmanager
