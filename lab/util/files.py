@@ -1,6 +1,5 @@
 """Reading and writing files by their extension. A file appears whole or not at all."""
 
-import codecs
 import contextlib
 import io
 import math
@@ -15,35 +14,20 @@ import ujson
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.trees import map_data
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 _PARTIAL = ".partial-"
 _YAML = (".yaml", ".yml")
 
 
 def decode_text(content: bytes) -> str:
     """Text as editors save it (UTF-8, UTF-16 or UTF-32, marked or not, or Windows-1252), with lines ending in \\n."""
-    for encoding in _likely_encodings(content):
-        with contextlib.suppress(UnicodeDecodeError):
-            text = content.decode(encoding)
-            if "\0" not in text:
-                return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError("the file is not text; save it as UTF-8")
+    from charset_normalizer import from_bytes
 
-
-def _likely_encodings(content: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return (encoding,)
-    if b"\0" in content[:2]:
-        return ("utf-16-be", "utf-32-be") if content[0] == 0 else ("utf-16-le", "utf-32-le")
-    return ("utf-8", "cp1252")
+    # At the usual threshold, short text that is rich in symbols, as numbers and JSON are, is taken for noise.
+    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match)):
+        raise InputError("the file is not text; save it as UTF-8")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read(path: str | Path) -> Any:

@@ -47,6 +47,12 @@ def test_text_is_decoded_however_it_was_saved(encoding):
     assert decode_text("café\r\nb\rc\n".encode(encoding)) == "café\nb\nc\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["1 : \u22120.5 2\n2 : \u22121 3\n", "# coding: cp1252\nname: café\n", ""])
+def test_symbols_and_stale_declarations_do_not_mislead_the_decoding(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
 def test_binary_content_is_not_text():
     with pytest.raises(InputError, match="not text"):
         decode_text(b"PK\x03\x04\x00\x00")
