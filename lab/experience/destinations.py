@@ -1,4 +1,4 @@
-"""Putting finished files in place without ever costing the user others."""
+"""Moving finished files to their destination, without ever deleting unrelated ones."""
 
 import contextlib
 import re

@@ -122,7 +122,7 @@ class Uri:
         self.fs.invalidate_cache()
         try:
             return self.fs.find(self.path)
-        except PermissionError:  # leave to read an object does not bring leave to list
+        except PermissionError:  # permission to read an object does not imply permission to list
             if self.is_file():
                 return [self.path]
             raise

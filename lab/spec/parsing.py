@@ -40,12 +40,12 @@ class Repeat(NamedTuple):
     """A key that its mapping has had before."""
 
     path: tuple[str, ...]
-    place: str  # for messages
+    location: str  # for messages
 
 
 def refuse_repeats(source: str, repeats: Sequence[Repeat]) -> None:
     if repeats:
-        raise fault_list(source, [f"{repeat.place}: duplicate key; keep one" for repeat in repeats])
+        raise fault_list(source, [f"{repeat.location}: duplicate key; keep one" for repeat in repeats])
 
 
 def parse_file(path: Path, repeats: list[Repeat] | None = None) -> Any:
@@ -197,7 +197,7 @@ class _Builder:
         if len(path) > MAX_DEPTH:
             raise _too_deep()
         if node.tag not in _KNOWN_TAGS:
-            raise InputError(f"{_place(path, node)}: the tag {node.tag.replace(_YAML_TAG, '!!')} is not allowed")
+            raise InputError(f"{_location(path, node)}: the tag {node.tag.replace(_YAML_TAG, '!!')} is not allowed")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
@@ -210,25 +210,25 @@ class _Builder:
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
-                raise InputError(f"{_place(path, key_node)}: a key must be a name, not a list or a mapping")
+                raise InputError(f"{_location(path, key_node)}: a key must be a name, not a list or a mapping")
             key = _restore_placeholders(key_node.value).strip()
             value = self.build(value_node, (*path, key))
             if key == "<<" and key_node.tag == "unquoted":
-                merged |= self._merged(value, _place(path, key_node))
+                merged |= self._merged(value, _location(path, key_node))
                 continue
             if key in own:
-                self.repeats.append(Repeat((*path, key), _place((*path, key), key_node)))
+                self.repeats.append(Repeat((*path, key), _location((*path, key), key_node)))
             own[key] = value
         return merged | own
 
     @staticmethod
-    def _merged(value: Any, place: str) -> dict[str, Any]:
+    def _merged(value: Any, location: str) -> dict[str, Any]:
         blocks = value if isinstance(value, list) else [value]
         if not all(isinstance(block, dict) for block in blocks):
-            raise InputError(f"{place}: only mappings can be merged with <<")
+            raise InputError(f"{location}: only mappings can be merged with <<")
         return {key: item for block in reversed(blocks) for key, item in block.items()}
 
 
-def _place(path: tuple[str, ...], node: yaml.Node) -> str:
+def _location(path: tuple[str, ...], node: yaml.Node) -> str:
     line = f" (line {node.start_mark.line + 1})" if node.start_mark else ""
     return (".".join(path) or "top level") + line

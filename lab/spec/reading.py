@@ -54,7 +54,7 @@ def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, se
     if not is_slm_lab(data):
         refuse_repeats(source, repeats)
     for repeat in repeats:
-        logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.place)
+        logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.location)
     with _naming(source):
         values = _without_others_placeholders(values, data, document)
         combinations = _combinations(data.pop("spec_params", None), values)

@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 def device_slot(trial: int, session: int, max_session: int, offset: int = 0) -> int:
-    """A session's place in the queue for GPUs."""
+    """A session's index in the queue for GPUs."""
     return trial * max_session + session + offset
 
 

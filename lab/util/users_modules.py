@@ -25,8 +25,8 @@ class UsersModules:
             return
         folder = folder or self.folder or str(Path.cwd())
         spec = PathFinder.find_spec(package, [*sys.path, folder])
-        places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-        if any(Path(place).parent == Path(folder) for place in places):
+        locations = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+        if any(Path(location).parent == Path(folder) for location in locations):
             self.adopt(self.folder, {package: folder})
 
     def adopt(self, folder: str | None, homes: dict[str, str]) -> None:

@@ -9,17 +9,17 @@ from lab.experience import Recorder
 from lab.runtime.checkpoint import read_state, write_state
 
 SPACES = spaces.Dict(clock=spaces.Box(0, np.inf, (2,))), spaces.Discrete(1000)
-LENGTHS = np.array([1, 4, 7])  # of each copy's episodes
+LENGTHS = np.array([1, 4, 7])  # of each environment's episodes
 
 
 def drive(recorder, start, stop):
-    """Three copies. An observation is (copy, time); a final one is half a step later than the next reset's."""
+    """Three environments. An observation is (index, time); a final one is half a step later than the next reset's."""
     for time in range(start, stop):
         ends = (time + 1) % LENGTHS == 0
         now = np.stack([np.arange(3), np.full(3, time)], axis=1)
-        following = now + np.outer(1 + ends / 2, [0, 1])
+        after = now + np.outer(1 + ends / 2, [0, 1])
         flags = {"terminated": ends & (LENGTHS != 7), "truncated": ends & (LENGTHS == 7), "ended": bool(ends.any())}
-        values = {"observation": {"clock": now}, "next_observation": {"clock": following}, "reward": np.ones(3)}
+        values = {"observation": {"clock": now}, "next_observation": {"clock": after}, "reward": np.ones(3)}
         infos = [{}, {"is_success": True, "cost": time}, {}]
         recorder.observe(SimpleNamespace(action=np.full(3, time % 1000), infos=infos, **values, **flags))
 

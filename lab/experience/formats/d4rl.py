@@ -45,12 +45,12 @@ class D4RLSource(Hdf5Source):
     def _episode(self, columns: dict[str, Any], index: int) -> Episode:
         start, stop = self._ends[index - 1] if index else 0, self._ends[index]
         rows = read_rows(columns, self.options, start, stop)
-        observations, following = rows["observations"], rows["next_observations"]
-        if following is not None:
-            pairs = map_tree(lambda now, then: np.array_equal(now[1:], then[:-1], True), observations, following)
+        observations, nexts = rows["observations"], rows["next_observations"]
+        if nexts is not None:
+            pairs = map_tree(lambda now, then: np.array_equal(now[1:], then[:-1], True), observations, nexts)
             if not all(leaves(pairs).values()):
                 self.note("next_observations differ from the observations after them; only each episode's last is used")
-            final = map_tree(lambda now, then: then[-1:].astype(now.dtype), observations, following)
+            final = map_tree(lambda now, then: then[-1:].astype(now.dtype), observations, nexts)
             observations = concatenate([observations, final])
         terminated = bool(rows["terminals"].flat[-1] > 0)
         truncated = stop - start == self._limit if rows["timeouts"] is None else bool(rows["timeouts"].flat[-1] > 0)
@@ -73,11 +73,11 @@ def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     with hdf5_files.create_hdf5(path) as file:
         columns = hdf5_files.GrowingColumns(file)
         with_final, infos = None, {}
-        for episode, following in itertools.pairwise(itertools.chain(episodes, [None])):
+        for episode, next_episode in itertools.pairwise(itertools.chain(episodes, [None])):
             assert episode
             if with_final is None:
                 with_final, infos = episode.has_final_observation, info_fields(episode)
-            row = _steps(episode, with_final, job) | _flags(episode, following is None, job)
+            row = _steps(episode, with_final, job) | _flags(episode, next_episode is None, job)
             row["infos"] = dict(job.info_columns(episode, infos))
             job.drop(episode, "outcome", "time stamps", "seed")
             columns.append(leaves(as_groups(row)))

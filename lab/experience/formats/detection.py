@@ -43,7 +43,7 @@ def _sidecar(file: Uri, options: ReadOptions) -> Uri | None:
     sidecar = file.parent / f"{file.name}.spec"
     try:
         return sidecar if sidecar.is_file() else None
-    except PermissionError as denial:  # without leave to list, S3 says this of a missing file too
+    except PermissionError as denial:  # without permission to list, S3 says this of a missing file too
         from lab.experience.formats.tfrecord.plain import PlainSource
 
         with contextlib.suppress(DamagedFileError):

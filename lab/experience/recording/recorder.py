@@ -1,4 +1,4 @@
-"""Recording the steps of several environment copies as whole episodes."""
+"""Recording the steps of several environments as whole episodes."""
 
 import secrets
 import time
@@ -37,7 +37,7 @@ class RecordConfig(Config):
 
 
 class Step(Protocol):
-    """One true step of every copy; the first axis is the copies'. The arrays are never overwritten later."""
+    """One true step of every environment, along the first axis. The arrays are never overwritten later."""
 
     @property
     def observation(self) -> Tree: ...
@@ -97,8 +97,8 @@ class Recorder:
         self._waiting: list[tuple[Tree, Tree, np.ndarray]] = []  # steps not yet cut into episodes
         self._waiting_infos: list[dict[str, list[float]]] = []
         self._endings: list[tuple[int, Step]] = []
-        self._latest: Tree = None  # each copy's observation after its last step
-        # Each copy's open episode, in pieces of (observations, actions, rewards, infos).
+        self._latest: Tree = None  # each environment's observation after its last step
+        # Each environment's open episode, in pieces of (observations, actions, rewards, infos).
         self._open: list[list[Tree]] = [[] for _ in range(num_envs)]
         self._finished: list[Episode] = []
         self.episodes_written = 0
@@ -136,12 +136,12 @@ class Recorder:
             self.flush()
 
     def restart(self, copies: Sequence[int] | np.ndarray) -> None:
-        """These copies (indices or a mask) start anew without having ended their episodes."""
+        """These environments (indices or a mask) start anew without having ended their episodes."""
         self._cut()
-        for copy in np.arange(len(self._open))[np.asarray(copies)] if len(copies) else ():
-            if self._open[copy] and self._keep_unfinished:
-                self._finished.append(self._unfinished(copy))
-            self._open[copy] = []
+        for env in np.arange(len(self._open))[np.asarray(copies)] if len(copies) else ():
+            if self._open[env] and self._keep_unfinished:
+                self._finished.append(self._unfinished(env))
+            self._open[env] = []
 
     def flush(self) -> None:
         """Write every episode that has ended."""
@@ -158,7 +158,7 @@ class Recorder:
             return
         self.flush()
         self._closed = True
-        unfinished = [self._unfinished(copy) for copy, pieces in enumerate(self._open) if pieces]
+        unfinished = [self._unfinished(env) for env, pieces in enumerate(self._open) if pieces]
         if unfinished and self._keep_unfinished:
             self._store.add(unfinished, self.episodes_written, unfinished=True)
 
@@ -198,32 +198,32 @@ class Recorder:
             {key: np.array([row[key] for row in self._waiting_infos]) for key in self._info_keys},
         )
         starts = [0] * len(self._open)
-        for stop, copy, final, ending in self._ends() if self._endings else ():
-            self._open[copy].append(take(block, (slice(starts[copy], stop), copy)))
-            self._finished.append(self._episode(copy, final, *ending))
-            self._open[copy], starts[copy] = [], stop
-        for copy, start in enumerate(starts):
+        for stop, env, final, ending in self._ends() if self._endings else ():
+            self._open[env].append(take(block, (slice(starts[env], stop), env)))
+            self._finished.append(self._episode(env, final, *ending))
+            self._open[env], starts[env] = [], stop
+        for env, start in enumerate(starts):
             if start < len(rewards):
-                self._open[copy].append(map_tree(np.copy, take(block, (slice(start, None), copy))))
+                self._open[env].append(map_tree(np.copy, take(block, (slice(start, None), env))))
         self._waiting, self._waiting_infos, self._endings = [], [], []
 
     def _ends(self) -> Iterator[tuple[int, int, Tree, tuple[bool, bool, Outcome | None]]]:
-        """Where each waiting episode stops, its copy, its final observation and its ending: all found in bulk."""
+        """Where each waiting episode stops, its environment, its final observation and its ending: all found in bulk."""
         stops, steps = zip(*self._endings, strict=True)
         finals = map_tree(_stack, self._fields[0], *[step.next_observation for step in steps])
         terminated = np.array([step.terminated for step in steps], bool)
         truncated = np.array([step.truncated for step in steps], bool)
-        for row, copy in np.argwhere(terminated | truncated).tolist():
-            ending = terminated.item(row, copy), truncated.item(row, copy), _outcome(steps[row].infos[copy])
-            yield stops[row], copy, take(finals, (slice(row, row + 1), copy)), ending
+        for row, env in np.argwhere(terminated | truncated).tolist():
+            ending = terminated.item(row, env), truncated.item(row, env), _outcome(steps[row].infos[env])
+            yield stops[row], env, take(finals, (slice(row, row + 1), env)), ending
 
-    def _unfinished(self, copy: int) -> Episode:
-        return self._episode(copy, _cast(self._fields[0], take(self._latest, slice(copy, copy + 1))), False, False)
+    def _unfinished(self, env: int) -> Episode:
+        return self._episode(env, _cast(self._fields[0], take(self._latest, slice(env, env + 1))), False, False)
 
     def _episode(
-        self, copy: int, final: Tree, terminated: bool, truncated: bool, outcome: Outcome | None = None
+        self, env: int, final: Tree, terminated: bool, truncated: bool, outcome: Outcome | None = None
     ) -> Episode:
-        pieces = self._open[copy]
+        pieces = self._open[env]
         observations, actions, rewards, infos = pieces[0] if len(pieces) == 1 else concatenate(pieces)
         return Episode(
             concatenate([observations, final]), actions, rewards, terminated, truncated, outcome, None, infos

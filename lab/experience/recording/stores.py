@@ -23,7 +23,7 @@ from lab.experience.uris import Uri, reaching
 from lab.runtime.state import State
 from lab.util.errors import LabError
 
-MAX_CHUNK_BYTES = 2**28  # many copies can end long episodes at once, and a chunk is read whole
+MAX_CHUNK_BYTES = 2**28  # many environments can end long episodes at once, and a chunk is read whole
 _OWN_CHUNKS = ReadOptions(max_episode_bytes=2**62)
 
 

@@ -43,10 +43,10 @@ class RecordEpisodes(gym.Wrapper):
         taken = _batch_of_one(self._action_fields, action)
         observation, reward, terminated, truncated, info = result = self.env.step(action)
         if self._observation is not None:
-            following, ended = _batch_of_one(self._observation_fields, observation), bool(terminated or truncated)
+            after, ended = _batch_of_one(self._observation_fields, observation), bool(terminated or truncated)
             rewards, flags = np.array(reward).reshape(1), (np.array([terminated]), np.array([truncated]))
-            self.recorder.observe(_Step(self._observation, taken, rewards, following, *flags, [dict(info)], ended))
-            self._observation = None if ended else following
+            self.recorder.observe(_Step(self._observation, taken, rewards, after, *flags, [dict(info)], ended))
+            self._observation = None if ended else after
         return result
 
     def flush(self) -> None:

@@ -77,10 +77,10 @@ def _columns(group: h5py.Group) -> dict[str, Any]:
 def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
     with hdf5_files.create_hdf5(path) as file:
         columns = hdf5_files.GrowingColumns(file.create_group(GROUP))
-        for episode, following in itertools.pairwise(itertools.chain(episodes, [None])):
+        for episode, next_episode in itertools.pairwise(itertools.chain(episodes, [None])):
             assert episode
             done = shared.done_codes(episode, job)
-            if following and done[-1] == shared.NOT_DONE:
+            if next_episode and done[-1] == shared.NOT_DONE:
                 job.lose("kind of ending: unfinished, written as Done")
                 done[-1] = shared.DONE
             row = {"observations": _observations(episode, job), "actions": job.as_vector("action", episode.actions)}

@@ -108,13 +108,14 @@ def _steps(episode: Episode, infos: Tree, job: WriteJob) -> StepRecords:
     reward, discount = np.zeros(records, np.float32), np.ones(records, np.float32)
     reward[:length], discount[length - 1] = job.as_float32("reward", job.rewards(episode)), not episode.terminated
     observation = take(episode.observations, slice(records))
-    following: Tree = ()
+    next_observation: Tree = ()
     if job.options.transitions:
-        following = take(episode.observations, np.arange(1, records + 1).clip(max=count_rows(episode.observations) - 1))
+        next_rows = np.arange(1, records + 1).clip(max=count_rows(episode.observations) - 1)
+        next_observation = take(episode.observations, next_rows)
         if not is_driver:
-            map_tree(lambda column: column[-1:].fill(0), following)
+            map_tree(lambda column: column[-1:].fill(0), next_observation)
     action, infos = take((episode.actions, infos), np.arange(records).clip(max=length - 1))
-    return StepRecords(kinds[:-1], kinds[1:], reward, discount, observation, action, infos, following)
+    return StepRecords(kinds[:-1], kinds[1:], reward, discount, observation, action, infos, next_observation)
 
 
 def _count_losses(episode: Episode, job: WriteJob, keeps_final: bool) -> None:
