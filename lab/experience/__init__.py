@@ -6,9 +6,9 @@ from lab.util.exports import lazy_exports
 
 if TYPE_CHECKING:
     from lab.experience.dataset import Dataset, load
-    from lab.experience.episode import Episode
+    from lab.experience.episode import Episode, StepState
     from lab.experience.inspection import summarise, validate
-    from lab.experience.recording.buffer import StepBuffer, StepState
+    from lab.experience.recording.buffer import StepBuffer
     from lab.experience.recording.recorder import Recorder
     from lab.experience.recording.wrapper import RecordEpisodes
     from lab.experience.saving import save, split
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 __getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
-        "recording.buffer": ["StepBuffer", "StepState"],
+        "recording.buffer": ["StepBuffer"],
         "dataset": ["Dataset", "load"],
-        "episode": ["Episode"],
+        "episode": ["Episode", "StepState"],
         "inspection": ["summarise", "validate"],
         "loaders": [],
         "recording.recorder": ["Recorder"],

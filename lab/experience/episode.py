@@ -1,6 +1,7 @@
 """An episode: the one form that every format is read into and written from."""
 
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,6 +10,29 @@ from lab.util.errors import InputError
 from lab.util.trees import Tree, count_bytes, count_rows, leaves, map_tree, take
 
 Outcome = Literal["success", "failure"]
+
+
+class StepState(IntEnum):
+    """How things stand after a step. The first five are the codes of run folders."""
+
+    UNKNOWN = -1
+    RUNNING = 0
+    DONE = 1  # ended, but not known how
+    SUCCESS = 2
+    FAILURE = 3
+    TERMINATED = 4
+    TRUNCATED = 5
+
+
+# An episode's fields for the state after its last step.
+ENDINGS: dict[int, dict[str, Any]] = {
+    StepState.RUNNING: {"terminated": False, "truncated": False},
+    StepState.DONE: {},
+    StepState.SUCCESS: {"terminated": True, "truncated": False, "outcome": "success"},
+    StepState.FAILURE: {"terminated": True, "truncated": False, "outcome": "failure"},
+    StepState.TERMINATED: {"terminated": True, "truncated": False},
+    StepState.TRUNCATED: {"terminated": False, "truncated": True},
+}
 
 
 @dataclass(frozen=True, eq=False, slots=True)

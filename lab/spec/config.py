@@ -23,23 +23,10 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from lab.spec.names import find_name, match_name, suggest
+from lab.spec.names import find_name, match_name, suggest  # noqa: F401 (algorithms import match_name from here)
 from lab.spec.scalars import as_text, as_value, parse_number, plain
 from lab.util.imports import import_path
 from lab.util.trees import map_data
-
-__all__ = [
-    "Config",
-    "Count",
-    "Fraction",
-    "Importable",
-    "Integer",
-    "NonNegative",
-    "Number",
-    "Positive",
-    "PositiveCount",
-    "match_name",
-]
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.<>]+")
 

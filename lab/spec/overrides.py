@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lab.spec.parsing import MAX_DEPTH, parse_yaml
+from lab.spec.parsing import MAX_DEPTH, parse_text
 from lab.spec.scalars import parse_scalar
 from lab.spec.search_space import flatten_search
 from lab.util.errors import InputError
@@ -22,7 +22,7 @@ def parse_settings(settings: Settings) -> dict[str, Any]:
         if not (key and equals):
             raise InputError(f"--set {setting!r} should be KEY=VALUE, such as env.max_frame=1e5")
         is_structured = text.startswith(("[", "{", "'", '"'))
-        values[key] = parse_yaml(text, f"--set {key}") if is_structured else parse_scalar(text)
+        values[key] = parse_text(text, f"--set {key}") if is_structured else parse_scalar(text)
     return values
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,22 +66,12 @@ def parse_file(path: Path, repeats: list[Repeat] | None = None) -> Any:
         raise InputError(f"{path}: {error}") from None
     extension = path.suffix.lower()
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and text.lstrip().startswith(("{", "/")))
-    return _parse(text, str(path), _compose_json if is_json else _compose_yaml, repeats)
+    return parse_text(text, str(path), is_json, repeats)
 
 
-def parse_json(text: str, source: str) -> Any:
-    """JSON, with comments, trailing commas and any spelling of a number."""
-    return _parse(text, source, _compose_json)
-
-
-def parse_yaml(text: str, source: str) -> Any:
-    """One YAML document, with anchors and merges but without tags of its own."""
-    return _parse(text, source, _compose_yaml)
-
-
-def _parse(
-    text: str, source: str, compose: Callable[[str], yaml.Node | None], repeats: list[Repeat] | None = None
-) -> Any:
+def parse_text(text: str, source: str, is_json: bool = False, repeats: list[Repeat] | None = None) -> Any:
+    """One YAML document, with anchors and merges but no tags of its own; or JSON, with comments and trailing commas."""
+    compose = _compose_json if is_json else _compose_yaml
     builder = _Builder()
     try:
         root = compose(PLACEHOLDER.sub("\ue000\\1\ue000", text))

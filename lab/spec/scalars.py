@@ -74,6 +74,3 @@ def as_value(value: Any) -> Any:
 def plain(data: Any) -> Any:
     """A copy of `data` that holds only Python's own types."""
     return map_data(as_value, data)
-
-
-map_scalars = map_data

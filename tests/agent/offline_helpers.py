@@ -11,8 +11,8 @@ from lab.agent.training.offline import OfflineStage
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
 from lab.experience import Dataset, Episode, save
-from lab.experience.tree import stack
 from lab.runtime.stage import StageContext
+from lab.util.trees import stack
 
 
 def play(env, count, expert_share=0.0, seed=0):

@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from lab.spec.config import Config, Fraction, Importable, Number, Positive, PositiveCount, match_name
 from lab.spec.overrides import parse_settings
-from lab.spec.parsing import parse_json, parse_yaml
+from lab.spec.parsing import parse_text
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 
@@ -38,8 +38,8 @@ class Whole(Config):
 
 
 def from_each_source(key, text):
-    yield parse_yaml(f"{key}: {text}", "a.yaml")
-    yield parse_json(f'{{"{key}": {text}}}', "a.json")
+    yield parse_text(f"{key}: {text}", "a.yaml")
+    yield parse_text(f'{{"{key}": {text}}}', "a.json", is_json=True)
     yield parse_settings([f"{key}={text}"])
 
 
@@ -67,7 +67,7 @@ def test_a_value_reads_the_same_from_yaml_json_and_the_command_line(key, text, e
 
 
 def test_the_field_decides_what_an_unquoted_word_means():
-    raw = parse_yaml("{labels: [no, On, 695e0514, 12:30, 2024-01-31], flag: off, kwargs: {on: no, g: 1e1}}", "a")
+    raw = parse_text("{labels: [no, On, 695e0514, 12:30, 2024-01-31], flag: off, kwargs: {on: no, g: 1e1}}", "a")
     block = validate(Block, raw, "a")
     assert (block.labels, block.flag) == (("no", "On", "695e0514", "12:30", "2024-01-31"), False)
     assert [(key, type(value)) for key, value in block.kwargs.items()] == [("on", bool), ("g", float)]
@@ -77,7 +77,7 @@ def test_the_field_decides_what_an_unquoted_word_means():
 @pytest.mark.parametrize("text", ["1.5", "true", "yes", "0", ".nan", "1e999", "'1,000'", "[1]", "null"])
 def test_a_count_is_a_whole_number(text):
     with pytest.raises(InputError, match=r"^a\.yaml: block\.frames: should be .*\(found "):
-        validate(Whole, parse_yaml(f"block: {{frames: {text}}}", "a.yaml"), "a.yaml")
+        validate(Whole, parse_text(f"block: {{frames: {text}}}", "a.yaml"), "a.yaml")
 
 
 def test_all_faults_come_at_once_with_the_nearest_name():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab.spec.parsing import MAX_BYTES, parse_file, parse_json, parse_yaml
+from lab.spec.parsing import MAX_BYTES, parse_file, parse_text
 from lab.util.errors import InputError
 
 CLEAN = {"a": {"url": "s3://x/*y*/#z, ]", "sizes": [64, 64]}, "b": 100000}
@@ -37,20 +37,20 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(TEXT.map(str.strip), inner), max_leaves=8))
 def test_strict_json_keeps_its_meaning(data):
-    assert parse_json(json.dumps(data), "a") == data
+    assert parse_text(json.dumps(data), "a", is_json=True) == data
 
 
 def test_aliases_are_copies():
-    data = parse_yaml("a: &shared {sizes: [1]}\nb: *shared", "a")
+    data = parse_text("a: &shared {sizes: [1]}\nb: *shared", "a")
     data["a"]["sizes"].append(2)
     assert data["b"] == {"sizes": [1]}
 
 
 def test_every_duplicate_key_is_an_error():
     with pytest.raises(InputError, match=r"(?s)a\.b \(line 3\): duplicate key.*c \(line 5\): duplicate key"):
-        parse_yaml("a:\n  b: 1\n  b: 2\nc: 1\nc: 2", "a.yaml")
+        parse_text("a:\n  b: 1\n  b: 2\nc: 1\nc: 2", "a.yaml")
     with pytest.raises(InputError, match=r"a\.json: a\.0\.b: duplicate key"):
-        parse_json('{"a": [{"b": 1, "b": 1}]}', "a.json")
+        parse_text('{"a": [{"b": 1, "b": 1}]}', "a.json", is_json=True)
 
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))

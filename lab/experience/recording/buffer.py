@@ -2,38 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lab.experience.episode import Episode
+from lab.experience.episode import ENDINGS, Episode, StepState
 from lab.experience.schema import Field, Schema
 from lab.maths import returns
 from lab.util.errors import InputError
 from lab.util.trees import Tree, count_bytes, map_tree, stack, take
-
-
-class StepState(IntEnum):
-    """How things stand after a step. The first five are the codes of run folders."""
-
-    UNKNOWN = -1
-    RUNNING = 0
-    DONE = 1  # ended, but not known how
-    SUCCESS = 2
-    FAILURE = 3
-    TERMINATED = 4
-    TRUNCATED = 5
-
-
-_ENDINGS: dict[int, dict[str, Any]] = {
-    StepState.RUNNING: {"terminated": False, "truncated": False},
-    StepState.DONE: {},
-    StepState.SUCCESS: {"terminated": True, "truncated": False, "outcome": "success"},
-    StepState.FAILURE: {"terminated": True, "truncated": False, "outcome": "failure"},
-    StepState.TERMINATED: {"terminated": True, "truncated": False},
-    StepState.TRUNCATED: {"terminated": False, "truncated": True},
-}
 
 
 class StepArrays(NamedTuple):
@@ -103,7 +80,7 @@ class StepBuffer:
     def episodes(self) -> Iterator[Episode]:
         for run in self._runs():
             observations, actions, rewards, states = stack(run)
-            yield Episode(observations, actions, rewards, **_ENDINGS[states[-1]])
+            yield Episode(observations, actions, rewards, **ENDINGS[states[-1]])
 
     def episode_returns(self) -> np.ndarray:
         return np.array([sum(step.rewards for step in run) for run in self._runs()])

@@ -208,7 +208,7 @@ class Recorder:
         self._waiting, self._waiting_infos, self._endings = [], [], []
 
     def _ends(self) -> Iterator[tuple[int, int, Tree, tuple[bool, bool, Outcome | None]]]:
-        """Where each waiting episode stops, its environment, its final observation and its ending: all found in bulk."""
+        """Each waiting episode's stop, environment, final observation and ending, found in bulk."""
         stops, steps = zip(*self._endings, strict=True)
         finals = map_tree(_stack, self._fields[0], *[step.next_observation for step in steps])
         terminated = np.array([step.terminated for step in steps], bool)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lab.experience.episode import Episode
+from lab.experience.episode import Episode, StepState
 from lab.experience.formats import jpeg
 from lab.experience.formats.runs import data_files, shared
 from lab.experience.formats.source import Fault, IndexedSource, parsing
@@ -19,7 +19,7 @@ from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
 from lab.util.trees import leaves, take
 
-_MARKERS = {"success": shared.SUCCESS, "failure": shared.FAILURE}
+_MARKERS = {"success": StepState.SUCCESS, "failure": StepState.FAILURE}
 _PICTURE = re.compile(r"(?P<stamp>[0-9]{1,18})\.jpe?g", re.IGNORECASE)
 
 
@@ -40,7 +40,7 @@ class RunSource(IndexedSource):
         self.files = [file for file in self.files if file != self.uri]
         self._texts: dict[str, Uri] = {}
         self._pictures: dict[str, list[Uri]] = defaultdict(list)
-        self._marker = shared.UNKNOWN
+        self._marker = StepState.UNKNOWN
         for file in self.files:
             if file.parent != self.uri:
                 if _PICTURE.fullmatch(file.name):
@@ -66,8 +66,8 @@ class RunSource(IndexedSource):
 
     def _episode(self, stamps: np.ndarray, columns: dict[str, np.ndarray], rows: np.ndarray) -> Episode:
         values = take(columns, rows) | {name: self._read_pictures(name, rows) for name in self._pictures}
-        code = values.pop("done")[-1, 0] if "done" in values else shared.UNKNOWN
-        if code <= shared.DONE and self._marker != shared.UNKNOWN and self.count == 1:
+        code = values.pop("done")[-1, 0] if "done" in values else StepState.UNKNOWN
+        if code <= StepState.DONE and self._marker != StepState.UNKNOWN and self.count == 1:
             code = self._marker
         observations, actions, rewards = values.pop("observation"), values.pop("action"), values.pop("reward", None)
         infos = {name.removeprefix("info_"): _without_unit_axis(column) for name, column in values.items()}
@@ -100,10 +100,10 @@ class RunSource(IndexedSource):
     def _episode_rows(self, columns: dict[str, np.ndarray]) -> list[np.ndarray]:
         steps = len(columns["action"] if "action" in columns else self._pictures["action"])
         done = columns.get("done", np.zeros((steps, 1)))
-        if done.shape[1] != 1 or not np.isin(done, range(shared.UNKNOWN, shared.FAILURE + 1)).all():
+        if done.shape[1] != 1 or not np.isin(done, range(StepState.UNKNOWN, StepState.FAILURE + 1)).all():
             raise DamagedFileError("done.data must hold one of -1, 0, 1, 2 and 3 for each step")
-        known = np.flatnonzero(done[:, 0] != shared.UNKNOWN)
-        ends = 1 + np.flatnonzero(done[known, 0] != shared.NOT_DONE)
+        known = np.flatnonzero(done[:, 0] != StepState.UNKNOWN)
+        ends = 1 + np.flatnonzero(done[known, 0] != StepState.RUNNING)
         return [rows for rows in np.split(known, ends) if len(rows)]
 
     def _picture_shape(self, file: Uri) -> tuple[int, ...]:

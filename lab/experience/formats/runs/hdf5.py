@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lab.experience.episode import Episode
+from lab.experience.episode import Episode, StepState
 from lab.experience.formats import hdf5_files
 from lab.experience.formats.hdf5_files import Hdf5Source, member, open_hdf5, read_rows
 from lab.experience.formats.runs import shared
@@ -80,9 +80,9 @@ def write(episodes: Iterable[Episode], path: Path, job: WriteJob) -> None:
         for episode, next_episode in itertools.pairwise(itertools.chain(episodes, [None])):
             assert episode
             done = shared.done_codes(episode, job)
-            if next_episode and done[-1] == shared.NOT_DONE:
+            if next_episode and done[-1] == StepState.RUNNING:
                 job.lose("kind of ending: unfinished, written as Done")
-                done[-1] = shared.DONE
+                done[-1] = StepState.DONE
             row = {"observations": _observations(episode, job), "actions": job.as_vector("action", episode.actions)}
             if episode.rewards is not None:
                 row["rewards"] = job.as_float32("reward", episode.rewards)[:, np.newaxis]

@@ -4,32 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from lab.experience.episode import Episode
+from lab.experience.episode import ENDINGS, Episode, StepState
 from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field
 from lab.util.trees import Tree
 
-UNKNOWN, NOT_DONE, DONE, SUCCESS, FAILURE = -1, 0, 1, 2, 3
-_ENDINGS: dict[int, dict[str, Any]] = {
-    NOT_DONE: {"terminated": False, "truncated": False},
-    SUCCESS: {"terminated": True, "truncated": False, "outcome": "success"},
-    FAILURE: {"terminated": True, "truncated": False, "outcome": "failure"},
-}
-
 
 def ending(code: float) -> dict[str, Any]:
     """An episode's fields for its last code. Done may be a time limit or a true end, so it sets none."""
-    return _ENDINGS.get(int(code), {})
+    return ENDINGS.get(int(code), {}) if int(code) <= StepState.FAILURE else {}
 
 
 def done_codes(episode: Episode, job: WriteJob) -> np.ndarray:
     codes = np.zeros(len(episode), np.int64)
     if episode.outcome:
-        codes[-1] = SUCCESS if episode.outcome == "success" else FAILURE
+        codes[-1] = StepState.SUCCESS if episode.outcome == "success" else StepState.FAILURE
         if episode.truncated or not episode.terminated:
             job.lose("kind of ending: a success or failure will be read as terminated")
     elif not episode.unfinished:
-        codes[-1] = DONE
+        codes[-1] = StepState.DONE
         if episode.terminated or episode.truncated:
             job.lose("kind of ending: terminated and truncated both become Done")
     return codes

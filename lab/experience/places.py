@@ -1,3 +1,0 @@
-"""Moved."""
-
-from lab.experience.uris import Uri as Place  # noqa: F401

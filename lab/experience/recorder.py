@@ -1,3 +1,0 @@
-"""Moved."""
-
-from lab.experience.recording.recorder import RecordConfig, Recorder  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from lab.util.trees import Tree, fill, leaves, stack  # noqa: F401
