@@ -2,9 +2,8 @@
 
 import torch
 
-from lab.agent.algorithms.policy_gradient import standardise
-from lab.agent.algorithms.ppo import PPO
-from lab.agent.algorithms.sac import SoftActorCritic
+from lab.agent import PPO, SoftActorCritic, standardise
+from lab.maths.losses import ratio_diagnostics
 
 DUAL_CLIP = 3.0
 PESSIMISM = 0.75  # 1 would give the lower of the two critics, as in SAC
@@ -14,16 +13,16 @@ class DualClipPPO(PPO):
     """Also bounds the loss of a bad action that has become much likelier (Ye et al., 2020)."""
 
     def _step(self, samples, old_log_prob, clip, entropy_coef, value_scale):
-        now = self.judge(samples.observation, samples.action, samples.mask)
-        log_ratio = now.log_prob - old_log_prob
+        new = self.judge(samples.observation, samples.action, samples.mask)
+        log_ratio = new.log_prob - old_log_prob
         ratio, advantage = log_ratio.exp(), standardise(samples.advantage)
         objective = torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
         policy_loss = -torch.where(advantage < 0, torch.max(objective, DUAL_CLIP * advantage), objective).mean()
-        value_loss, entropy = self.fit(now.value, samples.target, value_scale).mean(), now.entropy.mean()
+        value_loss, entropy = self.fit(new.value, samples.target, value_scale).mean(), new.entropy.mean()
         loss = policy_loss + self.config.val_loss_coef * value_loss - entropy_coef * entropy
         self.descend(loss)
-        approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > clip).float().mean()
-        return torch.stack([loss, entropy, policy_loss, value_loss, approx_kl, clip_fraction]).detach()
+        losses = {"loss": loss, "entropy": entropy, "policy_loss": policy_loss, "value_loss": value_loss}
+        return losses | ratio_diagnostics(ratio, log_ratio, clip)
 
 
 class LessPessimisticSAC(SoftActorCritic):

@@ -7,15 +7,12 @@ bonus joins the reward under one critic; the paper has two. Set `env.normalize_o
 import numpy as np
 import torch
 
-from lab.agent import Optimiser
-from lab.agent.algorithms.ppo import PPO, PPOConfig
-from lab.agent.records import select
-from lab.agent.running import RunningSpread
+from lab.agent import PPO, Optimiser, PPOConfig, RunningSpread, select, shuffled_minibatches
 
 
 class RNDConfig(PPOConfig):
     bonus: float = 0.1
-    """The weight of the predictor's error, in units of its running spread."""
+    """The weight of the predictor's error, in units of its running standard deviation."""
     embedding_size: int = 32
     """The outputs of the random network."""
 
@@ -40,10 +37,9 @@ class RND(PPO):
         novelty = steps.next_values(self.novelty(steps.observation), self.novelty(steps.cut_observation))
         self.novelty_spread.update(novelty.ravel())
         bonus = self.config.bonus * novelty / (self.novelty_spread.std + 1e-8)
-        size = self.config.minibatch_size
         for _ in range(self.config.training_epoch):
-            for rows in np.split(self.rng.permutation(novelty.size), range(size, novelty.size, size)):
-                self.distil(self.tensors(select(steps.observation, rows)))
+            for indices in shuffled_minibatches(self.rng, novelty.size, self.config.minibatch_size):
+                self.distil(self.tensors(select(steps.observation, indices)))
         return super().estimate(steps._replace(reward=steps.reward + bonus), lam, values_of)
 
     def _distil(self, observation):

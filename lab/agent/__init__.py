@@ -1,30 +1,102 @@
 """Agents: algorithms, their networks and memories, and the stages that train them.
 
-The names below are what an algorithm of your own is written with. They are imported when first used.
+These names are the built-in algorithms, their configs, and all that their files are written with.
 """
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-_HOMES = {
-    "Algorithm": "algorithms.base",
-    "AlgorithmConfig": "algorithms.base",
-    "Batch": "memory.replay",
-    "Choice": "records",
-    "OffPolicy": "algorithms.off_policy",
-    "OffPolicyConfig": "algorithms.off_policy",
-    "Offline": "algorithms.offline",
-    "OfflineConfig": "algorithms.offline",
-    "Optimiser": "nets.optimiser",
-    "Schedule": "schedules",
-    "Setup": "algorithms.base",
-    "Target": "nets.target",
-    "Transition": "records",
-}
-__all__ = list(_HOMES)
+from lab.util.exports import lazy_exports
 
+if TYPE_CHECKING:
+    from lab.agent.actions import BoxActions
+    from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
+    from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+    from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
+    from lab.agent.algorithms.cql import CQL, ContinuousCQL, CQLConfig, DiscreteCQL
+    from lab.agent.algorithms.crossq import CrossQ, CrossQConfig
+    from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
+    from lab.agent.algorithms.exploration import ExplorationConfig, explore
+    from lab.agent.algorithms.iql import IQL, IQLConfig
+    from lab.agent.algorithms.minibatches import Minibatches, mean_diagnostics, shuffled_minibatches, stack_diagnostics
+    from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
+    from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
+    from lab.agent.algorithms.policy_gradient import (
+        DEFAULT_NET,
+        CriticConfig,
+        Judgement,
+        PolicyGradient,
+        PolicyGradientConfig,
+        PolicyGradientWithCritic,
+        Samples,
+        standardise,
+    )
+    from lab.agent.algorithms.ppo import PPO, PPOConfig
+    from lab.agent.algorithms.random import Random
+    from lab.agent.algorithms.reinforce import Reinforce, ReinforceConfig
+    from lab.agent.algorithms.sac import Proposal, SoftActorCritic, SoftActorCriticConfig
+    from lab.agent.algorithms.sarsa import SARSA, SARSAConfig
+    from lab.agent.algorithms.sil import PPOSIL, SIL, PPOSILConfig, SelfImitation, SelfImitationConfig, SILConfig
+    from lab.agent.algorithms.stochastic_actor import StochasticActor
+    from lab.agent.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
+    from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
+    from lab.agent.distributions import Gaussian, masked
+    from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
+    from lab.agent.memory.replay import Batch, Replay
+    from lab.agent.memory.rollout import Episodes, Rollout, Trajectories, rollout_for
+    from lab.agent.nets.config import OptimiserConfig
+    from lab.agent.nets.losses import ValueLoss
+    from lab.agent.nets.network import Network
+    from lab.agent.nets.optimiser import Optimiser, descend_together
+    from lab.agent.nets.target import Target
+    from lab.agent.records import Choice, Features, Transition, map_arrays, select
+    from lab.agent.running import RunningSpread, follow_range
+    from lab.agent.schedules import Schedule, constant
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__, __all__ = lazy_exports(
+    __name__,
+    {
+        "actions": ["BoxActions"],
+        "algorithms.actor_critic": ["ActorCritic", "ActorCriticConfig"],
+        "algorithms.base": ["Algorithm", "AlgorithmConfig", "Setup"],
+        "algorithms.behaviour_cloning": ["BehaviourCloning"],
+        "algorithms.cql": ["CQL", "CQLConfig", "ContinuousCQL", "DiscreteCQL"],
+        "algorithms.crossq": ["CrossQ", "CrossQConfig"],
+        "algorithms.dqn": ["DQN", "DQNConfig", "DoubleDQN", "VanillaDQN"],
+        "algorithms.exploration": ["ExplorationConfig", "explore"],
+        "algorithms.iql": ["IQL", "IQLConfig"],
+        "algorithms.minibatches": ["Minibatches", "mean_diagnostics", "shuffled_minibatches", "stack_diagnostics"],
+        "algorithms.off_policy": ["Critics", "OffPolicy", "OffPolicyConfig", "fit_critics"],
+        "algorithms.offline": ["Offline", "OfflineConfig", "VALUE_LEARNING"],
+        "algorithms.policy_gradient": [
+            "CriticConfig",
+            "DEFAULT_NET",
+            "Judgement",
+            "PolicyGradient",
+            "PolicyGradientConfig",
+            "PolicyGradientWithCritic",
+            "Samples",
+            "standardise",
+        ],
+        "algorithms.ppo": ["PPO", "PPOConfig"],
+        "algorithms.random": ["Random"],
+        "algorithms.reinforce": ["Reinforce", "ReinforceConfig"],
+        "algorithms.sac": ["Proposal", "SoftActorCritic", "SoftActorCriticConfig"],
+        "algorithms.sarsa": ["SARSA", "SARSAConfig"],
+        "algorithms.sil": ["PPOSIL", "PPOSILConfig", "SIL", "SILConfig", "SelfImitation", "SelfImitationConfig"],
+        "algorithms.stochastic_actor": ["StochasticActor"],
+        "algorithms.td3": ["DDPG", "DDPGConfig", "TD3", "TD3Config"],
+        "algorithms.td3_bc": ["TD3BC", "TD3BCConfig"],
+        "distributions": ["Gaussian", "masked"],
+        "memory.config": ["ReplayConfig", "RolloutConfig", "SelfImitationMemoryConfig"],
+        "memory.replay": ["Batch", "Replay"],
+        "memory.rollout": ["Episodes", "Rollout", "Trajectories", "rollout_for"],
+        "nets.config": ["OptimiserConfig"],
+        "nets.losses": ["ValueLoss"],
+        "nets.network": ["Network"],
+        "nets.optimiser": ["Optimiser", "descend_together"],
+        "nets.target": ["Target"],
+        "records": ["Choice", "Features", "Transition", "map_arrays", "select"],
+        "running": ["RunningSpread", "follow_range"],
+        "schedules": ["Schedule", "constant"],
+    },
+)

@@ -1,4 +1,4 @@
-"""Between the learner's action units and the environment's."""
+"""Converting actions between the algorithm's form (choices from 0, or floats within ±1) and the environment's."""
 
 from itertools import pairwise
 

@@ -89,9 +89,9 @@ class Gaussian:
     def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the log-probability of `action` and the entropy, each (B,)."""
         mean, log_std = self.split(outputs)
-        spread = log_std.sum(1) + self.size * HALF_LOG_TWO_PI
+        log_scale = log_std.sum(1) + self.size * HALF_LOG_TWO_PI
         distance = ((action - mean) / log_std.exp()).square().sum(1)
-        return -0.5 * distance - spread, spread + 0.5 * self.size
+        return -0.5 * distance - log_scale, log_scale + 0.5 * self.size
 
     def squash(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return tanh of the sample for unit normal `noise`, and its log-probability in [-1, 1] units."""

@@ -1,26 +1,28 @@
-"""The records that pass between the parts of an agent. N counts environment copies and B samples."""
+"""The records that pass between the parts of an agent. N counts environments and B samples."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from typing_extensions import TypeVar
 
 # What a network sees. "vector" is float32 (B, features); each image is uint8 (B, channels, height, width).
 # The last few observations are joined along axis 1, oldest first.
 Features = dict[str, Any]
 VECTOR = "vector"
+Array = TypeVar("Array", default=torch.Tensor)  # records are gathered as NumPy arrays, and learnt from as tensors
 
 
 class Choice(NamedTuple):
-    """An action for each copy, in the learner's units."""
+    """An action for each environment."""
 
     action: np.ndarray  # int64 (N, slots) counted from 0, or float32 (N, dimensions) with the bounds at ±1
     outputs: np.ndarray | None = None  # (N, outputs) of the actor, for on-policy learners
 
 
 class Transition(NamedTuple):
-    """One step of every copy, as the learner sees it. Its arrays are never overwritten."""
+    """One step of every environment, after preprocessing. Its arrays are never overwritten."""
 
     observation: Features  # normalised, as the actor saw it
     raw_observation: Features
@@ -69,20 +71,8 @@ def join(records: Sequence[Any]) -> Any:
 
 def to_tensors(record: Any, device: torch.device) -> Any:
     if device.type == "cpu":
-        return _as_tensors(record)
+        return map_arrays(torch.as_tensor, record)
     return map_arrays(lambda array: _upload(torch.as_tensor(array), device), record)
-
-
-def _as_tensors(record: Any) -> Any:
-    """`map_arrays(torch.as_tensor, record)`, in a third of the time: a small batch takes no longer to learn from."""
-    kind = type(record)
-    if kind is np.ndarray:
-        return torch.from_numpy(record)
-    if kind is dict:
-        return {key: _as_tensors(part) for key, part in record.items()}
-    if hasattr(kind, "_fields"):
-        return kind._make([None if part is None else _as_tensors(part) for part in record])
-    return map_arrays(torch.as_tensor, record)
 
 
 def _upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Running measures of how widely a learning signal is spread."""
+"""Running measures of the scale of value targets and advantages."""
 
 import math
 
@@ -8,7 +8,7 @@ from lab.runtime.state import State
 
 
 class RunningSpread:
-    """The standard deviation of everything seen so far."""
+    """The running standard deviation. Checkpoints hold these sums, and `RunningMoments` would round differently."""
 
     def __init__(self) -> None:
         self.sums = np.zeros(3)  # of 1, x and x²

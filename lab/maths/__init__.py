@@ -1,1 +1,1 @@
-"""Returns, advantages and schedules: pure functions on arrays."""
+"""Returns, losses, running moments and schedules. Only `losses` imports torch."""

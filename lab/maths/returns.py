@@ -1,4 +1,4 @@
-"""Returns and advantages. Time runs along axis 0; further axes are independent copies.
+"""Returns and advantages. Time runs along axis 0; further axes are independent environments.
 
 `terminated` marks steps after which nothing more is earned. `ended` marks every last step of an episode, time limits
 included. `next_values` holds the value of each step's real next observation.
@@ -71,7 +71,5 @@ def _accumulate_backwards(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 def _accumulated(terms: Any, factors: Any) -> list[Any]:
-    following = 0.0
-    return [following := term + factor * following for term, factor in zip(terms[::-1], factors[::-1], strict=True)][
-        ::-1
-    ]
+    total = 0.0
+    return [total := term + factor * total for term, factor in zip(terms[::-1], factors[::-1], strict=True)][::-1]

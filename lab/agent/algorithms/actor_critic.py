@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from pydantic import model_validator
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.minibatches import mean_diagnostics, stack_diagnostics
 from lab.agent.algorithms.policy_gradient import (
     DEFAULT_NET,
     CriticConfig,
@@ -14,7 +14,9 @@ from lab.agent.algorithms.policy_gradient import (
     Samples,
     standardise,
 )
+from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import rollout_for
+from lab.maths.losses import Scalar
 from lab.maths.returns import explained_variance
 from lab.spec.config import Fraction, NonNegative, PositiveCount
 
@@ -39,35 +41,33 @@ class ActorCriticConfig(CriticConfig):
 
 class ActorCritic(PolicyGradientWithCritic):
     Config = ActorCriticConfig
+    config: ActorCriticConfig
     defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 1e-3}}}
     logged = ("loss", "entropy", "policy_loss", "value_loss", "explained_variance")
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup[ActorCriticConfig, RolloutConfig]) -> None:
         config = setup.config
         self.n_step = config.num_step_returns if config.lam is None else None
         length = config.training_frequency if setup.memory.episodic or not self.n_step else self.n_step
-        super().__init__(setup, rollout_for(setup.memory, setup.copies, length))
+        super().__init__(setup, rollout_for(setup.memory, setup.num_envs, length))
         self.lam = 1.0 if config.lam is None else config.lam
-        self.step = self.captured(self._step)
+        self.step = self.captured(stack_diagnostics(self, self._step))
 
     def update(self) -> dict[str, Any]:
         estimates = self.estimate(self.rollout.take(), self.lam)
         samples = self.tensors(estimates)
         samples = samples._replace(observation=self.augment(samples.observation))
-        losses = self.step(samples, self.config.entropy_coef(self.frame), self.value_scale)
+        result = self.step(samples, self.config.entropy_coef(self.frame), self.value_scale)
         self.count_step()
-        return dict(
-            zip(self.logged, [*losses.tolist(), explained_variance(estimates.value, estimates.target)], strict=True)
-        )
+        explained = explained_variance(estimates.value, estimates.target)
+        return mean_diagnostics(self, [result.numpy(force=True)]) | {"explained_variance": explained}
 
-    def _step(self, samples: Samples, entropy_coef: Tensor | float, value_scale: Tensor | float) -> Tensor:
-        now = self.judge(samples.observation, samples.action, samples.mask)
-        advantage = standardise(samples.advantage) if self.config.normalize_advantages else samples.advantage
-        policy_loss = -(now.log_prob * advantage).mean()
-        value_loss = self.fit(now.value, samples.target, value_scale).mean()
-        entropy = now.entropy.mean()
-        loss = (
-            self.config.policy_loss_coef * policy_loss + self.config.val_loss_coef * value_loss - entropy_coef * entropy
-        )
+    def _step(self, samples: Samples, entropy_coef: Scalar, value_scale: Scalar) -> dict[str, Tensor]:
+        config, new = self.config, self.judge(samples.observation, samples.action, samples.mask)
+        advantage = standardise(samples.advantage) if config.normalize_advantages else samples.advantage
+        policy_loss = -(new.log_prob * advantage).mean()
+        value_loss = self.fit(new.value, samples.target, value_scale).mean()
+        entropy = new.entropy.mean()
+        loss = config.policy_loss_coef * policy_loss + config.val_loss_coef * value_loss - entropy_coef * entropy
         self.descend(loss)
-        return torch.stack([loss, entropy, policy_loss, value_loss]).detach()
+        return {"loss": loss, "entropy": entropy, "policy_loss": policy_loss, "value_loss": value_loss}

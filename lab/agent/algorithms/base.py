@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import model_validator
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.checkpointing.attributes import load_attributes, save_attributes
@@ -30,6 +31,8 @@ from lab.runtime.state import State
 from lab.spec.config import Config, Fraction, Importable
 
 Part = TypeVar("Part")
+OwnConfig = TypeVar("OwnConfig", covariant=True, default=Any)
+OwnMemory = TypeVar("OwnMemory", covariant=True, default=Any)
 
 EVERY_ACTION_SPACE = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -59,13 +62,13 @@ class AlgorithmConfig(Config):
 
 
 @dataclass(frozen=True)
-class Setup:
+class Setup(Generic[OwnConfig, OwnMemory]):
     """Everything that an algorithm is built from."""
 
-    config: Any  # the algorithm's own Config
+    config: OwnConfig  # the `algorithm` block
     net: NetConfig  # for the actor, or the only network
     critic_net: NetConfig
-    memory: Any  # the algorithm's own Memory
+    memory: OwnMemory  # the `memory` block
     observations: Observations
     actions: Actions
     copies: int
@@ -73,6 +76,10 @@ class Setup:
     device: torch.device
     rng: np.random.Generator  # the source of all of the algorithm's randomness
     engine: Engine = field(default_factory=Engine)  # replays the captured steps
+
+    @property
+    def num_envs(self) -> int:
+        return self.copies
 
     @property
     def discrete_actions(self) -> DiscreteActions:
@@ -105,6 +112,7 @@ class Algorithm(ABC):
     logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
     _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew
 
+    config: AlgorithmConfig  # a subclass declares its own `Config` here too, for type checkers
     # The saved policy. Its first outputs score each discrete choice, or are the Box action.
     actor: Network
 
@@ -117,7 +125,7 @@ class Algorithm(ABC):
 
     @abstractmethod
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        """Choose an exploring action for each copy."""
+        """Choose an exploring action for each environment."""
 
     @abstractmethod
     def observe(self, transition: Transition) -> bool:

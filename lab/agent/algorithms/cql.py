@@ -19,6 +19,7 @@ from lab.agent.algorithms.sac import SoftActorCritic, SoftActorCriticConfig
 from lab.agent.distributions import Gaussian
 from lab.agent.memory.replay import Batch
 from lab.agent.records import Features
+from lab.maths.losses import conservative_penalty, td_target
 from lab.spec.config import NonNegative, PositiveCount
 
 
@@ -35,6 +36,7 @@ class CQL(Offline):
     """Building this, or a subclass, gives the form that suits the actions."""
 
     Config = CQLConfig
+    config: CQLConfig
     defaults = VALUE_LEARNING
     action_spaces: ClassVar[Any] = (spaces.Discrete, spaces.Box)
     squashed = True
@@ -56,11 +58,11 @@ class DiscreteCQL(CQL, DoubleDQN):  # type: ignore[misc]
     action_spaces = (spaces.Discrete,)
 
     def loss(self, batch: Batch, values: Tensor, value: Tensor, target: Tensor) -> Tensor:
-        penalty = (values.logsumexp(1) - value).mean()
+        penalty = conservative_penalty(values, value)
         return super().loss(batch, values, value, target) + self.config.conservative_weight * penalty
 
 
-class ContinuousCQL(CQL, SoftActorCritic):
+class ContinuousCQL(CQL, SoftActorCritic):  # type: ignore[misc]
     action_spaces: ClassVar[Any] = (spaces.Box,)
     logged: ClassVar[Any] = (*SoftActorCritic.logged, "conservative_loss")
     distribution: Gaussian
@@ -81,18 +83,18 @@ class ContinuousCQL(CQL, SoftActorCritic):
         assert self.target is not None
         normal, uniform = noise
         with torch.no_grad(), self.evaluating():
-            current, current_density, _ = self.sampled(batch.observation, normal[0])
-            following, following_density, next_action = self.sampled(batch.next_observation, normal[1])
+            policy_actions, density, _ = self.sampled(batch.observation, normal[0])
+            next_actions, next_density, next_mode = self.sampled(batch.next_observation, normal[1])
             # As in the paper's experiments, the target has no entropy bonus.
-            next_value = self.target.network(batch.next_observation, next_action).amin(0)[:, 0]
-            target = batch.reward + batch.discount * next_value
-        uniform_density = torch.full_like(current_density, -self.setup.actions.size * math.log(2))
-        log_density = torch.cat([current_density, following_density, uniform_density])
-        actions = torch.cat([batch.action[None], current, following, uniform])
+            next_value = self.target.network(batch.next_observation, next_mode).amin(0)[:, 0]
+            target = td_target(batch.reward, batch.discount, next_value)
+        uniform_density = torch.full_like(density, -self.setup.actions.size * math.log(2))
+        log_density = torch.cat([density, next_density, uniform_density])
+        actions = torch.cat([batch.action[None], policy_actions, next_actions, uniform])
         values = self.critics.for_each(batch.observation, actions)[..., 0]
         value, others = values[:, 0], values[:, 1:]
         # The log of the integral of exp(Q) over all actions, by importance sampling (the paper's appendix F).
-        penalty = ((others - log_density).logsumexp(1) - value).mean()
+        penalty = conservative_penalty(others - log_density, value)
         loss = self.value_loss(value, target.expand_as(value)).mean()
         self.critic_optimiser.descend(loss + self.config.conservative_weight * penalty)
         value = value.detach()

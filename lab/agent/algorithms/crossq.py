@@ -27,8 +27,6 @@ class CrossQ(SoftActorCritic):
 
     def both_values(self, batch: Batch, action: Tensor | None, next_action: Tensor | None) -> tuple[Tensor, Tensor]:
         """Both go through the critics as one batch, so that they are normalised by the same statistics."""
-        now, following = (batch.observation, action), (batch.next_observation, next_action)
-        values, next_values = self.critics(*map_arrays(lambda *halves: torch.cat(halves), now, following)).chunk(
-            2, dim=1
-        )
+        halves = (batch.observation, action), (batch.next_observation, next_action)
+        values, next_values = self.critics(*map_arrays(lambda *pair: torch.cat(pair), *halves)).chunk(2, dim=1)
         return values, next_values

@@ -14,6 +14,7 @@ from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.records import Choice, Features
+from lab.maths.losses import double_q_value, td_target
 from lab.spec.config import PositiveCount
 
 
@@ -30,6 +31,7 @@ class VanillaDQN(OffPolicy):
     """Bootstraps from the network that is being trained."""
 
     Config = DQNConfig
+    config: DQNConfig
     # With no target network the values run away, unless the layers are normalised (Gallici et al., 2025).
     defaults = {"net": {"hid_layers": [64, 64], "layer_norm": True, "clip_grad_val": 10.0}}
     action_spaces = (spaces.Discrete,)
@@ -48,9 +50,19 @@ class VanillaDQN(OffPolicy):
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         for _ in range(self.config.training_batch_iter):
-            outcome = self.step(batch)
+            result = self.step(batch)
             self.count_step()
-        return outcome
+        return result
+
+    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        with torch.no_grad():
+            target = td_target(batch.reward, batch.discount, self.next_value(batch))
+        values = self.actor(batch.observation)
+        value = values.gather(1, batch.action)[:, 0]
+        loss = self.loss(batch, values, value, target)
+        self.optimiser.descend(loss)
+        value = value.detach()
+        return {"loss": loss.detach(), "q_value": value.mean()}, target - value
 
     def next_value(self, batch: Batch) -> Tensor:
         with self.evaluating():
@@ -59,16 +71,6 @@ class VanillaDQN(OffPolicy):
     def loss(self, batch: Batch, values: Tensor, value: Tensor, target: Tensor) -> Tensor:
         """`values` are those of every action, and `value` that of the action taken."""
         return batch.mean(self.value_loss(value, target))
-
-    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        with torch.no_grad():
-            target = batch.reward + batch.discount * self.next_value(batch)
-        values = self.actor(batch.observation)
-        value = values.gather(1, batch.action)[:, 0]
-        loss = self.loss(batch, values, value, target)
-        self.optimiser.descend(loss)
-        value = value.detach()
-        return {"loss": loss.detach(), "q_value": value.mean()}, target - value
 
 
 class DQN(VanillaDQN):
@@ -88,9 +90,8 @@ class DQN(VanillaDQN):
         self.target = Target(self.actor, self.optimiser, setup.net)
         if setup.net.update_frequency is None:
             # The target holds still during a round, and then makes up for each of the round's steps.
-            self.target.rate = 1 - (1 - self.target.rate) ** (
-                self.config.training_iter * self.config.training_batch_iter
-            )
+            steps = self.config.training_iter * self.config.training_batch_iter
+            self.target.rate = 1 - (1 - self.target.rate) ** steps
 
     def periodic_targets(self) -> list[Target]:
         return [self.target]
@@ -104,5 +105,5 @@ class DoubleDQN(DQN):
 
     def next_value(self, batch: Batch) -> Tensor:
         with self.evaluating():
-            best = masked(self.actor(batch.next_observation), batch.next_mask).argmax(1, keepdim=True)
-        return self.target.network(batch.next_observation).gather(1, best)[:, 0]
+            online = masked(self.actor(batch.next_observation), batch.next_mask)
+        return double_q_value(online, self.target.network(batch.next_observation))

@@ -26,7 +26,7 @@ def explore(
     frame: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Return an action for each row of (N, choices) `values`. Each copy tosses its own coin."""
+    """Return an action for each row of (N, choices) `values`. Each environment explores independently."""
     amount = 1.0 if config.action_policy == "random" else config.explore_var_spec.at(frame)
     if config.action_policy == "boltzmann":
         return actions.best(values / max(amount, LOWEST_TEMPERATURE) + rng.gumbel(size=values.shape), mask)

@@ -1,6 +1,5 @@
 """Implicit Q-learning (Kostrikov et al., 2022): values are learnt without ever asking about an unrecorded action."""
 
-import math
 from typing import Annotated
 
 import torch
@@ -11,11 +10,12 @@ from torch import Tensor
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import Critics
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
-from lab.agent.distributions import Gaussian, distribution_for, free_parameters
+from lab.agent.algorithms.stochastic_actor import StochasticActor
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
 from lab.agent.nets.target import Target
+from lab.maths.losses import advantage_weighted_loss, expectile_loss, td_target
 from lab.spec.config import NonNegative, Number, Positive
 
 
@@ -28,23 +28,15 @@ class IQLConfig(OfflineConfig):
     """That weight's limit."""
 
 
-def expectile_loss(difference: Tensor, expectile: float) -> Tensor:
-    return (torch.where(difference < 0, 1 - expectile, expectile) * difference.square()).mean()
-
-
-class IQL(Offline):
+class IQL(Offline, StochasticActor):
     Config = IQLConfig
+    config: IQLConfig  # type: ignore[assignment]
     defaults = {"net": VALUE_LEARNING["net"] | {"log_std_init": 0.0}}
     action_spaces = (spaces.Discrete, spaces.Box)
-    squashed = True
     logged = ("loss", "q_value", "value_loss", "policy_loss")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
-        self.continuous = isinstance(self.distribution, Gaussian)
-        self.actor = setup.actor(self.distribution.outputs)
-        self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
         shape = {"action_size": setup.actions.size} if self.continuous else {"outputs": self.distribution.outputs}
         self.critics = Critics(setup.critic(**shape) for _ in range(2))
         self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
@@ -55,11 +47,11 @@ class IQL(Offline):
         self.step = self.captured(self._step)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        outcome = self.step(batch)
+        result = self.step(batch)
         self.count_step()
         if self.target.config.update_type == "polyak":
             self.target.follow()
-        return outcome
+        return result
 
     def recorded_values(self, critics: Critics, batch: Batch) -> Tensor:
         """Return each critic's value of each recorded action, as (critics, B)."""
@@ -73,12 +65,11 @@ class IQL(Offline):
         if self.continuous:
             outputs = torch.cat([outputs[:, :size].tanh(), outputs[:, size:]], 1)
         log_prob, _ = self.distribution.judge(outputs, batch.action, None)
-        weight = (self.config.inverse_temperature * advantage).clamp(max=math.log(self.config.max_weight)).exp()
-        return -(weight * log_prob).mean()
+        return advantage_weighted_loss(log_prob, advantage, self.config.inverse_temperature, self.config.max_weight)
 
     def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         with torch.no_grad(), self.evaluating():
-            target = batch.reward + batch.discount * self.value(batch.next_observation)[:, 0]
+            target = td_target(batch.reward, batch.discount, self.value(batch.next_observation)[:, 0])
         advantage = self.recorded_values(self.target.network, batch).amin(0) - self.value(batch.observation)[:, 0]
         values = self.recorded_values(self.critics, batch)
         losses = {

@@ -56,6 +56,7 @@ class OffPolicy(Algorithm):
     """Keeps a replay, and in each round calls `learn` on batches drawn from it."""
 
     Config: ClassVar[type[AlgorithmConfig]] = OffPolicyConfig
+    config: OffPolicyConfig
     Memory: ClassVar[type[MemoryConfig]] = ReplayConfig
     _least_config: ClassVar[type[AlgorithmConfig]] = OffPolicyConfig
 
@@ -78,7 +79,7 @@ class OffPolicy(Algorithm):
             setup.memory,
             setup.observations,
             setup.actions,
-            setup.copies,
+            setup.num_envs,
             gamma=self.config.gamma,
             n_step=self.config.num_step_returns,
             prioritised=setup.memory.name == "PrioritizedReplay",
@@ -103,7 +104,7 @@ class OffPolicy(Algorithm):
 
     def observe(self, transition: Transition) -> bool:
         self.replay.add(transition)
-        return self.frame % self.config.training_frequency < self.setup.copies and not self.warming_up
+        return self.frame % self.config.training_frequency < self.setup.num_envs and not self.warming_up
 
     def update(self) -> dict[str, Any]:
         diagnostics: dict[str, Any] = {}
@@ -113,18 +114,18 @@ class OffPolicy(Algorithm):
         for target in self.periodic_targets():
             if target.due(self.frame):
                 target.follow()
-        if type(self).update is OffPolicy.update:
+        if type(self).update is OffPolicy.update:  # a replay gives arrays, where a subclass expects tensors
             return diagnostics
         return {name: self.tensors(each) if type(each) is np.ndarray else each for name, each in diagnostics.items()}
 
     def _round(self) -> Iterator[dict[str, Tensor]]:
-        for batch, places in self.draw_round():
+        for batch, indices in self.draw_round():
             if self.setup.net.img_pad:
                 batch = batch._replace(
                     observation=self.augment(batch.observation), next_observation=self.augment(batch.next_observation)
                 )
             diagnostics, errors = self.learn(batch)
-            self.replay.reprioritise(places, errors)
+            self.replay.reprioritise(indices, errors)
             yield diagnostics
 
     def _replayed_round(self) -> Iterator[dict[str, np.ndarray]]:
@@ -135,19 +136,19 @@ class OffPolicy(Algorithm):
             if type(replay) is Replay and replay.can_gather:
                 yield step(replay.choose(self.rng.random(replay.config.batch_size)))[0]
             else:
-                batch, places = replay.sample(self.rng, self.frame)
+                batch, indices = replay.sample(self.rng, self.frame)
                 diagnostics, errors = step(batch)
-                replay.reprioritise(places, self.tensors(errors))
+                replay.reprioritise(indices, self.tensors(errors))
                 yield diagnostics
 
     def _batch_step(self, batch: Batch | Tensor) -> tuple[dict[str, Tensor], Tensor]:
         return self.learn(self.replay.gather(batch) if isinstance(batch, Tensor) else batch)
 
     def draw_round(self) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Yield each of a round's batches as tensors, with its places in the replay."""
+        """Yield each of a round's batches as tensors, with its indices in the replay."""
         for _ in range(self.config.training_iter):
-            batch, places = self.replay.sample(self.rng, self.frame)
-            yield self.tensors(batch), places
+            batch, indices = self.replay.sample(self.rng, self.frame)
+            yield self.tensors(batch), indices
 
     def periodic_targets(self) -> list[Target]:
         """Return the targets that follow every `update_frequency` frames, rather than within `learn`."""

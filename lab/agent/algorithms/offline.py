@@ -46,15 +46,15 @@ class DatasetReplay:
     def __init__(self, batch_size: int, gamma: float, bootstraps: bool) -> None:
         self.batch_size, self.gamma, self.bootstraps = batch_size, np.float32(gamma), bootstraps
 
-    def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch, np.ndarray]:
-        places = rng.integers(len(self.steps.row), size=self.batch_size)
-        return self.read(Steps._make([column.take(places, 0) for column in self.steps])), places
+    def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch[np.ndarray], np.ndarray]:
+        indices = rng.integers(len(self.steps.row), size=self.batch_size)
+        return self.read(Steps._make([column.take(indices, 0) for column in self.steps])), indices
 
-    def read(self, steps: Steps) -> Batch:
+    def read(self, steps: Steps) -> Batch[np.ndarray]:
         seen, normalise = self.recorded.seen, self.recorded.observations.normalise
-        following = normalise(seen(steps, after=True)) if self.bootstraps else {}
+        next_observation = normalise(seen(steps, after=True)) if self.bootstraps else {}
         discount = ~steps.terminal * self.gamma
-        return Batch(normalise(seen(steps)), None, steps.action, steps.reward, discount, following, None, None)
+        return Batch(normalise(seen(steps)), None, steps.action, steps.reward, discount, next_observation, None, None)
 
     def reprioritise(self, places: np.ndarray, errors: Any) -> None:
         """Every step stays equally likely."""
@@ -64,6 +64,7 @@ class Offline(OffPolicy):
     """Calls `learn` once in each step, on a batch from the dataset. `frame` counts those steps."""
 
     Config: ClassVar[type[AlgorithmConfig]] = OfflineConfig
+    config: OfflineConfig  # type: ignore[assignment]  # has the same keys, as constants
     Memory = BatchConfig
     offline = True
     _least_config = OfflineConfig

@@ -1,7 +1,7 @@
 """What Reinforce, ActorCritic and PPO have in common: a stochastic policy, a rollout, and perhaps a critic."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
-from lab.agent.records import Choice, Features, Transition, padded_rows, select
+from lab.agent.records import Array, Choice, Features, Transition, padded_rows, select
 from lab.agent.running import RunningSpread
 from lab.agent.schedules import Schedule, constant
 from lab.maths.returns import gae
@@ -44,23 +44,23 @@ class CriticConfig(PolicyGradientConfig):
     val_loss_coef: NonNegative = 0.5
     """The weight of the value loss."""
     normalize_v_targets: bool = False
-    """In the value loss, divide values and targets by the targets' running spread, if above 1, and clip them to ±10."""
+    """In the value loss, divide values and targets by the targets' running std, if above 1, and clip them to ±10."""
 
 
-class Samples(NamedTuple):
-    """B steps to learn from, as arrays or tensors."""
+class Samples(NamedTuple, Generic[Array]):
+    """B steps of a rollout: tensors, or as `Samples[np.ndarray]` arrays."""
 
     observation: Features
-    mask: Any
-    action: Any
-    outputs: Any  # (B, outputs) of the actor when it chose the action
-    value: Any  # (B,)
-    advantage: Any  # (B,)
-    target: Any  # (B,) for the value
+    mask: Array | None  # bool (B, choices)
+    action: Array  # (B, slots or dimensions)
+    outputs: Array | None  # (B, outputs) of the actor when it chose the action
+    value: Array  # (B,)
+    advantage: Array  # (B,)
+    target: Array  # (B,) for the value
 
 
 class Judgement(NamedTuple):
-    """What the networks now make of B steps. Each is (B,)."""
+    """The current networks' evaluation of B steps. Each is (B,)."""
 
     log_prob: Tensor
     entropy: Tensor
@@ -68,17 +68,18 @@ class Judgement(NamedTuple):
 
 
 def standardise(advantage: Tensor) -> Tensor:
-    """A lone sample has no spread, and is left as it is."""
+    """A lone sample has no standard deviation, and is left as it is."""
     if len(advantage) == 1:
         return advantage
-    spread, mean = torch.std_mean(advantage)
-    return (advantage - mean) / (spread + 1e-8)
+    std, mean = torch.std_mean(advantage)
+    return (advantage - mean) / (std + 1e-8)
 
 
 class PolicyGradient(Algorithm):
     """Samples from its policy and fills a rollout."""
 
     Config: ClassVar[type[AlgorithmConfig]] = PolicyGradientConfig
+    config: PolicyGradientConfig
     Memory: ClassVar[type[MemoryConfig]] = RolloutConfig
 
     def __init__(self, setup: Setup, rollout: Rollout, value_outputs: int = 0) -> None:
@@ -101,6 +102,7 @@ class PolicyGradientWithCritic(PolicyGradient):
     """Adds a value: from its own network, or as the last output of a shared one."""
 
     Config: ClassVar[type[AlgorithmConfig]] = CriticConfig
+    config: CriticConfig
     n_step: int | None = None  # returns are bootstrapped after at most this many steps
 
     def __init__(self, setup: Setup, rollout: Rollout, symlog: bool = False) -> None:
@@ -109,6 +111,7 @@ class PolicyGradientWithCritic(PolicyGradient):
         self.critic_optimiser = None if self.critic is None else Optimiser(self.critic.parameters(), setup.critic_net)
         self.value_loss = ValueLoss(setup.critic_net.loss_spec, symlog)
         self.target_spread = RunningSpread()
+        self._old_log_prob = setup.engine.capture(self.old_log_prob, optional=True)
 
     def judge(self, observation: Features, action: Tensor, mask: Tensor | None) -> Judgement:
         outputs = self.actor(observation)
@@ -129,18 +132,18 @@ class PolicyGradientWithCritic(PolicyGradient):
 
     def estimate(
         self, steps: Trajectories, lam: float, values_of: Callable[[Features], np.ndarray] | None = None
-    ) -> Samples:
+    ) -> Samples[np.ndarray]:
         """Return the rollout's samples with GAE advantages; `lam` 1 gives n-step or Monte Carlo ones."""
         values_of = values_of or self.values
         value = (
             steps.outputs[:, -1] if self.critic is None and steps.outputs is not None else values_of(steps.observation)
         )
-        following = steps.next_values(value, values_of(steps.cut_observation))
+        next_value = steps.next_values(value, values_of(steps.cut_observation))
         stops = steps.cut.copy()
         if self.n_step:
             stops[self.n_step - 1 :: self.n_step] = True
         advantage = gae(
-            steps.reward, value.reshape(following.shape), following, steps.terminal, stops, self.config.gamma, lam
+            steps.reward, value.reshape(next_value.shape), next_value, steps.terminal, stops, self.config.gamma, lam
         )
         advantage = advantage.astype(np.float32).ravel()
         samples = Samples(
@@ -163,4 +166,9 @@ class PolicyGradientWithCritic(PolicyGradient):
 
     @torch.no_grad()
     def old_log_prob(self, samples: Samples) -> Tensor:
+        assert samples.outputs is not None
         return self.distribution.judge(samples.outputs, samples.action, samples.mask)[0]
+
+    def rollout_log_prob(self, samples: Samples[np.ndarray]) -> Tensor:
+        """Return each action's (B,) log-probability under the policy that chose it."""
+        return self._old_log_prob(self.tensors(samples._replace(observation={})))

@@ -10,7 +10,7 @@ from lab.agent.records import Choice, Features, Transition
 
 class Random(Algorithm):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+        return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
 
     def observe(self, transition: Transition) -> bool:
         return False

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.policy_gradient import DEFAULT_NET, PolicyGradient, PolicyGradientConfig, Samples, standardise
+from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import rollout_for
 from lab.agent.records import select
+from lab.maths.losses import Scalar
 from lab.maths.returns import discounted_returns
 from lab.spec.config import NonNegative, PositiveCount
 
@@ -27,22 +29,22 @@ class ReinforceConfig(PolicyGradientConfig):
 
 class Reinforce(PolicyGradient):
     Config = ReinforceConfig
+    config: ReinforceConfig
     defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 2e-3}}, "memory": {"name": "OnPolicyReplay"}}
     logged = ("loss", "entropy")
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, rollout_for(setup.memory, setup.copies, setup.config.training_frequency))
+    def __init__(self, setup: Setup[ReinforceConfig, RolloutConfig]) -> None:
+        super().__init__(setup, rollout_for(setup.memory, setup.num_envs, setup.config.training_frequency))
         self.step = self.captured(self._step)
 
-    def take_samples(self) -> Samples:
+    def take_samples(self) -> Samples[Any]:
         """With no critic, a return that is cut short counts only the rewards seen."""
         steps = self.rollout.take()
         returns = discounted_returns(
             steps.reward, steps.terminal, steps.cut, np.zeros_like(steps.reward), self.config.gamma
         )
-        samples = Samples(
-            steps.observation, steps.mask, steps.action, None, None, returns.astype(np.float32).ravel(), None
-        )
+        advantage = returns.astype(np.float32).ravel()
+        samples: Samples[Any] = Samples(steps.observation, steps.mask, steps.action, None, None, advantage, None)
         samples = samples if steps.rows is None else select(samples, steps.rows)
         baseline = samples.advantage.mean() if self.config.center_return else 0
         advantage = samples.advantage - baseline
@@ -57,7 +59,7 @@ class Reinforce(PolicyGradient):
         self.count_step()
         return diagnostics
 
-    def _step(self, samples: Samples, weight: Tensor, entropy_coef: Tensor | float) -> dict[str, Tensor]:
+    def _step(self, samples: Samples, weight: Tensor, entropy_coef: Scalar) -> dict[str, Tensor]:
         log_prob, entropy = self.distribution.judge(self.actor(samples.observation), samples.action, samples.mask)
         policy_loss, entropy = -(weight * log_prob * samples.advantage).sum(), (weight * entropy).sum()
         loss = self.config.policy_loss_coef * policy_loss - entropy_coef * entropy

@@ -3,21 +3,22 @@
 import math
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
-from lab.agent.distributions import Gaussian, distribution_for, free_parameters, masked
+from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
+from lab.agent.algorithms.stochastic_actor import StochasticActor
+from lab.agent.distributions import Gaussian, masked
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.config import OptimiserConfig
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
 from lab.agent.nets.target import Target
-from lab.agent.records import Choice, Features
+from lab.agent.records import Features
+from lab.maths.losses import soft_q_value, td_target, temperature_loss
 from lab.spec.config import NonNegative, Number, Positive, PositiveCount
 
 DISCRETE_ENTROPY_SHARE = 0.6
@@ -59,22 +60,18 @@ class Proposal(NamedTuple):
         return values[:, 0] if self.probability is None else (self.probability * values).sum(1)
 
 
-class SoftActorCritic(OffPolicy):
+class SoftActorCritic(StochasticActor):
     Config = SoftActorCriticConfig
+    config: SoftActorCriticConfig
     defaults = {
         "net": {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-3}},
         "memory": {"batch_size": 128, "max_size": 1_000_000},
     }
     action_spaces = (spaces.Discrete, spaces.Box)
-    squashed = True
     logged = ("loss", "q_value", "policy_loss", "entropy", "alpha")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
-        self.continuous = isinstance(self.distribution, Gaussian)
-        self.actor = setup.actor(self.distribution.outputs)
-        self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
         self.critics = Critics(self._critic() for _ in range(2))
         self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
         self.target = self.make_target()
@@ -84,7 +81,6 @@ class SoftActorCritic(OffPolicy):
         plain_adam = {"optim_spec": OptimiserConfig(lr=alpha_lr), "clip_grad_val": None}
         self.alpha_optimiser = Optimiser([self.log_alpha], setup.net.model_copy(update=plain_adam))
         self.critic_step, self.actor_step = self.captured(self._critic_step), self.captured(self._actor_step)
-        self.acting_step = setup.engine.capture(self._acting_step, optional=True)
 
     def _critic(self) -> nn.Module:
         setup = self.setup
@@ -99,21 +95,6 @@ class SoftActorCritic(OffPolicy):
     def make_target(self) -> Target[Critics] | None:
         return Target(self.critics, self.critic_optimiser, self.setup.critic_net)
 
-    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        if self.acts_at_random:
-            return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
-        if type(self.distribution) is Gaussian and self.acting_step.is_replayed:
-            shape = len(next(iter(observation.values()))), self.distribution.size
-            return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
-        sample = self.distribution.sample(self.actor.predict(observation), mask, self.rng)
-        return Choice(np.tanh(sample) if self.continuous else sample)
-
-    @torch.no_grad()
-    def _acting_step(self, observation: Features, noise: Tensor) -> Tensor:
-        """Replayed, this is quicker than sampling in NumPy."""
-        assert isinstance(self.distribution, Gaussian)
-        return self.distribution.squash(self.actor(observation), noise)[0]
-
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.critic_noise(batch))
         if self.count_step(every=self.config.policy_delay):
@@ -121,6 +102,31 @@ class SoftActorCritic(OffPolicy):
             if self.target is not None and self.target.config.update_type == "polyak":
                 self.target.follow()
         return diagnostics, errors
+
+    def _critic_step(self, batch: Batch, noise: Tensor | None) -> tuple[dict[str, Tensor], Tensor]:
+        with torch.no_grad(), self.evaluating():
+            proposal = self.propose(batch.next_observation, batch.next_mask, noise)
+        values, next_values = self.both_values(batch, batch.action if self.continuous else None, proposal.action)
+        target = td_target(batch.reward, batch.discount, self.soft_value(next_values.detach(), proposal))
+        value = (values if self.continuous else values.gather(2, batch.action.expand(2, -1, -1)))[:, :, 0]
+        critic_loss = batch.mean(self.value_loss(value, target.expand_as(value)))
+        self.critic_optimiser.descend(critic_loss)
+        value = value.detach()
+        return {"loss": critic_loss.detach(), "q_value": value.mean()}, (target - value).abs().mean(0)
+
+    def _actor_step(self, batch: Batch, noise: Tensor | None) -> dict[str, Tensor]:
+        proposal = self.propose(batch.observation, batch.mask, noise)
+        with self.evaluating(), torch.set_grad_enabled(self.continuous):
+            values = self.critics(batch.observation, proposal.action)
+        policy_loss = -self.soft_value(values, proposal).mean()
+        entropy = -proposal.expectation(proposal.log_prob).detach().mean()
+        if self.config.fixed_alpha is None:
+            alpha_loss = temperature_loss(self.log_alpha[0], entropy, self.target_entropy(batch.mask))
+            descend_together(policy_loss + alpha_loss, [self.optimiser, self.alpha_optimiser])
+            self.alpha_optimiser.weights.clamp_(self.config.log_alpha_min, self.config.log_alpha_max)
+        else:
+            self.optimiser.descend(policy_loss)
+        return {"policy_loss": policy_loss.detach(), "entropy": entropy, "alpha": self.log_alpha.detach()[0].exp()}
 
     def critic_noise(self, batch: Batch) -> Any:
         return self.noise(batch) if self.continuous else None
@@ -135,41 +141,17 @@ class SoftActorCritic(OffPolicy):
 
     def soft_value(self, values: Tensor, proposal: Proposal) -> Tensor:
         """Return (B,) state values with the entropy bonus, from the lower of the critics' `values`."""
-        alpha = self.log_alpha.detach().exp()
-        return proposal.expectation(torch.addcmul(values.min(0).values, alpha, proposal.log_prob, value=-1))
+        return proposal.expectation(soft_q_value(values, proposal.log_prob, self.log_alpha.detach().exp()))
 
     def both_values(self, batch: Batch, action: Tensor | None, next_action: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the critics' values now, and those to bootstrap from."""
         assert self.target is not None
         return self.critics(batch.observation, action), self.target.network(batch.next_observation, next_action)
 
-    def _critic_step(self, batch: Batch, noise: Tensor | None) -> tuple[dict[str, Tensor], Tensor]:
-        with torch.no_grad(), self.evaluating():
-            following = self.propose(batch.next_observation, batch.next_mask, noise)
-        values, next_values = self.both_values(batch, batch.action if self.continuous else None, following.action)
-        target = batch.reward + batch.discount * self.soft_value(next_values.detach(), following)
-        value = (values if self.continuous else values.gather(2, batch.action.expand(2, -1, -1)))[:, :, 0]
-        return fit_critics(batch, value, target, self.value_loss, self.critic_optimiser)
-
-    def _actor_step(self, batch: Batch, noise: Tensor | None) -> dict[str, Tensor]:
-        proposal = self.propose(batch.observation, batch.mask, noise)
-        with self.evaluating(), torch.set_grad_enabled(self.continuous):
-            values = self.critics(batch.observation, proposal.action)
-        policy_loss = -self.soft_value(values, proposal).mean()
-        entropy = -proposal.expectation(proposal.log_prob).detach().mean()
-        if self.config.fixed_alpha is None:
-            alpha_loss = self.log_alpha[0] * (entropy - self.target_entropy(batch.mask))
-            descend_together(policy_loss + alpha_loss, [self.optimiser, self.alpha_optimiser])
-            self.alpha_optimiser.weights.clamp_(self.config.log_alpha_min, self.config.log_alpha_max)
-        else:
-            self.optimiser.descend(policy_loss)
-        return {"policy_loss": policy_loss.detach(), "entropy": entropy, "alpha": self.log_alpha.detach()[0].exp()}
-
     def target_entropy(self, mask: Tensor | None) -> Tensor | float:
         if self.config.target_entropy != "auto":
             return self.config.target_entropy
         if self.continuous:
             return -self.setup.actions.size
-        return DISCRETE_ENTROPY_SHARE * (
-            math.log(self.distribution.outputs) if mask is None else mask.sum(1).log().mean()
-        )
+        most = math.log(self.distribution.outputs) if mask is None else mask.sum(1).log().mean()
+        return DISCRETE_ENTROPY_SHARE * most

@@ -23,6 +23,7 @@ class SARSAConfig(ExplorationConfig, AlgorithmConfig):
 
 class SARSA(Algorithm):
     Config = SARSAConfig
+    config: SARSAConfig
     Memory = RolloutConfig
     defaults = {
         "net": {
@@ -37,7 +38,7 @@ class SARSA(Algorithm):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.actions = setup.discrete_actions
-        self.rollout = rollout_for(setup.memory, setup.copies, self.config.training_frequency)
+        self.rollout = rollout_for(setup.memory, setup.num_envs, self.config.training_frequency)
         self.rollout.check_room(setup.observations)
         self.actor = setup.actor(0, self.actions.choices[0])
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
@@ -56,8 +57,8 @@ class SARSA(Algorithm):
         with self.evaluating():
             # Where the next action was never taken, draw the one that would have been.
             would_be = self.act(steps.cut_observation, steps.cut_mask)
-        following = steps.next_values(_chosen(Choice(steps.action, steps.outputs)), _chosen(would_be))
-        target = (steps.reward + self.config.gamma * following * ~steps.terminal).ravel()
+        next_value = steps.next_values(_chosen(Choice(steps.action, steps.outputs)), _chosen(would_be))
+        target = (steps.reward + self.config.gamma * next_value * ~steps.terminal).ravel()
         samples = steps.observation, steps.action, target
         samples = samples if steps.rows is None else select(samples, steps.rows)
         (observation, action, target), weight = self.tensors(self.padded(samples))

@@ -13,6 +13,7 @@ from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.records import Choice, Features
 from lab.agent.schedules import Schedule, constant
+from lab.maths.losses import td_target
 from lab.spec.config import NonNegative, PositiveCount
 
 
@@ -40,6 +41,7 @@ class DDPGConfig(TD3Config):
 
 class TD3(OffPolicy):
     Config = TD3Config
+    config: TD3Config
     defaults = SoftActorCritic.defaults
     action_spaces = (spaces.Box,)
     squashed = True
@@ -60,7 +62,7 @@ class TD3(OffPolicy):
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
-            return Choice(self.setup.actions.random(self.setup.copies, mask, self.rng))
+            return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
         action = np.tanh(self.actor.predict(observation))
         noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)
         return Choice((action + noise).clip(-1, 1))
@@ -82,7 +84,8 @@ class TD3(OffPolicy):
         limit = self.config.target_noise_clip
         smoothing = (self.config.target_noise * noise).clamp(-limit, limit)
         next_action = (self.actor_target.network(batch.next_observation).tanh() + smoothing).clamp(-1, 1)
-        target = batch.reward + batch.discount * self.target.network(batch.next_observation, next_action).amin(0)[:, 0]
+        next_value = self.target.network(batch.next_observation, next_action).amin(0)[:, 0]
+        target = td_target(batch.reward, batch.discount, next_value)
         value = self.critics(batch.observation, batch.action)[:, :, 0]
         return fit_critics(batch, value, target, self.value_loss, self.critic_optimiser)
 

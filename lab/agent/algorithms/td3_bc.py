@@ -5,9 +5,8 @@ from torch import Tensor
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
 from lab.agent.algorithms.td3 import TD3, TD3Config
 from lab.agent.memory.replay import Batch
+from lab.maths.losses import td3_bc_loss
 from lab.spec.config import NonNegative
-
-_SMALLEST_SCALE = 1e-6
 
 
 class TD3BCConfig(OfflineConfig, TD3Config):  # type: ignore[misc]
@@ -17,8 +16,8 @@ class TD3BCConfig(OfflineConfig, TD3Config):  # type: ignore[misc]
 
 class TD3BC(Offline, TD3):
     Config = TD3BCConfig
+    config: TD3BCConfig
     defaults = VALUE_LEARNING
 
     def policy_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
-        scale = value.detach().abs().mean().clamp(min=_SMALLEST_SCALE)
-        return (action - batch.action).square().mean() - self.config.alpha / scale * value.mean()
+        return td3_bc_loss(action, batch.action, value, self.config.alpha)

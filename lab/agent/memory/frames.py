@@ -27,10 +27,10 @@ class FrameStore:
     That is one frame, repeated, unless the episode is joined in its middle, as a dataset's may be.
     """
 
-    def __init__(self, leaf: Frame, capacity: int, copies: int, history: int) -> None:
-        self.leaf, self.copies, self.history = leaf, copies, history
+    def __init__(self, leaf: Frame, capacity: int, num_envs: int, history: int) -> None:
+        self.leaf, self.num_envs, self.history = leaf, num_envs, history
         # The oldest steps look back further than the replay itself reaches.
-        self.ring = Ring(leaf.key, self.layout(leaf), capacity + history * copies)
+        self.ring = Ring(leaf.key, self.layout(leaf), capacity + history * num_envs)
         self.first_frames: dict[int, np.ndarray] = {}
         self._frames: Any = self.ring.arrays["frame"]
 
@@ -52,11 +52,11 @@ class FrameStore:
             del self.first_frames[oldest]
 
     def stacks(self, steps: np.ndarray, ages: np.ndarray, after: bool) -> Any:
-        """Return what was seen before or after these steps, given how far into its episode each is."""
+        """Return the stacked frames before or after these steps, given how far into its episode each is."""
         back = np.arange(self.history - 1, -1, -1) + (not after)
-        frames = self._frames[(steps[:, None] - back * self.copies) % self.ring.capacity]
+        frames = self._frames[(steps[:, None] - back * self.num_envs) % self.ring.capacity]
         young = np.flatnonzero(ages < back[0])
-        starts, counts = steps[young] - ages[young] * self.copies, back[0] - ages[young]
+        starts, counts = steps[young] - ages[young] * self.num_envs, back[0] - ages[young]
         for sample, start, count in zip(young.tolist(), starts.tolist(), counts.tolist(), strict=True):
             first = self.first_frames[start][-count:]
             frames[sample, :count] = first if isinstance(frames, np.ndarray) else frames.new_tensor(first)

@@ -25,10 +25,10 @@ class Mirror:
         self._tensor = torch.zeros_like(torch.from_numpy(self._array), device=device)
         self._copied = 0
 
-    def __getitem__(self, places: np.ndarray) -> Tensor:
+    def __getitem__(self, indices: np.ndarray) -> Tensor:
         ring, device = self._ring, self._tensor.device
         for start in range(max(self._copied, ring.added - ring.capacity), ring.added, _UPLOAD_ROWS):
             new = np.arange(start, min(start + _UPLOAD_ROWS, ring.added)) % ring.capacity
             self._tensor[torch.as_tensor(new, device=device)] = torch.as_tensor(self._array[new], device=device)
         self._copied = ring.added
-        return self._tensor[torch.as_tensor(places, device=device)]
+        return self._tensor[torch.as_tensor(indices, device=device)]

@@ -10,11 +10,11 @@ from lab.agent.records import padded_rows
 from lab.engine import Captured, Engine
 from lab.runtime.state import State
 
-_MOST_REPLAYED = 1024  # places in one call
+_MOST_REPLAYED = 1024  # indices in one call
 
 
 class Priorities:
-    """A sum tree: node i is the sum of nodes 2i and 2i + 1, and place p is node `leaves` + p.
+    """A sum tree: node i is the sum of nodes 2i and 2i + 1, and index j is node `leaves` + j.
 
     Sums are always recomputed from the children, so rounding errors never build up.
     """
@@ -39,29 +39,29 @@ class Priorities:
             self.known = added
 
     def capture(self, engine: Engine) -> None:
-        """Walk the tree in replays, which give the same bits as NumPy does, several times sooner."""
+        """Walk the tree in replays, which give the same bits as NumPy does, several times faster."""
         tree = torch.from_numpy(self.tree)
         self._replayed = [engine.capture(partial(walk, tree), optional=True) for walk in (_descend, _ascend)]
 
-    def assign(self, places: np.ndarray, priorities: np.ndarray | float) -> None:
+    def assign(self, indices: np.ndarray, priorities: np.ndarray | float) -> None:
         self.highest = max(self.highest, float(np.max(priorities)))
-        self.tree[places + self.leaves] = priorities
-        if self._replayed and len(places) <= _MOST_REPLAYED:
-            self._replayed[1].arrays(self._ancestors(places[padded_rows(len(places))]))
+        self.tree[indices + self.leaves] = priorities
+        if self._replayed and len(indices) <= _MOST_REPLAYED:
+            self._replayed[1].arrays(self._ancestors(indices[padded_rows(len(indices))]))
         else:
-            _ascend(self.tree, self._ancestors(places))
+            _ascend(self.tree, self._ancestors(indices))
 
-    def _ancestors(self, places: np.ndarray) -> np.ndarray:
-        return (places + self.leaves) >> np.arange(1, self.depth + 1)[:, None]
+    def _ancestors(self, indices: np.ndarray) -> np.ndarray:
+        return (indices + self.leaves) >> np.arange(1, self.depth + 1)[:, None]
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
-        """Return the places at these fractions of the total priority; never an empty one."""
+        """Return the indices at these fractions of the total priority; never an empty one."""
         descend = self._replayed[0].arrays if self._replayed else partial(_descend, self.tree)
         return descend(fractions, np.ones(len(fractions), dtype=np.int64)) - self.leaves
 
-    def weights(self, places: np.ndarray, beta: float) -> np.ndarray:
+    def weights(self, indices: np.ndarray, beta: float) -> np.ndarray:
         """Return importance weights, scaled so that the batch's largest is 1."""
-        priorities = self.tree[places + self.leaves]
+        priorities = self.tree[indices + self.leaves]
         return ((priorities.min() / priorities) ** beta).astype(np.float32)
 
     def state_dict(self) -> State:

@@ -11,7 +11,7 @@ from lab.util.errors import InputError
 
 
 class EncodedEpisode(NamedTuple):
-    """T steps, in the learner's units."""
+    """T steps, with observations as features and actions as the algorithm gives them."""
 
     features: Features  # T + 1 rows, or T where the final observation is unknown
     action: np.ndarray

@@ -1,6 +1,6 @@
 """Off-policy memory: uniform or prioritised, with n-step targets and combined experience replay."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -14,24 +14,24 @@ from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.ring import Layout, Ring, row_bytes
 from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
-from lab.agent.records import VECTOR, Features, Transition, select
+from lab.agent.records import VECTOR, Array, Features, Transition, select
 from lab.maths.returns import n_step_window
 from lab.runtime.state import State
 
 
-class Batch(NamedTuple):
-    """B sampled transitions, as arrays or tensors. A target is reward + discount × the next observation's value."""
+class Batch(NamedTuple, Generic[Array]):
+    """B sampled transitions: tensors, or as `Batch[np.ndarray]` arrays."""
 
     observation: Features
-    mask: Any  # bool (B, choices), or None
-    action: Any
-    reward: Any  # (B,), summed over up to n steps
-    discount: Any  # (B,), 0 after a terminal step
+    mask: Array | None  # bool (B, choices)
+    action: Array  # (B, slots or dimensions)
+    reward: Array  # (B,), summed over up to n steps
+    discount: Array  # (B,) of the next observation's value: 0 after a terminal step
     next_observation: Features
-    next_mask: Any
-    weight: Any  # (B,) importance weights, or None for uniform replay
+    next_mask: Array | None
+    weight: Array | None  # (B,) importance weights; None for uniform replay
 
-    def mean(self, losses: Any) -> Any:
+    def mean(self: "Batch[Any]", losses: Tensor) -> Tensor:
         """Average losses whose last axis is the batch, with the importance weights."""
         return (losses if self.weight is None else losses * self.weight).mean()
 
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 class Replay:
     """The newest `max_size` frames. Observations are kept raw, and normalised when sampled.
 
-    Steps are numbered as they come, so the successor of step s is s + copies unless that starts an episode.
+    Steps are numbered as they come, so the successor of step s is s + num_envs unless that starts an episode.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Replay:
         prioritised: bool = False,
         masked: bool = False,
     ) -> None:
-        self.config, self.observations, self.copies = config, observations, copies
+        self.config, self.observations, self.num_envs = config, observations, copies
         self.gamma, self.n_step, self.masked = gamma, n_step, masked
         self.capacity = max(1, config.max_size // copies) * copies
         self._actions = actions
@@ -78,7 +78,9 @@ class Replay:
         check_room("agent.memory.max_size", self.capacity, bytes_each)
         self.ring = Ring("steps", layout, self.capacity)
         self._view_as_tensors()
-        self.frames = {each.key: FrameStore(each, self.capacity, self.copies, observations.history) for each in frames}
+        self.frames = {
+            each.key: FrameStore(each, self.capacity, self.num_envs, observations.history) for each in frames
+        }
         self._vectors: dict[str, Any] = {
             key: self.ring.arrays[key] for key in ("vector", "next_vector") if key in layout
         }
@@ -104,7 +106,7 @@ class Replay:
         return min(self.ring.added, self.capacity)
 
     def add(self, transition: Transition) -> None:
-        """Keep one step of every copy, or several such steps one after another."""
+        """Keep one step of every environment, or several such steps one after another."""
         before, after = transition.raw_observation, transition.raw_next_observation
         rows: dict[str, Any] = {
             "vector": before.get(VECTOR),
@@ -117,38 +119,38 @@ class Replay:
             "terminal": transition.terminal,
         }
         if self.frames:
-            rows["age"] = np.concatenate([self._age(starts) for starts in transition.starts.reshape(-1, self.copies)])
+            rows["age"] = np.concatenate([self._age(starts) for starts in transition.starts.reshape(-1, self.num_envs)])
             for key, store in self.frames.items():
                 store.add(before[key], after[key], rows["age"])
         self.ring.append(rows, len(transition.reward))
 
     def _age(self, starts: np.ndarray) -> np.ndarray:
-        """Return how many steps into its episode each copy is."""
+        """Return how many steps into its episode each environment is."""
         self._ages = np.where(starts, 0, self._ages + 1)
         return self._ages
 
     @property
     def forced(self) -> int:
         """How many of a batch's last samples are the newest steps."""
-        return min(self.copies, max(1, self.config.batch_size // 2)) if self.config.use_cer else 0
+        return min(self.num_envs, max(1, self.config.batch_size // 2)) if self.config.use_cer else 0
 
     def choose(self, fractions: np.ndarray) -> np.ndarray:
-        """Return the places of a batch, given a uniform random number in [0, 1) for each sample."""
+        """Return the indices of a batch, given a uniform random number in [0, 1) for each sample."""
         if self.priorities is None:
-            places = (fractions * len(self)).astype(np.int64)
+            indices = (fractions * len(self)).astype(np.int64)
         else:
             self.priorities.admit(self.ring.added)
-            places = self.priorities.find(fractions)
+            indices = self.priorities.find(fractions)
         if forced := self.forced:
-            places[-forced:] = np.arange(self.ring.added - forced, self.ring.added) % self.capacity
-        return places
+            indices[-forced:] = np.arange(self.ring.added - forced, self.ring.added) % self.capacity
+        return indices
 
-    def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch, np.ndarray]:
-        """Return a batch, and its places for `reprioritise`."""
-        places = self.choose(rng.random(self.config.batch_size))
-        return self.read(places, frame), places
+    def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch[np.ndarray], np.ndarray]:
+        """Return a batch, and its indices for `reprioritise`."""
+        indices = self.choose(rng.random(self.config.batch_size))
+        return self.read(indices, frame), indices
 
-    def read(self, places: np.ndarray, frame: int = 0) -> Batch:
+    def read(self, places: np.ndarray, frame: int = 0) -> Batch[np.ndarray]:
         arrays = self.ring.arrays
         if self.n_step == 1:
             last, reward = places, arrays["reward"][places]
@@ -170,12 +172,12 @@ class Replay:
     def can_gather(self) -> bool:
         return self.priorities is None and self.n_step == 1 and not self.frames and self._device is None
 
-    def gather(self, places: Tensor) -> Batch:
+    def gather(self, indices: Tensor) -> Batch:
         """`read` in tensors, which can be recorded."""
-        rows = select(self._tensors, places)
-        seen, following = (self.observations.normalise({VECTOR: rows[key]}) for key in ("vector", "next_vector"))
-        outcome = rows["action"], rows["reward"], ~rows["terminal"] * self.gamma
-        return Batch(seen, rows.get("mask"), *outcome, following, rows.get("next_mask"), None)
+        rows = select(self._tensors, indices)
+        before, after = (self.observations.normalise({VECTOR: rows[key]}) for key in ("vector", "next_vector"))
+        action, reward, discount = rows["action"], rows["reward"], ~rows["terminal"] * self.gamma
+        return Batch(before, rows.get("mask"), action, reward, discount, after, rows.get("next_mask"), None)
 
     def reprioritise(self, places: np.ndarray, errors: Any) -> None:
         """Set priorities from the errors (a tensor) that the batch at `places` gave."""
@@ -183,27 +185,27 @@ class Replay:
             size = np.abs(errors.numpy(force=True), dtype=np.float64)
             self.priorities.assign(places, (size + self.config.epsilon) ** self.config.alpha)
 
-    def _steps(self, places: np.ndarray) -> np.ndarray:
+    def _steps(self, indices: np.ndarray) -> np.ndarray:
         newest = self.ring.added - 1
-        return newest - (newest - places) % self.capacity
+        return newest - (newest - indices) % self.capacity
 
-    def _look_ahead(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _look_ahead(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         arrays = self.ring.arrays
-        steps = self._steps(places) + self.copies * np.arange(self.n_step)[:, None]
+        steps = self._steps(indices) + self.num_envs * np.arange(self.n_step)[:, None]
         window = steps % self.capacity
         follows = (steps < self.ring.added) & ~arrays["starts"][window]
         reward, discount, last = n_step_window(
             arrays["reward"][window], arrays["terminal"][window], follows, self.gamma
         )
-        return window[last, np.arange(len(places))], reward.astype(np.float32), discount.astype(np.float32)
+        return window[last, np.arange(len(indices))], reward.astype(np.float32), discount.astype(np.float32)
 
-    def _features(self, places: np.ndarray, after: bool) -> Features:
+    def _features(self, indices: np.ndarray, after: bool) -> Features:
         arrays = self.ring.arrays
         features = {
-            key: store.stacks(self._steps(places), arrays["age"][places], after) for key, store in self.frames.items()
+            key: store.stacks(self._steps(indices), arrays["age"][indices], after) for key, store in self.frames.items()
         }
         if self._vectors:
-            features[VECTOR] = self._vectors["next_vector" if after else "vector"][places]
+            features[VECTOR] = self._vectors["next_vector" if after else "vector"][indices]
         return self.observations.normalise(features)
 
     def state_dict(self) -> State:

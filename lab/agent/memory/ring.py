@@ -33,13 +33,13 @@ class Ring:
                 array[start : start + count] = rows[key]
             return
         kept = min(count, self.capacity)
-        places = np.arange(self.added - kept, self.added) % self.capacity
+        indices = np.arange(self.added - kept, self.added) % self.capacity
         for key, array in self.arrays.items():
-            array[places] = rows[key][-kept:]
+            array[indices] = rows[key][-kept:]
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        places = np.arange(start, stop) % self.capacity
-        return {key: array[places] for key, array in self.arrays.items()}
+        indices = np.arange(start, stop) % self.capacity
+        return {key: array[indices] for key, array in self.arrays.items()}
 
     def sealed(self) -> range:
         """Return the first row of each whole segment that is still, at least in part, in the ring."""

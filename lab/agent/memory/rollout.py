@@ -15,7 +15,7 @@ _BYTES_BESIDE_OBSERVATION = 64  # at the least: actions, outputs, rewards and fl
 
 
 class Trajectories(NamedTuple):
-    """T steps of N copies. Rows run through time first: step t of copy n is row t × N + n."""
+    """T steps of N environments. Rows run through time first: step t of environment n is row t × N + n."""
 
     observation: Features  # T × N rows
     mask: np.ndarray | None
@@ -23,20 +23,20 @@ class Trajectories(NamedTuple):
     outputs: np.ndarray | None
     reward: np.ndarray  # (T, N)
     terminal: np.ndarray  # (T, N)
-    cut: np.ndarray  # (T, N): the next row of this copy, if there is one, is not this step's successor
+    cut: np.ndarray  # (T, N): the next row of this environment, if any, is not this step's successor
     cut_observation: Features  # the real next observation of each cut step, in row order
     cut_mask: np.ndarray | None
     rows: np.ndarray | None  # the rows to learn from; None for all
 
     def next_values(self, values: np.ndarray, cut_values: np.ndarray) -> np.ndarray:
         """Return (T, N) values of the next observations, given those of `observation` and of `cut_observation`."""
-        following = np.roll(values.reshape(self.reward.shape), -1, axis=0)
-        following[self.cut] = cut_values
-        return following
+        shifted = np.roll(values.reshape(self.reward.shape), -1, axis=0)
+        shifted[self.cut] = cut_values
+        return shifted
 
 
 class Rollout:
-    """Fills up with `length` steps of each copy, `length` episodes, or `length` frames in whole episodes.
+    """Fills up with `length` steps of each environment, `length` episodes, or `length` frames in whole episodes.
 
     Where whole episodes are asked for, unfinished ones stay for the next batch.
     """
@@ -47,7 +47,7 @@ class Rollout:
         self.length, self.unit, self.quantile = length, unit, quantile
         self._steps: list[Transition] = []
         self._episodes = 0
-        self._first = np.zeros(copies, dtype=np.int64)  # each copy's first step not yet handed over
+        self._first = np.zeros(copies, dtype=np.int64)  # each environment's first step not yet handed over
         self._stop = np.zeros(copies, dtype=np.int64)  # one past the end of its last whole episode
 
     def check_room(self, observations: Observations) -> None:
@@ -79,7 +79,7 @@ class Rollout:
         cut[:-1] = starts[1:]
         cut_steps = [(steps[time], cut[time]) for time in np.flatnonzero(cut.any(axis=1))]
         cut_observation, cut_mask = join(
-            [select((step.next_observation, step.next_mask), copies) for step, copies in cut_steps]
+            [select((step.next_observation, step.next_mask), envs) for step, envs in cut_steps]
         )
         observation, mask, action, outputs = map(
             join, (columns.observation, columns.mask, columns.action, columns.outputs)
@@ -119,11 +119,11 @@ class Rollout:
 
     def load_state_dict(self, state: State) -> None:
         self._episodes, self._first, self._stop = state["episodes"], state["first"].copy(), state["stop"].copy()
-        copies = len(self._first)
-        self._steps = _unpack(state["steps"], copies)
+        num_envs = len(self._first)
+        self._steps = _unpack(state["steps"], num_envs)
         for index, time in enumerate(state["cuts"]):
-            following = select(state["after_cuts"], slice(index * copies, (index + 1) * copies))
-            self._steps[time] = self._steps[time]._replace(next_observation=following)
+            after = select(state["after_cuts"], slice(index * num_envs, (index + 1) * num_envs))
+            self._steps[time] = self._steps[time]._replace(next_observation=after)
 
 
 class Episodes:
@@ -141,8 +141,8 @@ class Episodes:
         lean = transition._replace(observation={}, next_observation={}, outputs=None)
         self._steps.append(lean._replace(raw_observation=before, raw_next_observation=after))
         episodes = [
-            map_arrays(partial(_column, copy), *self._steps[self._first[copy] :])
-            for copy in np.flatnonzero(transition.ended).tolist()
+            map_arrays(partial(_column, env), *self._steps[self._first[env] :])
+            for env in np.flatnonzero(transition.ended).tolist()
         ]
         if episodes:
             done = int(self._first.min())
@@ -158,18 +158,18 @@ class Episodes:
         self._steps = _unpack(state["steps"], len(self._first))
 
 
-def _column(copy: int, *arrays: np.ndarray) -> np.ndarray:
-    return np.array([array[copy] for array in arrays])
+def _column(env: int, *arrays: np.ndarray) -> np.ndarray:
+    return np.array([array[env] for array in arrays])
 
 
 def _pack(steps: list[Transition]) -> State | None:
     return join(steps)._asdict() if steps else None
 
 
-def _unpack(state: State | None, copies: int) -> list[Transition]:
+def _unpack(state: State | None, num_envs: int) -> list[Transition]:
     if state is None:
         return []
-    return [Transition(**select(state, slice(row, row + copies))) for row in range(0, len(state["reward"]), copies)]
+    return [Transition(**select(state, slice(row, row + num_envs))) for row in range(0, len(state["reward"]), num_envs)]
 
 
 def _best_episodes(reward: np.ndarray, cut: np.ndarray, keep: np.ndarray, quantile: float) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Random shifts of image batches (Kostrikov et al., 2021)."""
+"""Random shifts of image batches (Kostrikov et al., 2021).
+
+The dataset loaders' `img_pad` is another function: it mirrors the edge, and must work without torch.
+"""
 
 import numpy as np
 import torch

@@ -87,13 +87,13 @@ def _pixels(config: NetConfig, observations: Observations) -> dict[str, encoders
 def _joined(config: NetConfig, observations: Observations, shapes: dict[str, tuple[int, ...]]) -> encoders.Joined:
     return encoders.Joined(
         {
-            key: nn.Sequential(pixels, *_eye(config, shapes[key]), nn.Flatten())
+            key: nn.Sequential(pixels, *_image_encoder(config, shapes[key]), nn.Flatten())
             for key, pixels in _pixels(config, observations).items()
         }
     )
 
 
-def _eye(config: NetConfig, shape: tuple[int, ...]) -> list[nn.Module]:
+def _image_encoder(config: NetConfig, shape: tuple[int, ...]) -> list[nn.Module]:
     if isinstance(config, ArcConfig):
         return _arc(_split_arc(config)[0], torch.zeros(2, *shape))
     plan: list[ConvLayer] = _DQN_CONVOLUTIONS if min(shape[1:]) >= _DQN_SMALLEST_SIDE else _SMALL_CONVOLUTIONS

@@ -24,12 +24,12 @@ class Pixels(nn.Module):
 class Joined(nn.Module):
     """Each image through its own layers, joined with the vector."""
 
-    def __init__(self, eyes: dict[str, nn.Module]) -> None:
+    def __init__(self, image_encoders: dict[str, nn.Module]) -> None:
         super().__init__()
-        self.eyes = nn.ModuleDict(eyes)
+        self.eyes = nn.ModuleDict(image_encoders)  # saved weights have this name
 
     def forward(self, features: Features) -> Tensor:
-        parts = [eye(features[key]) for key, eye in self.eyes.items()]
+        parts = [encoder(features[key]) for key, encoder in self.eyes.items()]
         if VECTOR in features:
             parts.append(features[VECTOR])
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from lab.agent.nets import names
 from lab.agent.nets.config import LossConfig
+from lab.maths.losses import symlog
 from lab.util.errors import InputError
 
 
@@ -26,9 +27,4 @@ class ValueLoss:
             )
 
     def __call__(self, value: Tensor, target: Tensor) -> Tensor:
-        return self._loss(_symlog(value), _symlog(target)) if self.symlog else self._loss(value, target)
-
-
-def _symlog(value: Tensor) -> Tensor:
-    sign = torch.where(value < 0, -1, 1)  # `sign()` and `abs()` would leave a value of 0 with no gradient
-    return sign * (sign * value).log1p()
+        return self._loss(symlog(value), symlog(target)) if self.symlog else self._loss(value, target)

@@ -1,0 +1,39 @@
+"""The actor that SAC and IQL have in common: a distribution over actions, learnt from replay."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.off_policy import OffPolicy
+from lab.agent.distributions import Gaussian, distribution_for, free_parameters
+from lab.agent.nets.optimiser import Optimiser
+from lab.agent.records import Choice, Features
+
+
+class StochasticActor(OffPolicy):
+    """Explores by sampling its policy: a categorical one, or the tanh of a Gaussian."""
+
+    squashed = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
+        self.continuous = isinstance(self.distribution, Gaussian)
+        self.actor = setup.actor(self.distribution.outputs)
+        self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
+        self.acting_step = setup.engine.capture(self._acting_step, optional=True)
+
+    def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        if self.acts_at_random:
+            return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
+        if type(self.distribution) is Gaussian and self.acting_step.is_replayed:  # quicker than sampling in NumPy
+            shape = len(next(iter(observation.values()))), self.distribution.size
+            return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
+        sample = self.distribution.sample(self.actor.predict(observation), mask, self.rng)
+        return Choice(np.tanh(sample) if self.continuous else sample)
+
+    @torch.no_grad()
+    def _acting_step(self, observation: Features, noise: Tensor) -> Tensor:
+        assert isinstance(self.distribution, Gaussian)
+        return self.distribution.squash(self.actor(observation), noise)[0]
