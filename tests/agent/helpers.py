@@ -41,7 +41,9 @@ def quick_agent(name, **blocks):
 
 def make_stage(agent, env, seed=0, engine="torch", **context):
     configs = AgentConfig.model_validate(agent), EnvConfig.model_validate(env)
-    return OnlineStage(*configs, StageContext(seed=seed, engine=engine, **context))
+    stage = OnlineStage(*configs, StageContext(seed=seed, engine=engine, **context))
+    stage.begin()
+    return stage
 
 
 def trained(agent, env, frames, **options):

@@ -47,6 +47,7 @@ def small_agent(name, **blocks):
 def offline_stage(agent, path, env=None, steps=0, seed=0, engine="auto", **dataset):
     configs = AgentConfig.model_validate(agent), DatasetConfig(path=path, **dataset)
     stage = OfflineStage(*configs, env and EnvConfig.model_validate(env), StageContext(seed=seed, engine=engine))
+    stage.begin()
     if steps:
         stage.advance(steps, math.inf)
     return stage

@@ -22,15 +22,15 @@ NUMBER = Observations(spaces.Box(-np.inf, np.inf, (1,)))
 ATARI = Observations(spaces.Box(0, 255, (84, 84), np.uint8), history=4)
 
 
-def make_replay(max_size, observations=NUMBER, copies=1, n_step=1, prioritised=False, **config):
+def make_replay(max_size, observations=NUMBER, num_envs=1, n_step=1, prioritised=False, **config):
     config, actions = ReplayConfig(max_size=max_size, **config), describe_actions(spaces.Discrete(2))
-    return Replay(config, observations, actions, copies, gamma=0.9, n_step=n_step, prioritised=prioritised)
+    return Replay(config, observations, actions, num_envs, gamma=0.9, n_step=n_step, prioritised=prioritised)
 
 
 def transition(before, after, reward=0.0, starts=False, terminal=False, ended=False):
-    copies = len(next(iter(before.values())))
-    starts, terminal, ended = (np.broadcast_to(flag, copies).astype(bool) for flag in (starts, terminal, ended))
-    action, reward = np.zeros((copies, 1), np.int64), np.broadcast_to(reward, copies).astype(np.float32)
+    num_envs = len(next(iter(before.values())))
+    starts, terminal, ended = (np.broadcast_to(flag, num_envs).astype(bool) for flag in (starts, terminal, ended))
+    action, reward = np.zeros((num_envs, 1), np.int64), np.broadcast_to(reward, num_envs).astype(np.float32)
     return Transition(
         before, before, None, starts, action, None, reward, terminal, ended | terminal, after, after, None
     )
@@ -53,8 +53,8 @@ def test_a_full_replay_resumes_with_its_cursor_priorities_and_next_batch(tmp_pat
     saved, loaded = (make_replay(100, prioritised=True) for _ in range(2))
     for number in range(130):
         saved.add(count(number))
-    _, places = saved.sample(np.random.default_rng(0), 0)
-    saved.reprioritise(places, torch.arange(64.0))
+    _, indices = saved.sample(np.random.default_rng(0), 0)
+    saved.reprioritise(indices, torch.arange(64.0))
     loaded.load_state_dict(through_disk(saved.state_dict(), tmp_path))
     assert (len(loaded), loaded.ring.added % loaded.capacity) == (100, 30)
     np.testing.assert_array_equal(loaded.priorities.tree, saved.priorities.tree)
@@ -124,14 +124,14 @@ def test_the_sum_tree_never_returns_an_empty_place():
 
 
 def test_combined_replay_always_holds_the_newest_steps():
-    replay = make_replay(100, copies=2, use_cer=True, batch_size=8)
+    replay = make_replay(100, num_envs=2, use_cer=True, batch_size=8)
     for number in range(0, 130, 2):
         replay.add(count([number, number + 1]))
     assert replay.sample(np.random.default_rng(0), 0)[0].observation["vector"][-2:].ravel().tolist() == [128, 129]
 
 
 def test_100_000_atari_steps_take_under_0_8_gigabytes():
-    replay = make_replay(100_000, ATARI, copies=8)
+    replay = make_replay(100_000, ATARI, num_envs=8)
     rings = [replay.ring, *(store.ring for store in replay.frames.values())]
     assert 0.7e9 < sum(array.nbytes for ring in rings for array in ring.arrays.values()) < 0.72e9
 
@@ -143,23 +143,23 @@ def test_a_replay_that_cannot_fit_is_refused_with_its_size():
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    copies=st.integers(1, 3),
+    num_envs=st.integers(1, 3),
     history=st.integers(1, 4),
     rows=st.integers(1, 12),
     steps=st.integers(1, 40),
     seed=st.integers(0, 99),
 )
-def test_sampled_stacks_are_those_that_were_seen(copies, history, rows, steps, seed, tmp_path_factory):
+def test_sampled_stacks_are_those_that_were_seen(num_envs, history, rows, steps, seed, tmp_path_factory):
     rng = np.random.default_rng(seed)
     observations = Observations(spaces.Box(0, 255, (8, 8, 2), np.uint8), history)
-    replay, loaded = (make_replay(rows * copies, observations, copies) for _ in range(2))
+    replay, loaded = (make_replay(rows * num_envs, observations, num_envs) for _ in range(2))
 
     def look():
-        return observations.encode(rng.integers(0, 256, (copies, 8, 8, 2), np.uint8))
+        return observations.encode(rng.integers(0, 256, (num_envs, 8, 8, 2), np.uint8))
 
-    stack, starts, seen = observations.remember(None, look()), np.ones(copies, bool), []
+    stack, starts, seen = observations.remember(None, look()), np.ones(num_envs, bool), []
     for _ in range(steps):
-        ended, after = rng.random(copies) < 0.3, observations.remember(stack, look())
+        ended, after = rng.random(num_envs) < 0.3, observations.remember(stack, look())
         replay.add(transition(stack, after, starts=starts, ended=ended))
         seen += zip(stack["image0"], after["image0"], strict=True)
         fresh = observations.remember(None, look())["image0"]
@@ -178,7 +178,7 @@ def test_sampled_stacks_are_those_that_were_seen(copies, history, rows, steps, s
 def test_stacked_vectors_are_those_that_were_seen(whole_vectors, tmp_path):
     """Whole stacks are how the first release saved them. The first episode is joined in its middle."""
     rng, observations = np.random.default_rng(0), Observations(spaces.Box(0, 1, (3,)), history=4)
-    replay, loaded = (make_replay(40, observations, copies=2) for _ in range(2))
+    replay, loaded = (make_replay(40, observations, num_envs=2) for _ in range(2))
     if whole_vectors:
         replay._allocate(whole_vectors=True)
     stack, starts, seen = {"vector": rng.random((2, 12), np.float32)}, True, []
@@ -240,8 +240,8 @@ def test_replayed_priorities_have_numpys_bits():
     replayed.capture(engine)
     rng = np.random.default_rng(0)
     for count in (300, 1, 64, 70, 64, 64, 64):
-        places, priorities, fractions = rng.integers(300, size=count), rng.random(count), rng.random(32)
+        indices, priorities, fractions = rng.integers(300, size=count), rng.random(count), rng.random(32)
         for each in (plain, replayed):
-            each.assign(places, priorities)
+            each.assign(indices, priorities)
         np.testing.assert_equal((replayed.tree, replayed.find(fractions)), (plain.tree, plain.find(fractions)))
     assert [step.history.calls for step in engine.steps.values()] == [7, 7] and not engine.seconds

@@ -54,7 +54,7 @@ COMBINATIONS = {
         {"memory": PER, "algorithm": {"num_step_returns": 2, "symlog": True, "spectral_norm": True}},
         PENDULUM,
     ),
-    "sac free spread": (
+    "sac free std": (
         "SAC",
         {"algorithm": {"fixed_alpha": 0.2}, "net": {"log_std_init": -1, "update_type": "replace"}},
         PENDULUM,
@@ -195,9 +195,9 @@ def test_a_network_that_cannot_work_is_refused(name, net, message):
     ],
 )
 def test_a_setting_without_effect_is_remarked_on(name, blocks, idle, caplog):
-    make_stage(quick_agent(name), CARTPOLE)
+    make_stage(quick_agent(name), CARTPOLE, dry_run=True)
     assert "no effect" not in caplog.text
-    make_stage(quick_agent(name, **blocks), CARTPOLE)
+    make_stage(quick_agent(name, **blocks), CARTPOLE, dry_run=True)
     assert f"no effect here: {idle} (" in caplog.text
 
 

@@ -43,8 +43,8 @@ def test_the_example_trains_resumes_and_evaluates(tmp_path):
         "meta: {seed: 0, log_frequency: 100}\n"
     )
     straight = run("own.yaml", "train")
-    half = run("own.yaml", "train", "-s", "env.max_frame=300")
-    resumed = run("own.yaml", f"train@{half['folder']}", "-s", "env.max_frame=600")
+    half = run("own.yaml", "train", "-s", "env.max_frame=300", "--workers=1")
+    resumed = run("own.yaml", f"train@{half['folder']}", "-s", "env.max_frame=600", "--workers=1")
     np.testing.assert_equal(weights(resumed), weights(straight))
     assert run("own.yaml", f"eval@{resumed['folder']}")["mean"] == 1
 
@@ -107,7 +107,7 @@ def test_an_off_policy_algorithm_has_the_keys_of_its_replay(name):
 @pytest.mark.parametrize(("outputs", "warns"), [((2,), False), ((2, 1), False), ((102,), True), ((0, 102), True)])
 def test_an_actor_wider_than_its_choices_gets_a_warning(outputs, warns, monkeypatch, caplog):
     monkeypatch.setattr(Bare, "outputs", outputs)
-    make_stage({"algorithm": {"name": f"{__name__}:Bare"}}, {"name": "CartPole-v1"})
+    make_stage({"algorithm": {"name": f"{__name__}:Bare"}}, {"name": "CartPole-v1"}, dry_run=True)
     assert ("has 102 outputs" in caplog.text, len(caplog.messages)) == (warns, warns)
 
 

@@ -18,7 +18,7 @@ STACKED = {"frame_op": "stack", "frame_op_len": 2}
 
 
 def spaces_of(case):
-    """Made anew for each copy, since a space holds its own generator."""
+    """Made anew for each environment, since a space holds its own generator."""
     vector = Box(-1, 1, (3,))
     mixed = {
         "a b": Box(0, 1, (2, 3), bool),
