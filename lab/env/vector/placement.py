@@ -45,7 +45,7 @@ def open_envs(
 
         return InProcessEnvs(make, range(num_envs), config.label, config.step_timeout)
 
-    from lab.env.vector.subprocesses import Pool
+    from lab.env.vector.subprocesses import SubprocessEnvs
 
     logger.debug("%d environments of %s run in %d processes", num_envs, config.label, processes)
-    return Pool(config, seed, num_envs, processes, take_part=config.vector == "auto")
+    return SubprocessEnvs(config, seed, num_envs, processes, take_part=config.vector == "auto")

@@ -1,7 +1,7 @@
 import contextlib
 import math
+import multiprocessing
 
-import psutil
 import pytest
 
 from lab.agent.config import AgentConfig
@@ -15,16 +15,17 @@ from tests.agent.helpers import quick_agent, score, through_disk, toy
 ENV = toy("DiscreteBandit", num_envs=2)
 
 
-def hogwild(name, mode, folder):
+def hogwild(name, mode, folder, **context):
     configs = AgentConfig.model_validate(quick_agent(name)), EnvConfig.model_validate(ENV)
     return contextlib.closing(
-        HogwildStage(*configs, StageContext(0, prepath=Prepath(folder, "test", 0, 0)), mode, workers=2)
+        HogwildStage(*configs, StageContext(0, prepath=Prepath(folder, "test", 0, 0), **context), mode, workers=2)
     )
 
 
 @pytest.mark.parametrize(("name", "mode"), [("A2C", "synced"), ("SAC", "shared")])
 def test_workers_learn_into_one_set_of_weights_and_resume(name, mode, tmp_path):
     with hogwild(name, mode, tmp_path) as stage:
+        stage.begin()
         (other,) = stage._others
         optimiser = stage._own.stage.algorithm.optimiser
         central = optimiser.central or optimiser.buffers()
@@ -40,6 +41,13 @@ def test_workers_learn_into_one_set_of_weights_and_resume(name, mode, tmp_path):
         stage.advance(1700, math.inf)
         assert steps < stage.metrics()["opt_step"] < 1.1 * steps
         assert score(stage, ENV) == 1 and not stage.exact_resume
-        psutil.Process(stage._others[0]._process.pid).kill()
-        with pytest.raises(LabError, match="worker 1 died"):
+        stage._others[0].process.kill()
+        with pytest.raises(LabError, match="Hogwild worker 1 was killed by SIGKILL"):
             stage.advance(2000, math.inf)
+
+
+def test_a_dry_run_starts_no_process(tmp_path):
+    before = set(multiprocessing.active_children())
+    with hogwild("A2C", "shared", tmp_path, dry_run=True) as stage:
+        stage.begin()
+        assert set(multiprocessing.active_children()) <= before

@@ -77,7 +77,7 @@ def test_bad_arguments_are_bad_input_in_a_subprocess_too():
         in_subprocess("Counter", kwargs={"colour": 1})
 
 
-def test_closing_closes_every_copy_and_ends_the_worker(tmp_path):
+def test_closing_closes_every_environment_and_ends_the_worker(tmp_path):
     marker = tmp_path / "closed"
     in_subprocess("MarksClose", num_envs=2, kwargs={"marker": str(marker)}).close()
     first, second = map(int, marker.read_text().split())
