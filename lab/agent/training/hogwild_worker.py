@@ -14,10 +14,10 @@ from lab.agent.training.warm_start import warm_start
 from lab.env.config import EnvConfig
 from lab.runtime.stage import StageContext
 from lab.runtime.state import Segment, State, load_whole
-from lab.spec.scalars import map_scalars
 from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 from lab.util.seeding import seed_everything
+from lab.util.trees import map_data
 from lab.util.workers import Parent
 
 Buffers = dict[str, dict[str, Tensor]]  # by optimiser, then by buffer
@@ -96,7 +96,7 @@ class HogwildLearner:
 
 
 def map_segments(function: Callable[[Segment], Segment], state: State) -> Any:
-    return map_scalars(lambda leaf: function(leaf) if isinstance(leaf, Segment) else leaf, state)
+    return map_data(lambda leaf: function(leaf) if isinstance(leaf, Segment) else leaf, state)
 
 
 def serve(parent: Parent, rank: int, agent: State, env: State, context: StageContext) -> None:
