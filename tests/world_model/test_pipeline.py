@@ -7,7 +7,7 @@ import pytest
 
 import lab
 from lab.experience import Episode, load, save
-from lab.experiment.session.runner import Session
+from lab.experiment.session.runner import SessionRunner
 from lab.runtime.checkpoint import read_state
 from lab.runtime.executors import open_executor
 from lab.runtime.stage import StageContext
@@ -98,14 +98,14 @@ def test_killed_in_any_stage_it_resumes_to_the_same_result(two_rounds, tmp_path,
         if increments.count(stage) == increment:
             raise Killed
 
-    def checkpoint_only_in_that_stage(self, attend=Session._attend_to_clock):
+    def checkpoint_only_in_that_stage(self, attend=SessionRunner._attend_to_clock):
         if self.stage.name == stage:
             self._checkpoint()
         attend(self)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(IncrementalStage, "advance", advance_and_die)
-        patch.setattr(Session, "_attend_to_clock", checkpoint_only_in_that_stage)
+        patch.setattr(SessionRunner, "_attend_to_clock", checkpoint_only_in_that_stage)
         train(tmp_path, TWO_ROUNDS | BOX)
     (folder,) = tmp_path.iterdir()
     saved = read_state(next(folder.glob("model/*_resume.safetensors")))["stages"][-1]

@@ -55,12 +55,13 @@ class Task:
     unneeded: tuple[str, ...] = ()  # subfolders that it does not read, which need not travel with it
 
 
-class Outcome(NamedTuple):
+class FinishedTask(NamedTuple):
     task: Task
     result: Any
     error: str | None  # the cause on its first line; a traceback may follow
 
 
+Outcome = FinishedTask
 OnMessage = Callable[[Task, Any], Any]
 
 
@@ -110,7 +111,7 @@ class Executor(ABC):
         self._queue.append(task)
 
     @abstractmethod
-    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
         """Yield outcomes as tasks end, until none is left. `on_message` is called in this thread."""
 
     def interrupt(self) -> None:

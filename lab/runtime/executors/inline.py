@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lab.runtime.executors.base import Executor, Link, OnMessage, Outcome, Task, attempt, ignore_message
+from lab.runtime.executors.base import Executor, FinishedTask, Link, OnMessage, Task, attempt, ignore_message
 
 
 class InlineExecutor(Executor):
-    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
         while self._queue and not self.interrupted:
             task = self._queue.popleft()
-            yield Outcome(task, *attempt(task.function, task.arguments, _InlineLink(self, task, on_message)))
+            yield FinishedTask(task, *attempt(task.function, task.arguments, _InlineLink(self, task, on_message)))
 
 
 class _InlineLink(Link):

@@ -10,8 +10,8 @@ from lab.runtime.executors.base import (
     KILLED,
     POLL_SECONDS,
     Executor,
+    FinishedTask,
     OnMessage,
-    Outcome,
     Task,
     attempt,
     ignore_message,
@@ -63,7 +63,7 @@ class LocalExecutor(Executor):
         self._busy: dict[_TaskWorker, _Assignment] = {}
         self._stop_sent = False
 
-    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
         while self._busy or (self._queue and not self.interrupted):
             ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
             ended += self._receive(on_message) if self._busy else []
@@ -81,7 +81,7 @@ class LocalExecutor(Executor):
             self._idle, self._busy = [], {}
             close_workers(workers, EXIT_SECONDS)
 
-    def _start_tasks(self) -> list[Outcome]:
+    def _start_tasks(self) -> list[FinishedTask]:
         """Hand out the tasks that fit, and return the outcomes of those that cannot be sent."""
         unsendable, messages = [], []
         while self._queue and len(self._busy) < self._workers:
@@ -92,7 +92,7 @@ class LocalExecutor(Executor):
             serialised, error = attempt(serialise, task)
             if error:
                 self._capacity.release(reservation)
-                unsendable.append(Outcome(task, None, error))
+                unsendable.append(FinishedTask(task, None, error))
                 continue
             worker = self._free_worker()
             self._busy[worker] = _Assignment(task, reservation)
@@ -109,7 +109,7 @@ class LocalExecutor(Executor):
             close_workers([worker])
         return _TaskWorker()
 
-    def _receive(self, on_message: OnMessage) -> list[Outcome]:
+    def _receive(self, on_message: OnMessage) -> list[FinishedTask]:
         ended = []
         for worker in ready_workers(self._busy, POLL_SECONDS):
             message, failure = attempt(worker.receive, 0)
@@ -128,7 +128,7 @@ class LocalExecutor(Executor):
                     ended.append(self._finish(worker, None, failure))
         return ended
 
-    def _wind_down(self) -> list[Outcome]:
+    def _wind_down(self) -> list[FinishedTask]:
         if not self._stop_sent:
             self._stop_sent = True
             for worker in self._busy:
@@ -139,7 +139,7 @@ class LocalExecutor(Executor):
         close_workers(stuck)
         return [self._finish(worker, None, KILLED) for worker in stuck]
 
-    def _finish(self, worker: _TaskWorker, result: Any, error: str | None) -> Outcome:
+    def _finish(self, worker: _TaskWorker, result: Any, error: str | None) -> FinishedTask:
         task, reservation = self._busy.pop(worker)
         self._capacity.release(reservation)
-        return Outcome(task, result, error)
+        return FinishedTask(task, result, error)

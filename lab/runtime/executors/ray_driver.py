@@ -16,8 +16,8 @@ from lab.runtime.executors.base import (
     KILLED,
     POLL_SECONDS,
     Executor,
+    FinishedTask,
     OnMessage,
-    Outcome,
     Task,
     attempt,
     ignore_message,
@@ -71,7 +71,7 @@ class RayExecutor(Executor):
             self._mail = self._mailbox.collect.remote()
             self._resources = resources.pop_all()
 
-    def run(self, on_message: OnMessage = ignore_message) -> Iterator[Outcome]:
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
         while self._attempts or (self._queue and not self.interrupted):
             ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
             ended += self._receive(on_message) if self._attempts else []
@@ -101,7 +101,7 @@ class RayExecutor(Executor):
         actor = self._ray.remote(num_cpus=0, max_concurrency=MAX_WAITING_TASKS, scheduling_strategy=here)(Mailbox)
         return actor.remote()
 
-    def _start_tasks(self) -> list[Outcome]:
+    def _start_tasks(self) -> list[FinishedTask]:
         """Hand tasks to Ray, and return the outcomes of those that cannot be sent."""
         unsendable = []
         while self._queue and len(self._attempts) < self._limit:
@@ -109,7 +109,7 @@ class RayExecutor(Executor):
             try:
                 self._launch(task, number=1, false_starts=0)
             except LabError as error:
-                unsendable.append(Outcome(task, None, str(error)))
+                unsendable.append(FinishedTask(task, None, str(error)))
         return unsendable
 
     def _launch(self, task: Task, number: int, false_starts: int) -> None:
@@ -134,7 +134,7 @@ class RayExecutor(Executor):
             )(run_task)
         return self._functions[request]
 
-    def _receive(self, on_message: OnMessage) -> list[Outcome]:
+    def _receive(self, on_message: OnMessage) -> list[FinishedTask]:
         senders = {each.reference: sender for sender, each in self._attempts.items()}
         references = [self._mail, *senders]
         self._ray.wait(references, timeout=POLL_SECONDS)
@@ -176,23 +176,23 @@ class RayExecutor(Executor):
                 return None, f"could not write in {sender.task.folder}: {error.strerror or error}"
         return None, None
 
-    def _conclude(self, sender: int) -> Outcome | None:
+    def _conclude(self, sender: int) -> FinishedTask | None:
         """Return how an attempt ended, or None if its task was started again."""
         ended = self._forget(sender)
         try:
             result, error = self._ray.get(ended.reference)
         except self._ray.exceptions.RayTaskError as failure:
-            return Outcome(ended.task, None, str(failure.cause))
+            return FinishedTask(ended.task, None, str(failure.cause))
         except self._ray.exceptions.RayError as failure:
             loss = self._describe_loss(failure)
             number, false_starts = ended.number + ended.started, ended.false_starts + (not ended.started)
             if self.interrupted or number > MAX_ATTEMPTS or false_starts > MAX_FALSE_STARTS:
-                return Outcome(ended.task, None, f"{loss} (attempt {ended.number} of {MAX_ATTEMPTS})\n{failure}")
+                return FinishedTask(ended.task, None, f"{loss} (attempt {ended.number} of {MAX_ATTEMPTS})\n{failure}")
             if ended.started:
                 log.warning("%s: %s; going on from what it last saved", ended.task.stem or "A task", loss)
             self._launch(ended.task, number, false_starts)
             return None
-        return Outcome(ended.task, result and pickle.loads(result), error)
+        return FinishedTask(ended.task, result and pickle.loads(result), error)
 
     def _describe_loss(self, failure: Exception) -> str:
         if isinstance(failure, self._ray.exceptions.OutOfMemoryError):
@@ -201,13 +201,13 @@ class RayExecutor(Executor):
             return "its node was lost"
         return "its worker process died"
 
-    def _wind_down(self) -> list[Outcome]:
+    def _wind_down(self) -> list[FinishedTask]:
         self._mailbox.stop.remote()
         killed = []
         for sender, each in list(self._attempts.items()):
             if not each.started or self._grace_is_over():
                 self._ray.cancel(self._forget(sender).reference, force=True)
-                killed += [Outcome(each.task, None, KILLED)] if each.started else []
+                killed += [FinishedTask(each.task, None, KILLED)] if each.started else []
         return killed
 
     def _forget(self, sender: int) -> _Attempt:
