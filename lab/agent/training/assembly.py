@@ -61,11 +61,11 @@ def assemble(
     setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, num_envs, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
     _check_actor(algorithm)
-    checking = context.dry_run or context.prepath is None
-    if checking and algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
-        logger.warning("These settings have no effect here: %s.", "; ".join(idle))
-    if checking and not isinstance(algorithm, Random):
-        _check_width(algorithm)
+    if context.dry_run:  # which happens once, before any session starts
+        if algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
+            logger.warning("These settings have no effect here: %s.", "; ".join(idle))
+        if not isinstance(algorithm, Random):
+            _check_width(algorithm)
     return algorithm
 
 

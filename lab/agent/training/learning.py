@@ -33,8 +33,6 @@ class LearningStage(Stage):
         self._optimisers = algorithm.parts(Optimiser)
         self._inventory = Inventory(algorithm)
         self._warm_start = agent.warm_start
-        if context.prepath is None:
-            self.begin()
         self._engine = algorithm.setup.engine
         self._late: list[str] = []
         self._start_engine()
@@ -53,7 +51,7 @@ class LearningStage(Stage):
             for part in (*self._networks().values(), *(each.priorities for each in algorithm.parts(Replay).values())):
                 if part is not None:
                     part.capture(self._engine)
-        self._engine.start(type(algorithm).__name__, obstacle, compile_now=self.context.prepath is not None)
+        self._engine.start(type(algorithm).__name__, obstacle, compile_now=not self.context.dry_run)
 
     @property
     def engine(self) -> str:
@@ -67,10 +65,8 @@ class LearningStage(Stage):
         return self.algorithm.frame
 
     def begin(self) -> None:
-        """Take in what a new run starts from. A resumed one has it in its checkpoint, and never needs the source."""
         if self._warm_start is not None:
             warm_start(self.algorithm, self._warm_start)
-            self._warm_start = None
 
     def update(self) -> None:
         algorithm = self.algorithm
@@ -124,8 +120,6 @@ class LearningStage(Stage):
         return policy_state(self.algorithm)
 
     def state_dict(self) -> State:
-        if not self.position:
-            self.begin()
         normaliser = self.algorithm.setup.observations.normaliser
         state: State = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
         if self._engine.makes_tapes:  # networks made in mid-run predict in PyTorch, and so must after a resume
@@ -134,7 +128,6 @@ class LearningStage(Stage):
         return state | self._engine.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        self._warm_start = None
         self._engine.load_state_dict(state)
         self._late = state.get("late_networks", [])
         for name in self._networks().keys() & self._late:

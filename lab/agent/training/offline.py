@@ -80,8 +80,6 @@ class OfflineStage(LearningStage):
 
     def advance(self, until: int, deadline: float) -> None:
         algorithm = self.algorithm
-        if not algorithm.frame:
-            self.begin()
         while True:
             algorithm.frame += 1
             algorithm.rng = np.random.default_rng((self._seed, algorithm.frame))

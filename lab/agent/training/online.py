@@ -41,7 +41,7 @@ class OnlineStage(LearningStage):
         seed, render = derive_seed(context.seed, "environment"), bool(context.options.render)
         self.collector = collector = Collector(env, seed, workers=context.workers, render=render)
         self._recorder: Recorder | None = None
-        self._dataset = dataset  # until the replay holds it
+        self._dataset = dataset
         try:
             spaces, num_envs = (collector.observation_space, collector.action_space), collector.num_envs
             self._rewards = RewardTransform(env, agent.algorithm.gamma, num_envs)
@@ -72,13 +72,11 @@ class OnlineStage(LearningStage):
             from lab.agent.training.prefill import fill_replay
 
             fill_replay(self.algorithm, self._dataset, self._rewards, self._env_config)
-            self._dataset = None
 
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
         act, to_env = algorithm.act, algorithm.setup.actions.to_env
         if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
-            self.begin()
             stack.start(collector.observation)
         while True:
             observation, raw, starts = stack.normalised, stack.raw, stack.starts
@@ -131,7 +129,6 @@ class OnlineStage(LearningStage):
             if self.algorithm.parts(Replay):  # which sets room aside for masks
                 self._assemble(self._agent_config, self.context)
         super().load_state_dict(state)
-        self._dataset = None
         self._rewards.load_state_dict(state["view"])
         if self._recorder is not None:
             self._recorder.load_state_dict(state["recorder"])

@@ -213,7 +213,9 @@ def test_only_cloning_can_do_without_rewards(tmp_path):
 
 def prefilled(agent, env, path):
     configs = AgentConfig.model_validate(agent), EnvConfig.model_validate(env)
-    return OnlineStage(*configs, StageContext(seed=0, engine="torch"), dataset=DatasetConfig(path=path))
+    stage = OnlineStage(*configs, StageContext(seed=0, engine="torch"), dataset=DatasetConfig(path=path))
+    stage.begin()
+    return stage
 
 
 @pytest.mark.parametrize("num_envs", [1, 2, 3, 20])

@@ -1,6 +1,12 @@
+import math
+
 import pytest
 
+from lab.agent.config import AgentConfig
+from lab.agent.training.online import OnlineStage
+from lab.env.config import EnvConfig
 from lab.runtime.checkpoint import write_state
+from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
 from tests.agent.helpers import make_stage, quick_agent, score, toy, trained
 
@@ -42,3 +48,12 @@ def test_critics_with_another_activation_are_left_behind(tmp_path):
     warm = make_stage(quick_agent("TD3", warm_start=str(path)), env, seed=5).algorithm
     assert warm.optimiser.weights.equal(source.algorithm.optimiser.weights)
     assert not warm.critic_optimiser.weights.equal(source.algorithm.critic_optimiser.weights)
+
+
+def test_only_begin_reads_the_source(tmp_path):
+    agent = AgentConfig.model_validate(quick_agent("PPO", warm_start=str(tmp_path / "gone")))
+    stage = OnlineStage(agent, EnvConfig.model_validate(ENV), StageContext(seed=0, engine="torch"))
+    stage.load_state_dict(stage.state_dict())
+    stage.advance(8, math.inf)
+    with pytest.raises(InputError, match="there is no policy file"):
+        stage.begin()
