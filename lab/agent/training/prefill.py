@@ -22,7 +22,7 @@ STEPS_AT_ONCE = 256
 def fill_replay(algorithm: Algorithm, config: DatasetConfig, transform: RewardTransform, env: EnvConfig) -> None:
     """Add the dataset's steps. They count towards `training_start_step`, and the normalisers learn from them."""
     assert isinstance(algorithm, OffPolicy)
-    setup, replay, num_envs = algorithm.setup, algorithm.replay, algorithm.setup.copies
+    setup, replay, num_envs = algorithm.setup, algorithm.replay, algorithm.setup.num_envs
     recorded = read_steps(config.open(), config, setup, needs_rewards=True, env=env)
     steps = recorded.select(config.subsample, bootstrapped=True)
     if (count := len(steps.row)) > replay.capacity:
