@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lab.util.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from lab.agent.acting import NetworkPolicy, PolicyModule
     from lab.agent.actions import BoxActions
     from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
     from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
     from lab.agent.algorithms.exploration import ExplorationConfig, explore
     from lab.agent.algorithms.iql import IQL, IQLConfig
-    from lab.agent.algorithms.minibatches import Minibatches, mean_diagnostics, shuffled_minibatches, stack_diagnostics
+    from lab.agent.algorithms.minibatches import (
+        Minibatches,
+        mean_diagnostics,
+        shuffled_minibatches,
+        shuffled_sequences,
+        stack_diagnostics,
+    )
     from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
     from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
     from lab.agent.algorithms.policy_gradient import (
@@ -48,13 +55,14 @@ if TYPE_CHECKING:
     from lab.agent.nets.network import Network
     from lab.agent.nets.optimiser import Optimiser, descend_together
     from lab.agent.nets.target import Target
-    from lab.agent.records import Choice, Features, Transition, map_arrays, select
+    from lab.agent.records import STARTS, STATE, Choice, Features, Transition, as_sequences, map_arrays, select
     from lab.agent.running import RunningSpread, follow_range
     from lab.agent.schedules import Schedule, constant
 
 __getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
+        "acting": ["NetworkPolicy", "PolicyModule"],
         "actions": ["BoxActions"],
         "algorithms.actor_critic": ["ActorCritic", "ActorCriticConfig"],
         "algorithms.base": ["Algorithm", "AlgorithmConfig", "Setup"],
@@ -64,7 +72,13 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "algorithms.dqn": ["DQN", "DQNConfig", "DoubleDQN", "VanillaDQN"],
         "algorithms.exploration": ["ExplorationConfig", "explore"],
         "algorithms.iql": ["IQL", "IQLConfig"],
-        "algorithms.minibatches": ["Minibatches", "mean_diagnostics", "shuffled_minibatches", "stack_diagnostics"],
+        "algorithms.minibatches": [
+            "Minibatches",
+            "mean_diagnostics",
+            "shuffled_minibatches",
+            "shuffled_sequences",
+            "stack_diagnostics",
+        ],
         "algorithms.off_policy": ["Critics", "OffPolicy", "OffPolicyConfig", "fit_critics"],
         "algorithms.offline": ["Offline", "OfflineConfig", "VALUE_LEARNING"],
         "algorithms.policy_gradient": [
@@ -95,7 +109,7 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "nets.network": ["Network"],
         "nets.optimiser": ["Optimiser", "descend_together"],
         "nets.target": ["Target"],
-        "records": ["Choice", "Features", "Transition", "map_arrays", "select"],
+        "records": ["STARTS", "STATE", "Choice", "Features", "Transition", "as_sequences", "map_arrays", "select"],
         "running": ["RunningSpread", "follow_range"],
         "schedules": ["Schedule", "constant"],
     },

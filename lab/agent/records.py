@@ -11,6 +11,12 @@ from typing_extensions import TypeVar
 # The last few observations are joined along axis 1, oldest first.
 Features = dict[str, Any]
 VECTOR = "vector"
+# Keys that start with CARRIED are no input of a network. They travel with an observation from acting to learning.
+CARRIED = "+"
+STATE = "+state"  # the policy's, from before the observation; other recurrent networks' keys start with this
+STARTS = "+starts"  # beside any state: bool, the first step of an episode
+OUTPUTS = "+outputs"  # the policy's, while acting
+EXTRA = "+extra:"
 Array = TypeVar("Array", default=torch.Tensor)  # records are gathered as NumPy arrays, and learnt from as tensors
 
 
@@ -19,6 +25,23 @@ class Choice(NamedTuple):
 
     action: np.ndarray  # int64 (N, slots) counted from 0, or float32 (N, dimensions) with the bounds at ±1
     outputs: np.ndarray | None = None  # (N, outputs) of the actor, for on-policy learners
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        return getattr(self, "_extras", {})
+
+    def with_extras(self, **extras: Any) -> "Choice":
+        """Return the choice with (N, ...) arrays that come back as the `extras` of its transition and minibatches."""
+        choice = ChoiceWithExtras(*self)
+        choice._extras = self.extras | extras
+        return choice
+
+
+class ChoiceWithExtras(Choice):
+    _extras: dict[str, Any]
+
+    def _replace(self, **fields: Any) -> Choice:  # type: ignore[override]
+        return Choice(*self)._replace(**fields).with_extras(**self.extras)
 
 
 class Transition(NamedTuple):
@@ -36,6 +59,24 @@ class Transition(NamedTuple):
     next_observation: Features
     raw_next_observation: Features
     next_mask: np.ndarray | None
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        return extras_of(self.raw_observation)
+
+
+def inputs_of(features: Features) -> Features:
+    """Return the features without what is carried beside them."""
+    return {key: part for key, part in features.items() if not key.startswith(CARRIED)}
+
+
+def extras_of(features: Features) -> dict[str, Any]:
+    return {key.removeprefix(EXTRA): part for key, part in features.items() if key.startswith(EXTRA)}
+
+
+def as_sequences(features: Features, count: int) -> Features:
+    """Have recurrent networks take time-major rows as `count` sequences, by keeping only the first step's states."""
+    return {key: part[:count] if key.startswith(STATE) else part for key, part in features.items()}
 
 
 def map_arrays(function: Callable[..., Any], *records: Any) -> Any:

@@ -16,6 +16,7 @@ from lab.agent.algorithms.policy_gradient import (
 )
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import rollout_for
+from lab.agent.records import as_sequences
 from lab.maths.losses import Scalar
 from lab.maths.returns import explained_variance
 from lab.spec.config import Fraction, NonNegative, PositiveCount
@@ -43,6 +44,7 @@ class ActorCritic(PolicyGradientWithCritic):
     Config = ActorCriticConfig
     config: ActorCriticConfig
     defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 1e-3}}}
+    learns_sequences = True
     logged = ("loss", "entropy", "policy_loss", "value_loss", "explained_variance")
 
     def __init__(self, setup: Setup[ActorCriticConfig, RolloutConfig]) -> None:
@@ -57,6 +59,8 @@ class ActorCritic(PolicyGradientWithCritic):
         estimates = self.estimate(self.rollout.take(), self.lam)
         samples = self.tensors(estimates)
         samples = samples._replace(observation=self.augment(samples.observation))
+        if self.rollout.keeps_every_step:
+            samples = samples._replace(observation=as_sequences(samples.observation, self.setup.num_envs))
         result = self.step(samples, self.config.entropy_coef(self.frame), self.value_scale)
         self.count_step()
         explained = explained_variance(estimates.value, estimates.target)

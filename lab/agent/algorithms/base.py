@@ -15,6 +15,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from typing_extensions import TypeVar
 
+from lab.agent.acting import NetworkPolicy, PolicyModule
 from lab.agent.actions import Actions, DiscreteActions
 from lab.agent.checkpointing.attributes import load_attributes, save_attributes
 from lab.agent.memory.config import MemoryConfig
@@ -23,7 +24,7 @@ from lab.agent.nets.build import build_network
 from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import Network, mode_switch
 from lab.agent.observations import Observations
-from lab.agent.records import Choice, Features, Transition, padded_rows, select, to_tensors
+from lab.agent.records import OUTPUTS, Choice, Features, Transition, padded_rows, select, to_tensors
 from lab.agent.schedules import Schedule
 from lab.engine import Captured, Engine
 from lab.engine.trees import leaves_of
@@ -109,12 +110,13 @@ class Algorithm(ABC):
     offline: ClassVar[bool] = False  # whether it learns from a dataset alone
     bootstraps: ClassVar[bool] = True  # offline, whether it needs rewards and next observations
     squashed: bool = False  # whether Box actions are the tanh of the actor's outputs
+    learns_sequences: ClassVar[bool] = False  # whether it can train networks with `recurrent`
+    kept_info: tuple[str, ...] = ()  # keys of each step's `info` to keep among its extras
     logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
     _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew
 
     config: AlgorithmConfig  # a subclass declares its own `Config` here too, for type checkers
-    # The saved policy. Its first outputs score each discrete choice, or are the Box action.
-    actor: Network
+    actor: Network  # unless `make_policy` says otherwise, its first outputs score each choice or are the Box action
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.config, self.rng = setup, setup.config, setup.rng
@@ -134,6 +136,14 @@ class Algorithm(ABC):
     @abstractmethod
     def update(self) -> dict[str, Any]:
         """Do a round of learning, add its minibatches to `opt_step`, and return its diagnostics."""
+
+    def make_policy(self) -> PolicyModule:
+        """Return the module that acts, made of this algorithm's own networks."""
+        return NetworkPolicy(self.actor, self.setup.actions, self.squashed)
+
+    def policy_outputs(self, observation: Features) -> np.ndarray:
+        """Within `act`, return the policy's (N, outputs). One that is more than a plain actor has already been run."""
+        return observation[OUTPUTS] if OUTPUTS in observation else self.actor.predict(observation)
 
     def tensors(self, record: Any) -> Any:
         """Return a record of arrays as tensors on the algorithm's device."""

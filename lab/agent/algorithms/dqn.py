@@ -46,7 +46,8 @@ class VanillaDQN(OffPolicy):
         self.step = self.captured(self._step)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        return Choice(explore(self.actor.predict(observation), mask, self.actions, self.config, self.frame, self.rng))
+        values = self.policy_outputs(observation)
+        return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng))
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         for _ in range(self.config.training_batch_iter):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.memory.mirror import fits_on
-from lab.agent.records import Features, select, to_tensors
+from lab.agent.records import Features, as_sequences, select, to_tensors
 from lab.util.errors import InputError
 
 
@@ -18,6 +18,21 @@ def shuffled_minibatches(rng: np.random.Generator, count: int, size: int) -> Ite
     """Yield one epoch: the indices up to `count` in a random order, `size` at a time."""
     order = rng.permutation(count)
     return (order[start : start + size] for start in range(0, count, size))
+
+
+def shuffled_sequences(
+    rng: np.random.Generator, count: int, num_envs: int, size: int, length: int
+) -> Iterator[np.ndarray]:
+    """Yield one epoch of a time-major rollout as (steps, sequences) indices, at most `size` at a time.
+
+    All sequences have one length. Where that does not divide the rollout, each environment's last two overlap.
+    """
+    steps = count // num_envs
+    length = min(length, size, steps)
+    times = np.minimum(np.arange(0, steps, length), steps - length)
+    firsts = (times[:, None] * num_envs + np.arange(num_envs)).ravel()
+    offsets = np.arange(length)[:, None] * num_envs
+    return (firsts[chosen] + offsets for chosen in shuffled_minibatches(rng, len(firsts), size // length))
 
 
 class Minibatches:
@@ -31,6 +46,7 @@ class Minibatches:
         """Return a function of indices that calls `step(samples[indices], *extras[indices], *settings)`.
 
         `samples` is a record of arrays with an `observation`, which stays on the CPU if the device has no room.
+        Indices with two axes, (steps, sequences), make a time-major minibatch that recurrent networks unroll.
         """
         device = self.algorithm.setup.device
         fits = fits_on(device, sum(part.nbytes for part in samples.observation.values()))
@@ -39,9 +55,10 @@ class Minibatches:
         return self._captured.repeated(samples, observation, extras, settings)
 
     def _step(self, indices: Tensor, samples: Any, observation: Features, extras: Any, settings: Any) -> Tensor:
-        algorithm = self.algorithm
+        algorithm, sequences = self.algorithm, indices.shape[-1]
+        indices = indices.flatten()
         chosen = algorithm.tensors({key: select(part, indices.to(part.device)) for key, part in observation.items()})
-        minibatch = select(samples, indices)._replace(observation=algorithm.augment(chosen))
+        minibatch = select(samples, indices)._replace(observation=algorithm.augment(as_sequences(chosen, sequences)))
         return algorithm.step(minibatch, *select(extras, indices), *settings)
 
 

@@ -13,7 +13,7 @@ from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
-from lab.agent.records import Array, Choice, Features, Transition, padded_rows, select
+from lab.agent.records import Array, Choice, Features, Transition, extras_of, padded_rows, select
 from lab.agent.running import RunningSpread
 from lab.agent.schedules import Schedule, constant
 from lab.maths.returns import gae
@@ -58,6 +58,10 @@ class Samples(NamedTuple, Generic[Array]):
     advantage: Array  # (B,)
     target: Array  # (B,) for the value
 
+    @property
+    def extras(self) -> dict[str, Array]:
+        return extras_of(self.observation)
+
 
 class Judgement(NamedTuple):
     """The current networks' evaluation of B steps. Each is (B,)."""
@@ -91,7 +95,7 @@ class PolicyGradient(Algorithm):
         self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        outputs = self.actor.predict(observation)
+        outputs = self.policy_outputs(observation)
         return Choice(self.distribution.sample(outputs, mask, self.rng), outputs)
 
     def observe(self, transition: Transition) -> bool:

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017): several passes over a rollout, with clipped changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.minibatches import Minibatches, mean_diagnostics, shuffled_minibatches, stack_diagnostics
+from lab.agent.algorithms.minibatches import (
+    Minibatches,
+    mean_diagnostics,
+    shuffled_minibatches,
+    shuffled_sequences,
+    stack_diagnostics,
+)
 from lab.agent.algorithms.policy_gradient import (
     DEFAULT_NET,
     CriticConfig,
@@ -18,12 +24,12 @@ from lab.agent.algorithms.policy_gradient import (
 )
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import Rollout
-from lab.agent.records import Features
+from lab.agent.records import STARTS, Features
 from lab.agent.running import follow_range
 from lab.agent.schedules import Schedule, constant
 from lab.maths.losses import Scalar, clipped_objective, clipped_value_loss, ratio_diagnostics
 from lab.maths.returns import explained_variance
-from lab.spec.config import Fraction, PositiveCount
+from lab.spec.config import Fraction, Positive, PositiveCount
 
 
 class PPOConfig(CriticConfig):
@@ -35,6 +41,10 @@ class PPOConfig(CriticConfig):
     """Frames per gradient step."""
     training_epoch: PositiveCount = 10
     """Passes over each rollout."""
+    sequence_length: PositiveCount = 64
+    """With a recurrent network, the most steps that gradients go back through; at most a minibatch or a rollout."""
+    target_kl: Positive | None = None
+    """End an update after the first minibatch whose `approx_kl` is over 1.5 times this."""
     clip_eps_spec: Schedule = constant(0.2)
     """How far the probability ratio may move from 1."""
     clip_vloss: bool = False
@@ -49,6 +59,7 @@ class PPO(PolicyGradientWithCritic):
     Config = PPOConfig
     config: PPOConfig
     defaults = {"net": DEFAULT_NET | {"optim_spec": {"lr": 3e-4, "eps": 1e-5}}}
+    learns_sequences = True
     logged = ("loss", "entropy", "policy_loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance")
 
     def __init__(self, setup: Setup[PPOConfig, RolloutConfig]) -> None:
@@ -75,14 +86,24 @@ class PPO(PolicyGradientWithCritic):
         old_log_prob = self.rollout_log_prob(samples)
         settings = config.clip_eps_spec.at(self.frame), config.entropy_coef(self.frame), self.value_scale
         step = self._minibatches.of(samples._replace(outputs=None), old_log_prob, settings=settings)
-        results = [
-            step(indices)
-            for _ in range(config.training_epoch)
-            for indices in shuffled_minibatches(self.rng, len(old_log_prob), config.minibatch_size)
-        ]
+        results = []
+        for indices in self._epochs(samples):
+            results.append(step(indices))
+            if config.target_kl and mean_diagnostics(self, results[-1:])["approx_kl"] > 1.5 * config.target_kl:
+                break
         self.opt_step += len(results)
         explained = explained_variance(samples.value, samples.target)
         return mean_diagnostics(self, results) | {"explained_variance": explained}
+
+    def _epochs(self, samples: Samples[np.ndarray]) -> Iterator[np.ndarray]:
+        config, count = self.config, len(samples.action)
+        for _ in range(config.training_epoch):
+            if STARTS in samples.observation and self.rollout.keeps_every_step:
+                yield from shuffled_sequences(
+                    self.rng, count, self.setup.num_envs, config.minibatch_size, config.sequence_length
+                )
+            else:
+                yield from shuffled_minibatches(self.rng, count, config.minibatch_size)
 
     def _step(
         self, samples: Samples, old_log_prob: Tensor, clip: Scalar, entropy_coef: Scalar, value_scale: Scalar

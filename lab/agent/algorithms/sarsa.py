@@ -46,7 +46,7 @@ class SARSA(Algorithm):
         self.step = self.captured(self._step)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        values = self.actor.predict(observation)
+        values = self.policy_outputs(observation)
         return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng), values)
 
     def observe(self, transition: Transition) -> bool:

@@ -41,6 +41,7 @@ class SelfImitation(PolicyGradientWithCritic):
     """Adds the replay of good episodes to an on-policy algorithm."""
 
     Memory = SelfImitationMemoryConfig
+    learns_sequences = False
     config: SILConfig | PPOSILConfig
 
     def __init__(self, setup: Setup[Any, SelfImitationMemoryConfig]) -> None:

@@ -8,7 +8,7 @@ from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.distributions import Gaussian, distribution_for, free_parameters
 from lab.agent.nets.optimiser import Optimiser
-from lab.agent.records import Choice, Features
+from lab.agent.records import OUTPUTS, Choice, Features
 
 
 class StochasticActor(OffPolicy):
@@ -27,10 +27,10 @@ class StochasticActor(OffPolicy):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
             return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
-        if type(self.distribution) is Gaussian and self.acting_step.is_replayed:  # quicker than sampling in NumPy
-            shape = len(next(iter(observation.values()))), self.distribution.size
+        if type(self.distribution) is Gaussian and self.acting_step.is_replayed and OUTPUTS not in observation:
+            shape = len(next(iter(observation.values()))), self.distribution.size  # replayed sampling beats NumPy's
             return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
-        sample = self.distribution.sample(self.actor.predict(observation), mask, self.rng)
+        sample = self.distribution.sample(self.policy_outputs(observation), mask, self.rng)
         return Choice(np.tanh(sample) if self.continuous else sample)
 
     @torch.no_grad()

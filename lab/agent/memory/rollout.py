@@ -8,7 +8,7 @@ import numpy as np
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
-from lab.agent.records import Features, Transition, join, map_arrays, select
+from lab.agent.records import Features, Transition, extras_of, join, map_arrays, select
 from lab.runtime.state import State
 
 _BYTES_BESIDE_OBSERVATION = 64  # at the least: actions, outputs, rewards and flags
@@ -27,6 +27,10 @@ class Trajectories(NamedTuple):
     cut_observation: Features  # the real next observation of each cut step, in row order
     cut_mask: np.ndarray | None
     rows: np.ndarray | None  # the rows to learn from; None for all
+
+    @property
+    def extras(self) -> dict[str, np.ndarray]:
+        return extras_of(self.observation)
 
     def next_values(self, values: np.ndarray, cut_values: np.ndarray) -> np.ndarray:
         """Return (T, N) values of the next observations, given those of `observation` and of `cut_observation`."""
@@ -49,6 +53,11 @@ class Rollout:
         self._episodes = 0
         self._first = np.zeros(copies, dtype=np.int64)  # each environment's first step not yet handed over
         self._stop = np.zeros(copies, dtype=np.int64)  # one past the end of its last whole episode
+
+    @property
+    def keeps_every_step(self) -> bool:
+        """Whether a batch is T consecutive steps of each environment."""
+        return self.unit == "steps" and self.quantile == 1
 
     def check_room(self, observations: Observations) -> None:
         """Refuse a length that cannot fit. Observations are held twice while they are joined into a batch."""

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lab.agent.records import VECTOR, Features
+from lab.agent.records import VECTOR, Features, inputs_of
 
 
 def shift_images(features: Features, pad: int, rng: np.random.Generator) -> Features:
     """Move each sample's images by up to `pad` pixels, repeating the edge. Joined frames move together."""
     if not pad:
         return features
-    return {
+    return features | {
         key: part if key == VECTOR else _shift(part, rng.integers(-pad, pad + 1, (2, len(part), 1)))
-        for key, part in features.items()
+        for key, part in inputs_of(features).items()
     }
 
 

@@ -20,6 +20,7 @@ from lab.agent.nets.config import (
 )
 from lab.agent.nets.network import Dueling, Network
 from lab.agent.nets.normalisation import BatchNorm, BatchRenorm
+from lab.agent.nets.recurrent import CELLS
 from lab.agent.nets.wide import dense_layer
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR, Features
@@ -45,7 +46,9 @@ def build_network(
         with torch.no_grad():
             encoder = _encoder(config, observations)
             probe = _probe(observations.shapes)
-            width = (probe[VECTOR] if encoder is None else encoder.eval()(probe)).shape[1] + action_size
+            width = (probe[VECTOR] if encoder is None else encoder.eval()(probe)).shape[1]
+            recurrent = None if config.recurrent is None else CELLS[config.recurrent.cell](width, config.recurrent.size)
+            width = (width if recurrent is None else recurrent.size) + action_size
             body = _body(config, width, mixes=action_size > 0).eval()
             width = body(torch.zeros(2, width)).shape[1]
     except InputError:
@@ -53,8 +56,10 @@ def build_network(
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f"agent.net does not fit inputs of shape {observations.shapes}: {error}") from error
     head = nn.Linear(width, policy_outputs + value_outputs + config.dueling)
-    network = Network(config, encoder, body, head, _finish(config), policy_outputs)
+    network = Network(config, encoder, body, head, _finish(config), policy_outputs, recurrent)
     _initialise(network, policy_outputs)
+    if recurrent is not None:
+        recurrent.favour_remembering()
     if encoder is not None and not isinstance(config, CustomConfig):
         encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network.eval()
@@ -187,9 +192,10 @@ def _initialise(network: Network, policy_outputs: int) -> None:
         initialise = names.INITIALISERS[config.init_fn]
         takes_gain = "gain" in inspect.signature(initialise).parameters
         # A user's module keeps the weights that it gave itself.
-        ours = [network.body, network.head] if isinstance(config, CustomConfig) else [network]
+        recurrent = [] if network.recurrent is None else list(network.recurrent.children())
+        ours = [network.body, network.head, *recurrent] if isinstance(config, CustomConfig) else [network]
         for layer in (layer for part in ours for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)):
-            gain = 1.0 if layer is network.head else _gain(config.hid_layers_activation)
+            gain = 1.0 if layer in (network.head, *recurrent) else _gain(config.hid_layers_activation)
             initialise(layer.weight, **({"gain": gain} if takes_gain else {}))
             if layer.bias is not None:
                 layer.bias.zero_()

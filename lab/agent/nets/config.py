@@ -102,6 +102,15 @@ def _is_amount(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < math.inf
 
 
+class RecurrenceConfig(Config):
+    """A recurrent layer between the encoder and the dense layers, whose state is carried through whole episodes."""
+
+    cell: Literal["LSTM", "GRU"] = "LSTM"
+    """The kind of layer."""
+    size: PositiveCount = 64
+    """Its width."""
+
+
 class NetConfig(Config):
     """What every kind of network is told."""
 
@@ -121,6 +130,8 @@ class NetConfig(Config):
     """Makes a Gaussian policy's log standard deviation a free parameter with this start; null predicts it."""
     shared: bool = False
     """One trunk for the policy and the value, in ActorCritic, PPO and their SIL forms."""
+    recurrent: RecurrenceConfig | None = None
+    """Gives PPO and ActorCritic a memory of the episode so far."""
     normalize: bool = True
     """Divide images whose space runs up to 255 by 255."""
     img_pad: Count = 0

@@ -1,4 +1,4 @@
-"""Every network has one shape: an encoder, a body, and one linear layer that gives all the outputs."""
+"""Every network has one shape: an encoder, perhaps a recurrent layer, a body, and a linear layer for the outputs."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from lab.agent.nets.config import CustomConfig, NetConfig
 from lab.agent.nets.normalisation import BatchRenorm
+from lab.agent.nets.recurrent import RecurrentLayer
 from lab.agent.nets.wide import WideLinear
-from lab.agent.records import VECTOR, Features, to_tensors
+from lab.agent.records import STARTS, STATE, VECTOR, Features, inputs_of, to_tensors
 from lab.engine import Captured, Engine
 
 
@@ -22,6 +23,7 @@ class Network(nn.Module):
     """
 
     captured: Captured | None = None
+    state_key = STATE  # of the features that hold its recurrent state
 
     def __init__(
         self,
@@ -31,10 +33,12 @@ class Network(nn.Module):
         head: nn.Linear,
         finish: nn.Module | None,
         policy_outputs: int = 0,
+        recurrent: RecurrentLayer | None = None,
     ) -> None:
         super().__init__()
         self.config, self.policy_outputs = config, policy_outputs  # any outputs after those are values
         self.encoder, self.body, self.head, self.finish = encoder, body, head, finish
+        self.recurrent = recurrent
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
         return self._outputs(self._encode(features), action)
@@ -44,8 +48,20 @@ class Network(nn.Module):
         outputs = self._outputs(self._encode(features).repeat(len(actions), 1), actions.flatten(0, 1))
         return outputs.unflatten(0, actions.shape[:2])
 
+    def unroll(self, features: Features, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outputs for time-major rows that go on from a (B, size) `state`, and the state after them."""
+        assert self.recurrent is not None
+        hidden, state = self.recurrent(self._embed(features), state, starts)
+        return self._outputs(hidden, None), state
+
+    def _embed(self, features: Features) -> Tensor:
+        return features[VECTOR] if self.encoder is None else self.encoder(inputs_of(features))
+
     def _encode(self, features: Features) -> Tensor:
-        return features[VECTOR] if self.encoder is None else self.encoder(features)
+        hidden = self._embed(features)
+        if self.recurrent is None:
+            return hidden
+        return self.recurrent(hidden, features[self.state_key], features[STARTS])[0]
 
     def _outputs(self, hidden: Tensor, action: Tensor | None) -> Tensor:
         if action is not None:

@@ -15,7 +15,7 @@ from lab.agent.nets.config import CustomConfig, net_kind
 from lab.agent.nets.network import Network, load_weights, weights_of
 from lab.agent.observations import Observations
 from lab.agent.policy.intake import Intake
-from lab.agent.records import Features
+from lab.agent.records import Features, to_tensors
 from lab.env.random_actor import RandomActor
 from lab.env.spaces import Batched
 from lab.experience.spaces import space_from_json, space_to_json
@@ -114,7 +114,15 @@ class Policy:
             return self._random.act_batch(observation, mask, starts)
         past = None if starts.all() else self._past
         self._past = self.observations.remember(past, self.observations.encode(observation), starts)
-        outputs = self.network.predict(self.observations.normalise(self._past))
+        features = self.observations.normalise(self._past)
+        if self.network.recurrent is None:
+            outputs = self.network.predict(features)
+        else:
+            with torch.no_grad():
+                state = self.network.recurrent.initial_state(len(starts)) if past is None else self._state
+                tensors = to_tensors(features, torch.device("cpu"))
+                unrolled, self._state = self.network.unroll(tensors, state, torch.tensor(starts))
+            outputs = unrolled.numpy()
         if isinstance(self.actions, DiscreteActions):
             return self.actions.to_env(self.actions.best(outputs, mask))
         action = outputs[:, : self.actions.size]

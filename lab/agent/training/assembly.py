@@ -14,6 +14,7 @@ from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.idle_settings import idle_settings
+from lab.agent.memory.config import RolloutConfig
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
 from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
@@ -44,6 +45,7 @@ def assemble(
     """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
     actions = describe_actions(action_space)
     _check_pairing(agent, actions)
+    _check_recurrence(agent)
     nets = agent.actor, agent.critic
     standardises = dataset is not None and dataset.normalize_obs
     observations = Observations(
@@ -67,6 +69,23 @@ def assemble(
         if not isinstance(algorithm, Random):
             _check_width(algorithm)
     return algorithm
+
+
+def _check_recurrence(agent: AgentConfig) -> None:
+    kind, memory = agent.algorithm_class, agent.memory
+    if agent.actor.recurrent is None and agent.critic.recurrent is None:
+        return
+    if not kind.learns_sequences:
+        able = [name for name in algorithms.NAMES if algorithms.algorithm_class(name).learns_sequences]
+        raise InputError(
+            f"agent.net.recurrent: {kind.__name__} does not learn from sequences. These do: {', '.join(able)}. "
+            "Any algorithm can see a window of observations, with env.frame_op or the network RecurrentNet"
+        )
+    if isinstance(memory, RolloutConfig) and (memory.episodic or memory.cross_entropy < 1):
+        raise InputError(
+            "agent.net.recurrent needs every step of a rollout of fixed length: "
+            "set agent.memory.name to OnPolicyBatchReplay, without cross_entropy"
+        )
 
 
 def _check_actor(algorithm: Algorithm) -> None:

@@ -16,6 +16,7 @@ from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.policy.trained import policy_state
+from lab.agent.training.carrier import Carrier
 from lab.agent.training.inventory import Inventory
 from lab.agent.training.warm_start import warm_start
 from lab.runtime.stage import Stage, StageContext
@@ -35,6 +36,7 @@ class LearningStage(Stage):
         self._warm_start = agent.warm_start
         self._engine = algorithm.setup.engine
         self._late: list[str] = []
+        self.carrier = Carrier(algorithm, self._networks())
         self._start_engine()
 
     def _networks(self) -> dict[str, Network]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.replay import Replay
-from lab.agent.records import Transition
+from lab.agent.records import ChoiceWithExtras, Transition
 from lab.agent.training.assembly import assemble
 from lab.agent.training.frame_stack import FrameStack
 from lab.agent.training.learning import LearningStage
@@ -75,12 +75,13 @@ class OnlineStage(LearningStage):
 
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
-        act, to_env = algorithm.act, algorithm.setup.actions.to_env
+        act, to_env, carrier = algorithm.act, algorithm.setup.actions.to_env, self.carrier
         if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
             stack.start(collector.observation)
         while True:
             observation, raw, starts = stack.normalised, stack.raw, stack.starts
-            action, outputs = act(observation, collector.mask)
+            choice = act(carrier.prepare(observation, starts) if carrier.modules else observation, collector.mask)
+            action, outputs = choice
             lap("acting")
 
             step = collector.step(to_env(action))
@@ -93,6 +94,8 @@ class OnlineStage(LearningStage):
                 observation, raw, step.mask, starts, action, outputs,
                 reward, terminal, stack.starts, next_observation, raw_next, step.next_mask,
             )  # fmt: skip
+            if carrier.has_work or type(choice) is ChoiceWithExtras:
+                transition = carrier.attach(transition, getattr(choice, "extras", {}), step.infos)
             if algorithm.observe(transition):
                 lap("acting")
                 self.update()
@@ -117,6 +120,7 @@ class OnlineStage(LearningStage):
             "collector": self.collector.state_dict(),
             "view": self._rewards.state_dict(),
             **self._stack.state_dict(),
+            **self.carrier.state_dict(),
             "recorder": None if self._recorder is None else self._recorder.state_dict(),
         }
 
@@ -133,6 +137,7 @@ class OnlineStage(LearningStage):
         if self._recorder is not None:
             self._recorder.load_state_dict(state["recorder"])
         self._stack.load_state_dict(state)
+        self.carrier.load_state_dict(state)
         self.exact_resume &= self.collector.exact_resume
         if (restarted := self.collector.restarted).any():  # those that could not be restored are on new episodes
             self._rewards.restart(restarted)
