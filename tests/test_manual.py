@@ -127,5 +127,5 @@ def load_spec(block):
 
 def load_jobs(block):
     Path("jobs.json").write_text(block)
-    for job in read_jobs("jobs.json"):
-        lab.load_spec(job.file, job.name)
+    for file, name, _ in read_jobs("jobs.json"):
+        lab.load_spec(file, name)

@@ -13,7 +13,7 @@ from typing import TextIO
 
 import lab
 from lab.cli.arguments import build_parser, read_words
-from lab.cli.output import Output, logging_to_terminal, respond
+from lab.cli.output import Output, logging_to_terminal, report_error, respond
 from lab.cli.progress import show_progress
 from lab.runtime.options import Options
 from lab.util.describe import format_command
@@ -66,9 +66,8 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
     options = {field.name: getattr(arguments, field.name) for field in fields(Options) if field.name in arguments}
     try:
         with show_progress(quiet=arguments.log_level not in (None, "DEBUG", "INFO")) as progress:
-            results = lab.run(
-                spec, mode, name=name, settings=arguments.set, trust=arguments.trust, progress=progress, **options
-            )
+            options |= {"progress": progress, "on_error": report_error}
+            results = lab.run(spec, mode, name=name, settings=arguments.set, trust=arguments.trust, **options)
     except JobsInterrupted as interruption:
         results = interruption.results
     from lab.cli.summaries import of_jobs  # last: it needs torch, for which a mistake in the command should not wait

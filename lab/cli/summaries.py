@@ -39,7 +39,7 @@ def _of_job(result: Any, program: str, profile: bool) -> Output:
             return _of_training(result.result, program, INTERRUPTED, profile)
         case KeyboardInterrupt():
             return report_error(result)
-        case Exception():  # which was logged when it happened
+        case Exception():  # which was reported when it happened
             return error_output(result)
         case Evaluation():
             return Output(asdict(result), _of_evaluation(result))

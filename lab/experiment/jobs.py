@@ -5,8 +5,10 @@ The modes are imported only once the command has been read, so that a mistake in
 
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,10 @@ from lab.spec.reading import read_specs
 from lab.util.errors import InputError, LabError
 
 log = logging.getLogger(__name__)
+_log_error = partial(log.error, "%s")
 
 Job = tuple[Mode, Request]
+OnError = Callable[[Exception], object]
 
 _OPTION_MODES = {
     "episodes": ("eval", "enjoy", "record"),
@@ -47,12 +51,14 @@ def run(
     name: str | None = None,
     settings: Settings = (),
     trust: bool = False,
+    on_error: OnError = _log_error,
     **options: Any,
 ) -> list[Any]:
     """Do as the command `SPEC [NAME] MODE` does or, given no mode, as the job file `spec` says.
 
     Return, for each job in turn, what its mode's own function would. Where there are several, one that goes wrong does
-    not stop the others: its error is logged, and takes the place of its result.
+    not stop the others: its error goes at once to `on_error`, which by default logs it, and takes the place of its
+    result.
     """
     chosen = Options(**options)
     jobs = _read(Request(as_source(spec), name, parse_settings(settings), trust), mode, chosen)
@@ -60,7 +66,7 @@ def run(
     with ExitStack() as stack:
         for _ in range(_early_workers(jobs, chosen)):
             stack.enter_context(early_worker("lab.experiment.session.task"))
-        return _run_in_turn(jobs, chosen)
+        return _run_in_turn(jobs, chosen, on_error)
 
 
 def _read(request: Request, word: str | None, options: Options) -> list[Job]:
@@ -72,7 +78,7 @@ def _read(request: Request, word: str | None, options: Options) -> list[Job]:
     elif (listed := read_jobs(source)) is None:
         raise InputError(f"{source} is a spec, so it needs a mode after it, such as `train`\n\n{MODES_HELP}")
     else:
-        entries = [(parse_mode(each.mode), replace(request, source=each.file, name=each.name)) for each in listed]
+        entries = [(parse_mode(mode), replace(request, source=file, name=name)) for file, name, mode in listed]
     return [(mode, variant) for mode, entry in entries for variant in _variants(mode, entry, options)]
 
 
@@ -111,7 +117,7 @@ def _early_workers(jobs: list[Job], options: Options) -> int:
     return max(({"train": 1, "search": 2}.get(mode.name, 0) for mode, _ in jobs), default=0)
 
 
-def _run_in_turn(jobs: list[Job], options: Options) -> list[Any]:
+def _run_in_turn(jobs: list[Job], options: Options, on_error: OnError) -> list[Any]:
     from lab.experiment.modes import checking
 
     several = len(jobs) != 1
@@ -132,7 +138,7 @@ def _run_in_turn(jobs: list[Job], options: Options) -> list[Any]:
         except (LabError, OSError, UnicodeEncodeError) as error:
             if not several:
                 raise
-            log.error("%s", error)
+            on_error(error)
             results[index] = error
     return results
 

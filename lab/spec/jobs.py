@@ -1,6 +1,5 @@
 """Job files: {spec file: {spec name: mode}}, run one after another."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,6 @@ from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.validation import fault_list
 from lab.util.errors import InputError
 from lab.util.mode import MODES
-
-
-@dataclass(frozen=True)
-class JobEntry:
-    file: Path
-    name: str
-    mode: str
 
 
 def is_job_list(data: Any) -> bool:
@@ -31,8 +23,8 @@ def _is_mode(value: Any) -> bool:
     return isinstance(value, str) and value.partition("@")[0] in MODES
 
 
-def read_jobs(given: str | Path) -> list[JobEntry] | None:
-    """The jobs in a file, or None if it is no job file. Its spec files may also lie beside it."""
+def read_jobs(given: str | Path) -> list[tuple[Path, str, str]] | None:
+    """Each job's spec file, spec name and mode; None if this is no job file. The spec files may also lie beside it."""
     path = find_spec_file(given)
     repeats: list[Repeat] = []
     data = parse_file(path, repeats)
@@ -47,7 +39,7 @@ def read_jobs(given: str | Path) -> list[JobEntry] | None:
         beside = path.parent / file
         try:
             found = find_spec_file(beside if beside.is_file() and not Path(file).is_file() else file)
-            jobs += [JobEntry(found, name, mode) for name, mode in entry.items()]
+            jobs += [(found, name, mode) for name, mode in entry.items()]
         except InputError as error:
             faults.append(str(error))
     if faults:

@@ -224,3 +224,9 @@ def test_a_job_that_goes_wrong_does_not_lose_the_others():
     ran = cli("job.json", "--json")
     assert ran.status == 2 and "no run of 'a'" in ran.json["runs"][0]["error"]
     assert ran.json["runs"][1]["sessions"][0]["status"] == "done"
+
+
+def test_each_job_that_goes_wrong_says_so_at_any_log_level():
+    Path("two.json").write_text(json.dumps({name: tiny({"name": name}) for name in "ab"}))
+    Path("job.json").write_text(json.dumps({"two.json": {"a": "eval@nowhere", "b": "eval@nowhere"}}))
+    assert cli("job.json", "--log-level", "critical").err.count("error: there is no run at nowhere") == 2

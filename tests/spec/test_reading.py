@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lab.spec import lookup
-from lab.spec.jobs import JobEntry, read_jobs
+from lab.spec.jobs import read_jobs
 from lab.spec.reading import read_spec, read_specs
 from lab.util.errors import InputError
 
@@ -131,8 +131,8 @@ def test_job_files():
     save("jobs/a.json", BARE)
     file = save("jobs/job.json", '{"a.json": {"one": "train", "two": "search",},}')
     assert read_jobs(file) == [
-        JobEntry(Path("jobs/a.json"), "one", "train"),
-        JobEntry(Path("jobs/a.json"), "two", "search"),
+        (Path("jobs/a.json"), "one", "train"),
+        (Path("jobs/a.json"), "two", "search"),
     ]
     assert read_jobs("jobs/a.json") is None
     with pytest.raises(InputError, match=r"(?s)2 errors.*absent\.json: no such file.*should map spec names"):
