@@ -13,11 +13,11 @@ from gymnasium import Space
 
 from lab.experience.episode import Episode
 from lab.experience.formats.discovery import find_sources
-from lab.experience.formats.source import AmbiguousError, Fault, IndexedSource, ReadOptions, Source, parsing
+from lab.experience.formats.source import Fault, IndexedSource, ReadOptions, Source, parsing
 from lab.experience.schema import Field, Schema
 from lab.experience.spaces import infer_action_space, space_fields, widest_space, with_flat_choices
 from lab.experience.uris import Location, Uri
-from lab.util.errors import DamagedFileError, InputError
+from lab.util.errors import DamagedFileError, InputError, naming
 from lab.util.trees import leaves
 
 logger = logging.getLogger(__name__)
@@ -181,26 +181,23 @@ class Dataset:
 
 def open_source(source: Source) -> Fault | None:
     try:
-        with parsing():
+        with naming(source.name), parsing():
             source.open()
     except DamagedFileError as error:
         return Fault(source.name, None, str(error))
-    except AmbiguousError as error:
-        raise InputError(f"{source.name}: {error}") from None
+
     return None
 
 
 def read_items(source: Source, indices: Iterable[int] | None = None) -> Iterator[Episode | Fault]:
     """Read an open source. Damage that it cannot step over is its last item."""
     try:
-        with parsing():
+        with naming(source.name), parsing():
             yield from (
                 source.select(indices) if isinstance(source, IndexedSource) and indices is not None else source.read()
             )
     except DamagedFileError as error:
         yield Fault(source.name, None, str(error))
-    except AmbiguousError as error:
-        raise InputError(f"{source.name}: {error}") from None
 
 
 class _InMemory(IndexedSource):

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from lab.experience.formats.discovery import sources_in
+from lab.experience.formats.discovery import survey
 from lab.experience.formats.source import ReadOptions, Source
 from lab.experience.uris import Uri, reaching
 from lab.util.errors import InputError, LabError
@@ -32,7 +32,8 @@ def check_destination(uri: Uri, force: bool, reading: Iterable[Source] = ()) -> 
             return [uri, sidecar] if sidecar.is_file() else [uri]
     if not files:
         return []
-    old = [file for source in sources_in([uri], ReadOptions()) for file in source.files if file.is_file()]
+    sources, _ = survey([uri], ReadOptions(), None)
+    old = [file for source in sources for file in source.files if file.is_file()]
     for file in old:
         if not (_WRITTEN.fullmatch(file.path.removeprefix(f"{uri.path}/")) and file.parent.is_within(uri)):
             raise InputError(

@@ -143,7 +143,7 @@ def load_policy(
     """Return the policy of the run's best session, or the one in a policy's file. No environment is built."""
     request = Request(trust_all=trust)
     if checkpoint is None and (path := as_policy_file(_path(run))):
-        return playback.read_policy(path, request.trust)
+        return playback.read_policy(path, request)
     return playback.find_sessions(_path(run), request, Options(data_dir, checkpoint=checkpoint))[0].policy
 
 

@@ -92,14 +92,11 @@ def settings_to_save(request: Request) -> dict[str, Any]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder. The operating system lets go when the process ends, however it ends."""
-    lock = filelock.FileLock(folder / layout.LOCK, timeout=0)
     try:
-        lock.acquire()
+        held = filelock.FileLock(folder / layout.LOCK, timeout=0).acquire()
     except filelock.Timeout:
         raise InputError(f"{folder} is in use: another process is running this experiment") from None
     except OSError as error:
         raise InputError(f"cannot write in {folder} ({error.strerror}); copy it to somewhere writable") from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()

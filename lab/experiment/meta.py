@@ -46,8 +46,8 @@ class ConfirmationConfig(Config):
     """Sessions in each rerun; the trial's own number, and at least 3, unless set."""
 
 
-class SearchMeta(Config):
-    """The search's part of `meta`."""
+class Meta(Config):
+    """How the experiment is run, apart from what is learnt."""
 
     max_trial: PositiveCount = 1
     """Trials in a search, for each point of its grid."""
@@ -63,11 +63,6 @@ class SearchMeta(Config):
     """Reruns of the best trials on new seeds."""
     search_resources: ResourcesConfig = ResourcesConfig()
     """What each session reserves while it runs."""
-
-
-class Meta(SearchMeta):
-    """How the experiment is run, apart from what is learnt."""
-
     max_session: PositiveCount = 1
     """Sessions in a trial, each with a seed of its own."""
     seed: Count | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lab.experiment.trust import Trust, import_paths
+from lab.experiment.trust import import_paths
 from lab.results.finding import find_run
 from lab.spec.overrides import parse_settings
 from lab.spec.reading import RawSpec, read_spec, read_specs
@@ -49,9 +49,18 @@ class Request:
         """The settings that are dotted paths, and not the values of placeholders."""
         return {path: value for path, value in self.settings.items() if "." in path or self.source is None}
 
-    @property
-    def trust(self) -> Trust:
-        return Trust(self.trust_all, frozenset(import_paths([self.settings, self.raw and self.raw.data])))
+    def untrusted(self, data: Any) -> list[str]:
+        """Return the import paths in `data` that the user has neither named nor allowed with `--trust`."""
+        if self.trust_all:
+            return []
+        return sorted(set(import_paths(data)) - set(import_paths([self.settings, self.raw and self.raw.data])))
+
+    def require_trust(self, data: Any, source: Path | str) -> None:
+        if unknown := self.untrusted(data):
+            raise InputError(
+                f"{source} names code to import: {', '.join(unknown)}. If you trust it, add --trust "
+                "(trust=True in Python), or give a SPEC that names it too"
+            )
 
 
 def as_source(spec: Any) -> str | Path | Mapping[str, Any] | None:

@@ -1,11 +1,8 @@
 """Opening someone else's results must not run the code that they name."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from lab.util.errors import InputError
 from lab.util.imports import import_path
 
 # What lies under these keys is handed on as data or opened as a file, and may hold a colon for other reasons.
@@ -25,18 +22,3 @@ def import_paths(value: Any) -> Iterator[str]:
         yield value.strip()
     elif hasattr(value, "__qualname__"):
         yield import_path(value)
-
-
-@dataclass(frozen=True)
-class Trust:
-    """The import paths that the user trusts: by naming them, or all of them by `--trust`."""
-
-    everything: bool = False
-    named: frozenset[str] = frozenset()
-
-    def require(self, data: Any, source: Path | str) -> None:
-        if not self.everything and (unknown := sorted(set(import_paths(data)) - self.named)):
-            raise InputError(
-                f"{source} names code to import: {', '.join(unknown)}. If you trust it, add --trust "
-                "(trust=True in Python), or give a SPEC that names it too"
-            )

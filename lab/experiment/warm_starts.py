@@ -10,7 +10,7 @@ from lab.experiment.schema import Spec
 from lab.results import layout
 from lab.results.finding import as_policy_file, best_first
 from lab.results.saved_spec import read_saved_spec
-from lab.util.errors import InputError
+from lab.util.errors import InputError, naming
 from lab.util.paths import Prepath
 
 log = logging.getLogger(__name__)
@@ -22,10 +22,8 @@ def with_pinned_source(spec: Spec, request: Request, data_dir: str | Path) -> Sp
         return spec
     if file := as_policy_file(run):
         return spec.with_warm_start(str(file))
-    try:
+    with naming(f"{spec.name}: agent.warm_start"):
         sources = _sources(request.find_run(run, data_dir))
-    except InputError as error:
-        raise InputError(f"{spec.name}: agent.warm_start: {error}") from None
     if len(sources) < spec.sessions_per_trial:
         message = "agent.warm_start: %d sessions share the %d of %s, so their scores will vary less than new seeds'"
         log.warning(message, spec.sessions_per_trial, len(sources), run)

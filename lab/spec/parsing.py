@@ -12,7 +12,7 @@ import yaml
 from lab.spec.placeholders import PLACEHOLDER
 from lab.spec.scalars import parse_scalar
 from lab.spec.validation import fault_list
-from lab.util.errors import InputError
+from lab.util.errors import InputError, naming
 from lab.util.files import decode_text
 
 MAX_BYTES = 1_000_000
@@ -60,10 +60,8 @@ def parse_file(path: Path, repeats: list[Repeat] | None = None) -> Any:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a spec file may have at most {MAX_BYTES:,} bytes")
-    try:
+    with naming(path):
         text = decode_text(content).rstrip("\x1a")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     extension = path.suffix.lower()
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and text.lstrip().startswith(("{", "/")))
     return parse_text(text, str(path), is_json, repeats)
@@ -74,12 +72,11 @@ def parse_text(text: str, source: str, is_json: bool = False, repeats: list[Repe
     compose = _compose_json if is_json else _compose_yaml
     builder = _Builder()
     try:
-        root = compose(PLACEHOLDER.sub("\ue000\\1\ue000", text))
-        data = None if root is None else builder.build(root, ())
+        with naming(source):
+            root = compose(PLACEHOLDER.sub("\ue000\\1\ue000", text))
+            data = None if root is None else builder.build(root, ())
     except RecursionError:
         raise InputError(f"{source}: {_too_deep()}") from None
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
     if repeats is None:
         refuse_repeats(source, builder.repeats)
     else:

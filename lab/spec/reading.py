@@ -3,8 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab, upgrade
-from lab.util.errors import InputError
+from lab.util.errors import InputError, naming
 from lab.util.paths import check_name
 
 logger = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, se
         path = find_spec_file(spec)
         document, source, default_name = parse_file(path, repeats), str(path), path.stem
     values = parse_settings(settings)
-    with _naming(source):
+    with naming(source):
         specs = _specs_in(document, default_name)
         name = _choose(specs, name)
     source = f"{source} ({name})" if len(specs) > 1 else source
@@ -55,7 +54,7 @@ def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, se
         refuse_repeats(source, repeats)
     for repeat in repeats:
         logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.location)
-    with _naming(source):
+    with naming(source):
         values = _without_others_placeholders(values, data, document)
         combinations = _combinations(data.pop("spec_params", None), values)
         resolved = [_resolve(name, data, parameters, values, source) for parameters in combinations]
@@ -71,14 +70,6 @@ def read_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, set
         message = "%s stands for %d specs through its spec_params. Taking %s; set their keys to choose another."
         logger.warning(message, first.source, len(others) + 1, first.name)
     return first
-
-
-@contextmanager
-def _naming(source: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _specs_in(document: Any, default_name: str) -> dict[str, Any]:

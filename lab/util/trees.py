@@ -23,13 +23,13 @@ def map_data(function: Callable[[Any], Any], data: Any) -> Any:
     return map_tree(function, data, branches=(Mapping, list, tuple))
 
 
-def leaves(tree: Tree, path: str = "") -> dict[str, Any]:
+def leaves(tree: Tree, path: str = "", branches: Any = _BRANCHES) -> dict[str, Any]:
     """The leaves by their paths, such as `arm/joints` or `cameras/0`. A lone leaf has the path given."""
-    if not isinstance(tree, _BRANCHES):
+    if not isinstance(tree, branches):
         return {path: tree}
     found: dict[str, Any] = {}
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        found |= leaves(value, join(path, key))
+        found |= leaves(value, join(path, key), branches)
     return found
 
 

@@ -31,10 +31,6 @@ class Entry:
     spec: dict[str, Any]
     scores: list[float]
 
-    @property
-    def algorithm(self) -> str:
-        return str(lookup(self.spec, "agent.algorithm.name"))
-
 
 def comparison_sections(experiments: Sequence[Experiment]) -> Html:
     entries = _entries(experiments)
@@ -70,7 +66,7 @@ def _scores(entries: Sequence[Entry]) -> Html:
     rows = [
         [
             entry.label,
-            entry.algorithm,
+            str(lookup(entry.spec, "agent.algorithm.name")),
             entry.env,
             markup.status(entry.trial.status),
             interquartile_mean(entry.scores),

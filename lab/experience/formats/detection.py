@@ -8,7 +8,9 @@ from lab.experience.episode import Episode
 from lab.experience.formats import chunks
 from lab.experience.formats.minari import storage, tables
 from lab.experience.formats.source import AmbiguousError, Fault, ReadOptions, Source, parsing
+from lab.experience.formats.tfagents.reader import TFAgentsSource
 from lab.experience.formats.tfrecord import framing
+from lab.experience.formats.tfrecord.plain import PlainSource
 from lab.experience.uris import Uri, reaching
 from lab.util.errors import DamagedFileError, LabError
 
@@ -29,12 +31,8 @@ def identify(file: Uri, options: ReadOptions) -> Source | None:
         if tables.PART.search(file.path) and file.parent.parent.name == "data":
             return Unreadable(file, options, "it is one episode of a Minari dataset, and needs the metadata.json")
         if sidecar := _sidecar(file, options):
-            from lab.experience.formats.tfagents.reader import TFAgentsSource
-
             return TFAgentsSource(file, options, [sidecar])
     if framing.is_tfrecord(head) or _TFRECORD_NAME.fullmatch(file.name):
-        from lab.experience.formats.tfrecord.plain import PlainSource
-
         return PlainSource(file, options)
     return Unreadable(file, options, "it is not an HDF5 file") if _HDF5_NAME.fullmatch(file.name) else None
 
@@ -44,8 +42,6 @@ def _sidecar(file: Uri, options: ReadOptions) -> Uri | None:
     try:
         return sidecar if sidecar.is_file() else None
     except PermissionError as denial:  # without permission to list, S3 says this of a missing file too
-        from lab.experience.formats.tfrecord.plain import PlainSource
-
         with contextlib.suppress(DamagedFileError):
             with contextlib.suppress(AmbiguousError), parsing():
                 PlainSource(file, options).open()

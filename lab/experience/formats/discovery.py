@@ -27,7 +27,7 @@ def find_sources(
     for uri in [uri for uri in uris if not uri.name.startswith("._")] or uris:  # a Mac leaves these
         if not (matches := uri.matches()):
             raise InputError(f"there is nothing at {uri}")
-        found, foreign = _survey(matches, options, name_filter)
+        found, foreign = survey(matches, options, name_filter)
         if not found:
             wanted = f" whose name matches {name_filter!r}" if name_filter else ""
             raise InputError(
@@ -45,11 +45,7 @@ def find_sources(
     return list(sources.values())
 
 
-def sources_in(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None = None) -> list[Source]:
-    return _survey(roots, options, name_filter)[0]
-
-
-def _survey(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Uri]]:
+def survey(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Uri]]:
     """The sources, and the files whose names promise data but that belong to none."""
     names = {file: file.path.removeprefix(root.parent.path).lstrip("/") for root in roots for file in root.files()}
     folders, loose = _group_runs(list(names), roots)

@@ -18,7 +18,6 @@ from lab.experiment.meta import Meta
 from lab.experiment.request import Request
 from lab.experiment.session.plan import session_seed
 from lab.experiment.session.policies import build_policy
-from lab.experiment.trust import Trust, import_paths
 from lab.results import layout
 from lab.results.finding import best_first, checkpoint_named
 from lab.results.saved_spec import SavedSpec, read_saved_spec
@@ -47,10 +46,10 @@ def playing(mode: str) -> Iterator[None]:
         yield
 
 
-def read_policy(path: Path, trust: Trust) -> Policy:
+def read_policy(path: Path, request: Request) -> Policy:
     state = read_state(path)
     with preserved_global_random():
-        return build_policy(state, trust.everything or trust.named.issuperset(import_paths(state)))
+        return build_policy(state, trust=not request.untrusted(state))
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class SavedSession:
     @cached_property
     def policy(self) -> Policy:
         try:
-            return read_policy(layout.policy(self.prepath, self.checkpoint), self.request.trust)
+            return read_policy(layout.policy(self.prepath, self.checkpoint), self.request)
         except DamagedFileError as error:
             other = "latest" if self.checkpoint == "best" else "best"
             advice = f"Use --checkpoint {other}"
@@ -77,7 +76,7 @@ class SavedSession:
     def env(self) -> EnvConfig:
         if (block := self._saved.data.get("env")) is None:
             raise InputError(f"{self.prepath.stem} was trained with no environment; name one with --set env.name=ID")
-        self.request.trust.require(block, self._saved.path)
+        self.request.require_trust(block, self._saved.path)
         return validate(EnvConfig, block, f"{self._saved.path}: env")
 
     def seed(self, purpose: str) -> int:

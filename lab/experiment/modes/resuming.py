@@ -41,7 +41,7 @@ SCHEDULE_FRAMES = ("_spec.frame", "_spec.step_size", "_spec.start_step", "_spec.
 
 def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, searching: bool) -> Spec:
     """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
-    request.trust.require(saved.data, saved.path)
+    request.require_trust(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
     old, new = flatten(before.to_dict()), flatten(_with_data_found(_wanted(saved, request), before).to_dict())
     least, given = _least_sizes(experiment, before, searching), _newly_set(saved, request)
@@ -112,7 +112,7 @@ def _wanted(saved: SavedSpec, request: Request) -> Spec:
     if kept := [path for path in earlier if path not in request.settings]:
         log.info("the run's earlier --set values still hold for %s", ", ".join(kept))
     raw = request.over(earlier)
-    request.trust.require(raw.data, saved.path)  # the earlier settings come from the folder too
+    request.require_trust(raw.data, saved.path)  # the earlier settings come from the folder too
     return validate(Spec, raw.data, raw.source)
 
 

@@ -1,7 +1,7 @@
 """The modes that train: `train`, `dev` and `search`, from the start or from a saved run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,14 +75,12 @@ def _train(experiment: Experiment) -> None:
         scheduler.finish_trial(plans)
 
 
-@contextmanager
-def _begin(mode: str, request: Request, options: Options) -> Iterator[Experiment]:
+def _begin(mode: str, request: Request, options: Options) -> AbstractContextManager[Experiment]:
     spec = runnable(request, options.data_dir)
     if mode == "dev":
         spec = spec.with_meta(max_session=1, executor="local", engine="torch")
     refuse_bad_input(spec, mode, request)
-    with new_experiment(spec, mode, request, with_possible_workers(spec, options)) as experiment:
-        yield experiment
+    return new_experiment(spec, mode, request, with_possible_workers(spec, options))
 
 
 @contextmanager
@@ -96,7 +94,7 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
         saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
         spec = resumed_spec(prepath, saved, request, searching=was_search)
         if was_search:
-            request.trust.require([record.params for record in SearchRecord.read(prepath).trials], prepath.folder)
+            request.require_trust([record.params for record in SearchRecord.read(prepath).trials], prepath.folder)
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
         experiment = Experiment(

@@ -43,7 +43,7 @@ class TrialBatch:
         self, experiment: Experiment, scheduler: Scheduler, objective: Objective, records: list[TrialRecord]
     ) -> None:
         self._experiment, self._scheduler, self._objective = experiment, scheduler, objective
-        self.records = records
+        self.records = {record.trial: record for record in records}
         self._rungs = rungs_of(experiment.spec)
         self._running: dict[int, RunningTrial] = {}
         for record in records:
@@ -62,7 +62,7 @@ class TrialBatch:
         trial = self._running[result.trial]
         trial.add(result)
         if not trial.awaited:
-            self._arrive(self._record(result.trial), trial)
+            self._arrive(self.records[result.trial], trial)
             if self._running and not self.awaited:
                 self._decide_rung()
 
@@ -97,7 +97,7 @@ class TrialBatch:
     def _decide_rung(self) -> None:
         assert self._experiment.spec.meta.search_scheduler
         rung = min(trial.rung for trial in self._running.values() if trial.rung)
-        waiting = [self._record(number) for number, trial in self._running.items() if trial.rung == rung]
+        waiting = [self.records[number] for number, trial in self._running.items() if trial.rung == rung]
         promoted = math.ceil(len(waiting) / self._experiment.spec.meta.search_scheduler.reduction_factor)
         for rank, record in enumerate(self._objective.ranked(waiting, lambda record: record.score)):
             record.rungs[rung] = record.score
@@ -117,6 +117,3 @@ class TrialBatch:
         self._experiment.failures.append(
             SessionResult(trial=record.trial, session=0, seed=0, status="failed", error=error)
         )
-
-    def _record(self, trial: int) -> TrialRecord:
-        return self.records[trial - self.records[0].trial]

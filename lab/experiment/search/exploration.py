@@ -44,7 +44,7 @@ class Exploration:
             if self._begun < self._total and self._has_room():
                 self._begin_batch()
             elif oldest is not None and self._batches[oldest].is_over:
-                for record in self._batches.pop(oldest).records:
+                for record in self._batches.pop(oldest).records.values():
                     self._study.tell(record)
             else:
                 return

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
-from lab.experiment.meta import SearchMeta
+from lab.experiment.meta import Meta
 from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
 from lab.spec.search_space import MAX_GRID_POINTS, Dimension, parse_search
@@ -16,7 +16,8 @@ ALGORITHM = "agent.algorithm.name"
 MAX_TRIALS = MAX_GRID_POINTS
 NORMAL_REACH = 3  # standard deviations; unbounded, a normal would sooner or later leave any valid range
 NORMAL_QUANTILES = (NormalDist().cdf(-NORMAL_REACH), NormalDist().cdf(NORMAL_REACH))
-UNSEARCHABLE = ("name", "search", "meta.executor", *(f"meta.{key}" for key in SearchMeta.model_fields))
+UNSEARCHABLE = ["name", "search", "meta.executor", "meta.max_trial"]
+UNSEARCHABLE += [f"meta.{key}" for key in Meta.model_fields if key.startswith("search_")]
 
 
 class Space:

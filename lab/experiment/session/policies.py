@@ -1,7 +1,5 @@
 """A session's `best` and `latest` policies: choosing, writing and building them."""
 
-from typing import Any
-
 import numpy as np
 
 from lab.agent.policy.trained import Policy
@@ -11,6 +9,7 @@ from lab.runtime.stage import Stage
 from lab.runtime.state import State, require_parts
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
+from lab.util.trees import leaves, map_data
 from lab.world_model.config import KIND
 
 
@@ -25,19 +24,11 @@ def build_policy(state: State, trust: bool) -> Policy:
 
 def sound_policy_state(stage: Stage) -> State | None:
     """Return a copy of the stage's policy, refusing one with a NaN so that it never replaces a good one."""
-    return _checked_copy(stage.policy_state(), "")
-
-
-def _checked_copy(value: Any, path: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _checked_copy(item, f"{path}.{key}") for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_checked_copy(item, path) for item in value]
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype.kind == "f" and np.isnan(value).any():
-        raise NotFiniteError(f"the policy has a NaN in {path[1:]}; a lower learning rate may help")
-    return value.copy()
+    state = stage.policy_state()
+    for path, leaf in leaves(state, branches=(dict, list, tuple)).items():
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and np.isnan(leaf).any():
+            raise NotFiniteError(f"the policy has a NaN in {path.replace('/', '.')}; a lower learning rate may help")
+    return map_data(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
 
 
 class PolicyKeeper:

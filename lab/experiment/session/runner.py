@@ -215,6 +215,3 @@ class SessionRunner:
 
 def _next_multiple(position: int, interval: int) -> int:
     return (position // interval + 1) * interval
-
-
-Session = SessionRunner

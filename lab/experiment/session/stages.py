@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from lab.agent.training.online import OnlineStage
 from lab.experiment.schema import Spec
@@ -18,11 +18,7 @@ log = logging.getLogger(__name__)
 def open_stages(spec: Spec, context: StageContext) -> Iterator[list[Stage]]:
     """Build the spec's stages, in the order in which they run, and close them all whatever happens."""
     with ExitStack() as stack:
-        stages = []
-        for stage in _build(spec, context):
-            stack.callback(stage.close)
-            stages.append(stage)
-        yield stages
+        yield [stack.enter_context(closing(stage)) for stage in _build(spec, context)]
 
 
 class OpenStages(list[Stage]):

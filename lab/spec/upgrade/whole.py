@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from lab.spec.overrides import with_values
 from lab.spec.search_space import flatten_search
@@ -24,11 +24,6 @@ _RESOURCES = {"num_cpus": "cpu", "num_gpus": "gpu"}
 _SEARCHED = re.compile(r"(?P<block>env|agent\.net)\.(?P<key>\w+?)(?P<rest>(?:\.|__).*)")
 
 
-class Upgraded(NamedTuple):
-    data: Block
-    notices: list[str]  # for the user; at most one is about ignored keys
-
-
 def is_slm_lab(data: Mapping[str, Any]) -> bool:
     """All of SLM Lab's specs have `agent.name`, and the lab's own never do."""
     agent = data.get("agent")
@@ -36,11 +31,11 @@ def is_slm_lab(data: Mapping[str, Any]) -> bool:
     return isinstance(first, Mapping) and "name" in first
 
 
-def upgrade(data: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Upgraded:
-    """The lab's spec for one of SLM Lab's. Overrides act as edits to the file, with or without version 4's `.0.`."""
+def upgrade(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Block, list[str]]:
+    """The lab's spec, and notices for the user. Overrides edit the file, with or without version 4's `.0.`."""
     context = Context(version=4 if isinstance(data["agent"], list) else 5)
     single = {key: _only(data[key], key) for key in ("agent", "env") if key in data}
-    edits = {re.sub(r"^(agent|env)\.0(?=\.|$)", r"\1", path): value for path, value in (overrides or {}).items()}
+    edits = {re.sub(r"^(agent|env)\.0(?=\.|$)", r"\1", path): value for path, value in overrides.items()}
     spec = with_values({**data, **single}, edits)
     spec.pop("body", None)
     agent, env = inner_block(spec, "agent"), inner_block(spec, "env")
@@ -52,7 +47,7 @@ def upgrade(data: Mapping[str, Any], overrides: Mapping[str, Any] | None = None)
         spec["search"] = dict(_upgrade_searched(*leaf, context) for leaf in flatten_search(spec["search"]).items())
     if context.ignored:
         context.notices.append(f"These keys have no effect, and are ignored: {', '.join(context.ignored)}.")
-    return Upgraded(spec, context.notices)
+    return spec, context.notices
 
 
 def _only(block: Any, key: str) -> Any:

@@ -16,7 +16,7 @@ from lab.experience.formats.source import Fault, IndexedSource, parsing
 from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
 from lab.experience.uris import Uri
-from lab.util.errors import DamagedFileError
+from lab.util.errors import DamagedFileError, naming
 from lab.util.trees import leaves, take
 
 _MARKERS = {"success": StepState.SUCCESS, "failure": StepState.FAILURE}
@@ -118,10 +118,8 @@ class RunSource(IndexedSource):
         pictures = np.empty((len(rows), *shape), np.uint8)
         for picture, row in zip(pictures, rows, strict=True):
             file = self._pictures[name][row]
-            try:
+            with naming(f"{file.parent.name}/{file.name}", DamagedFileError):
                 picture[:] = jpeg.decode(file.read(self.options.max_record_bytes), shape)
-            except DamagedFileError as error:
-                raise DamagedFileError(f"{file.parent.name}/{file.name}: {error}") from None
         return pictures
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +53,11 @@ class RunHdf5Source(Hdf5Source):
         self._spans += [(name, start, stop) for start, stop in itertools.pairwise([0, *ends])]
 
     def reader(self, file: h5py.File) -> Callable[[int], Episode]:
-        held: dict[str, Any] = {}
+        columns_of = lru_cache(1)(lambda name: _columns(member(file, name)))
 
         def read(index: int) -> Episode:
             name, start, stop = self._spans[index]
-            if name not in held:
-                held.clear()
-                held[name] = _columns(member(file, name))
-            rows = read_rows(held[name], self.options, start, stop)
+            rows = read_rows(columns_of(name), self.options, start, stop)
             rewards = None if rows["rewards"] is None else rows["rewards"].reshape(stop - start)
             ending = {} if rows["done"] is None else shared.ending(rows["done"].flat[-1])
             return Episode(rows["observations"], rows["actions"], rewards, **ending)

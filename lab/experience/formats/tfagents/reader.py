@@ -83,7 +83,7 @@ class TFAgentsSource(Source):
                 continue
             self._note_oddities(item)
             if self._convention == "converter":
-                yield _converter_episode(item)
+                yield _episode(item, item.observation, len(item.step_type), ended=item.step_type[-1] == LAST)
             elif item.step_type[0] != LAST:  # a shard can start with the boundary of the shard before it
                 yield _driver_episode(item)
             else:
@@ -196,10 +196,6 @@ def _driver_episode(steps: StepRecords) -> Episode:
     elif leaves(steps.next_observation):
         observations = concatenate([observations, take(steps.next_observation, slice(-1, None))])
     return _episode(steps, observations, length, ended=steps.next_step_type[length - 1] == LAST)
-
-
-def _converter_episode(steps: StepRecords) -> Episode:
-    return _episode(steps, steps.observation, len(steps.step_type), ended=steps.step_type[-1] == LAST)
 
 
 def _episode(steps: StepRecords, observations: Tree, length: int, ended: bool) -> Episode:
