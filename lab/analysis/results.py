@@ -1,17 +1,14 @@
 """Many experiments as one dataframe."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.results.finding import find_experiments
 from lab.results.folder import Experiment, Session, Trial, as_number, lookup
 from lab.util.dicts import flatten
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 IDENTITY = ("experiment", "name", "algorithm", "env", "trial", "session", "seed", "status")
 OUTCOME = ("frames", "score", "eval_mean", "random_baseline", *SESSION_SCALARS, "engine", "wall_t", "error", "folder")
@@ -22,8 +19,6 @@ def load_results(root: str | Path = "data", curves: str | None = None) -> pd.Dat
 
     With `curves` naming a table ("train", "eval" or another stage), return a row for each of its logged rows instead.
     """
-    import pandas as pd
-
     experiments = map(Experiment.read, find_experiments(Path(root).expanduser()))
     rows: list[dict[str, Any]] = []
     tables = []

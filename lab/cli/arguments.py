@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from lab.experiment.modes.names import MODES_HELP
+from lab.spec.scalars import parse_number
 from lab.util.errors import InputError
 from lab.util.mode import MODES
 
@@ -92,8 +93,6 @@ def read_words(words: list[str]) -> tuple[str | None, str | None, str | None]:
 
 
 def _whole_number(text: str, least: int = 1, remark: str = "") -> int:
-    from lab.spec.scalars import parse_number
-
     number = parse_number(text.strip())
     if number is None or number != int(number) or number < least:
         raise argparse.ArgumentTypeError(f"should be a whole number, at least {least}{remark} (found {text!r})")

@@ -10,6 +10,7 @@ from lab.env.config import EnvConfig
 from lab.env.evaluation import Actor, run_episodes
 from lab.env.making import make_env
 from lab.env.random_actor import RandomActor
+from lab.experience.saving import recording_to
 from lab.experiment.modes.checking import validated
 from lab.experiment.modes.names import RANDOM
 from lab.experiment.modes.playback import DEFAULT_EPISODES, find_sessions, logging_progress, playing, scores
@@ -32,8 +33,6 @@ class Recording:
 
 @playing("record")
 def record(run: str | Path, request: Request, options: Options) -> Recording:
-    from lab.experience.saving import recording_to
-
     actor: Actor
     if run == RANDOM:
         spec = validated(request) if request.raw else None
