@@ -117,6 +117,7 @@ def measure(run: Run, spec: Spec, peer: Peer, work: Path) -> dict[str, Any]:
 def measure_ours(job: str, spec: Spec) -> dict[str, float]:
     """Run the stage that `train` would, without a session's tables and graphs."""
     with open_stages(spec, StageContext(seed=session_seed(spec.meta))) as (stage,):
+        stage.begin()
         if job == "speed":
             return step_times(lambda count: stage.advance(stage.position + count, math.inf))
         stage.advance(spec.budget, math.inf)

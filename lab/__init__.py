@@ -27,25 +27,4 @@ if TYPE_CHECKING:
     from lab.util.errors import InputError, LabError
 
 # Imported on first use, so that `import lab` costs nothing and datasets need no torch.
-__getattr__, __dir__, __all__ = lazy_exports(
-    __name__,
-    {
-        "analysis.report": ["write_report"],
-        "analysis.results": ["load_results"],
-        "experience": ["experience"],
-        "experiment.api": [
-            "check",
-            "enjoy",
-            "evaluate",
-            "export",
-            "load_policy",
-            "load_spec",
-            "make_env",
-            "record",
-            "search",
-            "train",
-        ],
-        "experiment.jobs": ["run"],
-        "util.errors": ["InputError", "LabError"],
-    },
-)
+__getattr__, __dir__ = lazy_exports(__name__, __file__)

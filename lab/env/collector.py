@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from math import isfinite
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -17,27 +17,12 @@ from lab.env.spaces import LEAF_SPACES, Batched, Layout
 from lab.env.vector.placement import open_envs
 from lab.env.vector.restoring import restore_envs, save_envs
 from lab.env.vector.single import ResetResult
+from lab.experience.episode import Step
 from lab.runtime.state import State
 from lab.util.errors import InputError, NotFiniteError
 from lab.util.seeding import derive_seed
 
 logger = logging.getLogger(__name__)
-
-
-class Step(NamedTuple):
-    """One step of N environments. Its arrays are never written to again, and may be shared: do not change them."""
-
-    observation: Batched
-    action: np.ndarray  # in the environment's units
-    reward: np.ndarray  # (N,) float64, raw
-    next_observation: Batched  # the real one, also where the episode ended
-    terminated: np.ndarray  # (N,) bool
-    truncated: np.ndarray  # (N,) bool
-    mask: np.ndarray | None  # (N, sum of choices) bool
-    next_mask: np.ndarray | None
-    life_lost: np.ndarray | None  # (N,) bool, where the environment reports `lives`
-    infos: list[dict[str, Any]]
-    ended: bool  # whether any episode did
 
 
 class Collector:

@@ -5,8 +5,8 @@ from dataclasses import asdict, astuple
 
 import numpy as np
 
-from lab.env.collector import Step
 from lab.env.config import EnvConfig
+from lab.experience.episode import Step
 from lab.maths.moments import RunningMoments
 from lab.runtime.state import State
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from lab.util.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from lab.experience import loaders
     from lab.experience.dataset import Dataset, load
     from lab.experience.episode import Episode, StepState
     from lab.experience.inspection import summarise, validate
@@ -13,16 +14,4 @@ if TYPE_CHECKING:
     from lab.experience.recording.wrapper import RecordEpisodes
     from lab.experience.saving import save, split
 
-__getattr__, __dir__, __all__ = lazy_exports(
-    __name__,
-    {
-        "recording.buffer": ["StepBuffer"],
-        "dataset": ["Dataset", "load"],
-        "episode": ["Episode", "StepState"],
-        "inspection": ["summarise", "validate"],
-        "loaders": [],
-        "recording.recorder": ["Recorder"],
-        "saving": ["save", "split"],
-        "recording.wrapper": ["RecordEpisodes"],
-    },
-)
+__getattr__, __dir__ = lazy_exports(__name__, __file__)

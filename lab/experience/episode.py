@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,22 @@ from lab.util.errors import InputError
 from lab.util.trees import Tree, count_bytes, count_rows, leaves, map_tree, take
 
 Outcome = Literal["success", "failure"]
+
+
+class Step(NamedTuple):
+    """One step of N environments. Its arrays are never written to again, and may be shared: do not change them."""
+
+    observation: Tree
+    action: Tree  # in the environment's units
+    reward: np.ndarray  # (N,) float64, raw
+    next_observation: Tree  # the real one, also where the episode ended
+    terminated: np.ndarray  # (N,) bool
+    truncated: np.ndarray  # (N,) bool
+    mask: np.ndarray | None  # (N, sum of choices) bool
+    next_mask: np.ndarray | None
+    life_lost: np.ndarray | None  # (N,) bool, where the environment reports `lives`
+    infos: list[dict[str, Any]]
+    ended: bool  # whether any episode did
 
 
 class StepState(IntEnum):

@@ -1,7 +1,7 @@
 """A package's public names, imported on first use.
 
-`python -m lab` loads this while the current folder could still stand in for the standard library, so it imports only
-what Python has loaded already.
+`python -m lab` loads this while the current folder could still stand in for the standard library, so at first it
+imports only what Python has loaded already.
 """
 
 from importlib import import_module
@@ -12,21 +12,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def lazy_exports(
-    package: str, modules: dict[str, list[str]]
-) -> "tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]":
-    """Return a package's `__getattr__`, `__dir__` and `__all__`, given the names that each of its submodules supplies.
+def lazy_exports(package: str, file: str) -> "tuple[Callable[[str], Any], Callable[[], list[str]]]":
+    """Return `__getattr__` and `__dir__` for a package that imports its names under `if TYPE_CHECKING`."""
+    homes: dict[str, str] = {}
 
-    Those submodules are attributes too.
-    """
-    module_of = {name: module for module, names in modules.items() for name in names}
+    def names() -> list[str]:
+        import ast
+        from pathlib import Path
+
+        if not homes:
+            (block,) = (each for each in ast.parse(Path(file).read_bytes()).body if isinstance(each, ast.If))
+            imports = (each for each in block.body if isinstance(each, ast.ImportFrom))
+            homes.update({alias.name: str(each.module) for each in imports for alias in each.names})
+        return sorted(homes)
 
     def get(name: str) -> object:
-        if name in modules:
-            return import_module(f"{package}.{name}")
-        if name in module_of:
-            return getattr(import_module(f"{package}.{module_of[name]}"), name)
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if name == "__all__":
+            return names()
+        if name.startswith("__") or name not in (homes or names()):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        home = homes[name]
+        return import_module(f"{package}.{name}") if home == package else getattr(import_module(home), name)
 
-    public = sorted(module_of)
-    return get, lambda: public, public
+    return get, names

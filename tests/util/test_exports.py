@@ -1,13 +1,30 @@
-import json.decoder
+import sys
 
 import pytest
 
+PACKAGE = """
 from lab.util.exports import lazy_exports
 
+if False:
+    from json.decoder import JSONDecoder
+    from lazy import inner
+    from absent import Later
 
-def test_names_and_submodules_are_imported_on_first_use():
-    get, listing, public = lazy_exports("json", {"decoder": ["JSONDecoder"], "absent": ["Later"]})
-    assert public == listing() == ["JSONDecoder", "Later"]
-    assert (get("JSONDecoder"), get("decoder")) == (json.decoder.JSONDecoder, json.decoder)
-    with pytest.raises(AttributeError, match="module 'json' has no attribute 'scanstring'"):
-        get("scanstring")
+__getattr__, __dir__ = lazy_exports(__name__, __file__)
+"""
+
+
+def test_names_are_listed_at_once_and_imported_on_first_use(tmp_path, monkeypatch):
+    (tmp_path / "lazy").mkdir()
+    (tmp_path / "lazy/__init__.py").write_text(PACKAGE)
+    (tmp_path / "lazy/inner.py").write_text("answer = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    import lazy
+
+    assert dir(lazy) == lazy.__all__ == ["JSONDecoder", "Later", "inner"]
+    assert "lazy.inner" not in sys.modules
+    assert (lazy.inner.answer, lazy.JSONDecoder.__module__) == (42, "json.decoder")
+    with pytest.raises(ModuleNotFoundError, match="absent"):
+        _ = lazy.Later
+    with pytest.raises(AttributeError, match="module 'lazy' has no attribute 'other'"):
+        _ = lazy.other

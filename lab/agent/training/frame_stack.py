@@ -4,8 +4,8 @@ import numpy as np
 
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR, Features
-from lab.env.collector import Step
 from lab.env.spaces import Batched
+from lab.experience.episode import Step
 from lab.runtime.state import State
 
 

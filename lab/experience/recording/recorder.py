@@ -3,13 +3,13 @@
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
 
 from lab.experience.dataset import Dataset
-from lab.experience.episode import Episode, Outcome
+from lab.experience.episode import Episode, Outcome, Step
 from lab.experience.recording.stores import ChunkFolder, MemoryStore, to_state
 from lab.experience.spaces import space_fields
 from lab.experience.uris import Location, Uri
@@ -34,27 +34,6 @@ class RecordConfig(Config):
     """The most steps kept in a session's subfolder; the oldest whole episodes go first. Unlimited if absent."""
     infos: list[str] = []
     """Keys of `info` whose numbers are kept for each step; NaN where a step lacks one."""
-
-
-class Step(Protocol):
-    """One true step of every environment, along the first axis. The arrays are never overwritten later."""
-
-    @property
-    def observation(self) -> Tree: ...
-    @property
-    def action(self) -> Tree: ...
-    @property
-    def reward(self) -> np.ndarray: ...
-    @property
-    def next_observation(self) -> Tree: ...
-    @property
-    def terminated(self) -> np.ndarray: ...
-    @property
-    def truncated(self) -> np.ndarray: ...
-    @property
-    def infos(self) -> Sequence[Mapping[str, Any]]: ...
-    @property
-    def ended(self) -> bool: ...
 
 
 class Recorder:

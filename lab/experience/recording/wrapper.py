@@ -1,25 +1,15 @@
 """Recording any Gymnasium environment, whatever drives it."""
 
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
+from lab.experience.episode import Step
 from lab.experience.recording.recorder import Recorder
 from lab.experience.spaces import space_fields
 from lab.experience.uris import Location
 from lab.util.trees import Tree, map_tree
-
-
-class _Step(NamedTuple):
-    observation: Tree
-    action: Tree
-    reward: np.ndarray
-    next_observation: Tree
-    terminated: np.ndarray
-    truncated: np.ndarray
-    infos: list[dict[str, Any]]
-    ended: bool
 
 
 class RecordEpisodes(gym.Wrapper):
@@ -45,7 +35,8 @@ class RecordEpisodes(gym.Wrapper):
         if self._observation is not None:
             after, ended = _batch_of_one(self._observation_fields, observation), bool(terminated or truncated)
             rewards, flags = np.array(reward).reshape(1), (np.array([terminated]), np.array([truncated]))
-            self.recorder.observe(_Step(self._observation, taken, rewards, after, *flags, [dict(info)], ended))
+            step = Step(self._observation, taken, rewards, after, *flags, None, None, None, [dict(info)], ended)
+            self.recorder.observe(step)
             self._observation = None if ended else after
         return result
 
