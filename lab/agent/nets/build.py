@@ -20,10 +20,10 @@ from lab.agent.nets.config import (
 )
 from lab.agent.nets.network import Dueling, Network
 from lab.agent.nets.normalisation import BatchNorm, BatchRenorm
-from lab.agent.nets.recurrent import CELLS
+from lab.agent.nets.recurrent import CELLS, RecurrentLayer
 from lab.agent.nets.wide import dense_layer
 from lab.agent.observations import Observations
-from lab.agent.records import VECTOR, Features
+from lab.agent.records import VECTOR, Features, to_tensors
 from lab.util.errors import InputError
 from lab.util.imports import import_object
 
@@ -35,34 +35,85 @@ _MIXING_WIDTH = 256
 
 
 def build_network(
-    config: NetConfig, observations: Observations, policy_outputs: int = 0, value_outputs: int = 0, action_size: int = 0
+    config: NetConfig,
+    observations: Observations,
+    policy_outputs: int = 0,
+    value_outputs: int = 0,
+    action_size: int = 0,
+    *,
+    encoder_of: Network | None = None,
+    trunk_of: Network | None = None,
 ) -> Network:
-    """Return a network whose outputs are the policy's, then the values. A critic also takes `action_size` inputs."""
+    """Return a network whose outputs are the policy's, then the values. A critic also takes `action_size` inputs.
+
+    It may use the very encoder of another network, or its trunk, which is all but the output layer.
+    """
     if config.dueling and (policy_outputs or action_size or value_outputs < 2):
         raise InputError(
             f"agent.net.type: {config.type} needs an algorithm that learns a value for each discrete action"
         )
+    _check_sharing(encoder_of, trunk_of, action_size)
+    if trunk_of is None:
+        encoder, recurrent, body, width = _trunk(config, observations, action_size, encoder_of)
+    else:
+        encoder, recurrent, body, width = trunk_of.encoder, trunk_of.recurrent, trunk_of.body, trunk_of.head.in_features
+    head = nn.Linear(width, policy_outputs + value_outputs + config.dueling)
+    network = Network(config, encoder, body, head, _finish(config), policy_outputs, recurrent, action_size)
+    lender = encoder_of or trunk_of
+    _initialise(network, policy_outputs, shared=set() if lender is None else set(lender.modules()))
+    if recurrent is not None and trunk_of is None:
+        recurrent.favour_remembering()
+    if encoder is not None and lender is None and not isinstance(config, CustomConfig):
+        encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval()
+
+
+def build_actor(
+    config: NetConfig, observations: Observations, policy_outputs: int, value_outputs: int, **shared: Network | None
+) -> Network:
+    """A saved policy is built again from its block alone, so that must describe any layers that it shares."""
+    actor = build_network(config, observations, policy_outputs, value_outputs, **shared)
+    if any(shared.values()) and repr(actor) != repr(build_network(config, observations, policy_outputs, value_outputs)):
+        raise InputError(
+            "an actor can share only layers that agent.net describes, but agent.critic_net has others; "
+            "build the actor first, and let the critic share its layers"
+        )
+    return actor
+
+
+def _check_sharing(encoder_of: Network | None, trunk_of: Network | None, action_size: int) -> None:
+    if encoder_of and trunk_of:
+        raise InputError("a network takes `encoder_of` or `trunk_of`, not both")
+    if encoder_of and encoder_of.encoder is None:
+        raise InputError(
+            "`encoder_of`: that network has no encoder, as its dense layers see a vector directly; "
+            "share those with `trunk_of`, or set agent.net.type to module:Class"
+        )
+    if trunk_of and trunk_of.action_size != action_size:
+        raise InputError(
+            f"`trunk_of`: that network's trunk takes {trunk_of.action_size} numbers of action, and this one's "
+            f"{action_size}; share only the encoder, with `encoder_of`"
+        )
+
+
+@torch.no_grad()
+def _trunk(
+    config: NetConfig, observations: Observations, action_size: int, encoder_of: Network | None
+) -> tuple[nn.Module | None, RecurrentLayer | None, nn.Sequential, int]:
+    """Return the encoder, the recurrent layer, the body, and the width of what they give."""
     try:
-        with torch.no_grad():
-            encoder = _encoder(config, observations)
-            probe = _probe(observations.shapes)
-            width = (probe[VECTOR] if encoder is None else encoder.eval()(probe)).shape[1]
-            recurrent = None if config.recurrent is None else CELLS[config.recurrent.cell](width, config.recurrent.size)
-            width = (width if recurrent is None else recurrent.size) + action_size
-            body = _body(config, width, mixes=action_size > 0).eval()
-            width = body(torch.zeros(2, width)).shape[1]
+        encoder = _encoder(config, observations) if encoder_of is None else encoder_of.encoder
+        probe = _probe(observations.shapes)
+        probe = probe if encoder_of is None else to_tensors(probe, encoder_of.head.weight.device)
+        width = (probe[VECTOR] if encoder is None else encoder.eval()(probe)).shape[1]
+        recurrent = None if config.recurrent is None else CELLS[config.recurrent.cell](width, config.recurrent.size)
+        width = (width if recurrent is None else recurrent.size) + action_size
+        body = _body(config, width, mixes=action_size > 0).eval()
+        return encoder, recurrent, body, body(torch.zeros(2, width)).shape[1]
     except InputError:
         raise
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f"agent.net does not fit inputs of shape {observations.shapes}: {error}") from error
-    head = nn.Linear(width, policy_outputs + value_outputs + config.dueling)
-    network = Network(config, encoder, body, head, _finish(config), policy_outputs, recurrent)
-    _initialise(network, policy_outputs)
-    if recurrent is not None:
-        recurrent.favour_remembering()
-    if encoder is not None and not isinstance(config, CustomConfig):
-        encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network.eval()
 
 
 def _probe(shapes: dict[str, tuple[int, ...]]) -> Features:
@@ -186,7 +237,7 @@ def _finish(config: NetConfig) -> nn.Module | None:
 
 
 @torch.no_grad()
-def _initialise(network: Network, policy_outputs: int) -> None:
+def _initialise(network: Network, policy_outputs: int, shared: set[nn.Module]) -> None:
     config = network.config
     if config.init_fn is not None:
         initialise = names.INITIALISERS[config.init_fn]
@@ -194,7 +245,8 @@ def _initialise(network: Network, policy_outputs: int) -> None:
         # A user's module keeps the weights that it gave itself.
         recurrent = [] if network.recurrent is None else list(network.recurrent.children())
         ours = [network.body, network.head, *recurrent] if isinstance(config, CustomConfig) else [network]
-        for layer in (layer for part in ours for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)):
+        fresh = (layer for part in ours for layer in part.modules() if layer not in shared)
+        for layer in (layer for layer in fresh if isinstance(layer, nn.Linear | nn.Conv2d)):
             gain = 1.0 if layer in (network.head, *recurrent) else _gain(config.hid_layers_activation)
             initialise(layer.weight, **({"gain": gain} if takes_gain else {}))
             if layer.bias is not None:

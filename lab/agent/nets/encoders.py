@@ -14,6 +14,9 @@ class Pixels(nn.Module):
         super().__init__()
         self.scale = scale
 
+    def extra_repr(self) -> str:
+        return f"scale={self.scale}"
+
     def forward(self, image: Tensor) -> Tensor:
         floats = image.contiguous(memory_format=torch.channels_last).float()
         if not self.scale:

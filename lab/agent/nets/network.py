@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lab.agent.nets.config import CustomConfig, NetConfig
+from lab.agent.nets.config import NetConfig
+from lab.agent.nets.encoders import Custom
 from lab.agent.nets.normalisation import BatchRenorm
 from lab.agent.nets.recurrent import RecurrentLayer
 from lab.agent.nets.wide import WideLinear
@@ -34,11 +35,12 @@ class Network(nn.Module):
         finish: nn.Module | None,
         policy_outputs: int = 0,
         recurrent: RecurrentLayer | None = None,
+        action_size: int = 0,
     ) -> None:
         super().__init__()
         self.config, self.policy_outputs = config, policy_outputs  # any outputs after those are values
         self.encoder, self.body, self.head, self.finish = encoder, body, head, finish
-        self.recurrent = recurrent
+        self.recurrent, self.action_size = recurrent, action_size
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
         return self._outputs(self._encode(features), action)
@@ -79,10 +81,8 @@ class Network(nn.Module):
     @cached_property
     def keeps_rows_apart(self) -> bool:
         """Whether a sample's outputs are sure not to depend on the rest of its batch."""
-        mixing = (nn.modules.batchnorm._BatchNorm, BatchRenorm)
-        return not isinstance(self.config, CustomConfig) and not any(
-            isinstance(each, mixing) for each in self.modules()
-        )
+        mixing = (nn.modules.batchnorm._BatchNorm, BatchRenorm, Custom)
+        return not any(isinstance(each, mixing) for each in self.modules())
 
     def capture(self, engine: Engine) -> None:
         """Have `predict` recorded and replayed."""

@@ -56,7 +56,7 @@ class Optimiser:
 
     def __init__(self, parameters: Iterable[nn.Parameter], config: NetConfig) -> None:
         self.config, self.settings = config, config.optim_spec
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.parameters = [parameter for parameter in dict.fromkeys(parameters) if parameter.requires_grad]
         self.outside = {parameter for parameter in self.parameters if _is_packed(parameter)}
         self.weights = gather(self.parameters)
         self._hold([parameter for parameter in self.parameters if parameter not in self.outside])
