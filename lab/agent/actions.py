@@ -1,10 +1,17 @@
-"""Converting actions between the algorithm's form (choices from 0, or floats within ±1) and the environment's."""
+"""Converting actions between the algorithm's form (choices from 0, or floats within ±1) and the environment's.
 
-from itertools import pairwise
+The algorithm's form is one (N, size) array: a column for each slot, and then one for each of a Box's dimensions.
+"""
+
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
+from torch import Tensor
 
+from lab.env.spaces import Batched, batch_leaves, choice_counts, is_action_space, nest_leaves, space_leaves
 from lab.util.errors import InputError
 
 # Spaces often say "no bound" with their type's largest number, and integer ones have no other way.
@@ -13,6 +20,8 @@ _NO_BOUND = np.float64(2**31 - 1)
 
 class DiscreteActions:
     """Discrete, MultiDiscrete and MultiBinary actions, as slots that each hold a choice counted from 0."""
+
+    dtype, dimensions, bounded = np.int64, 0, np.zeros(0, bool)
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         self.space = space
@@ -24,6 +33,7 @@ class DiscreteActions:
         self.choices: list[int] = choices.ravel().tolist()
         self.start = start.ravel().astype(np.int64)
         self.size = len(self.choices)
+        self.outputs = sum(self.choices)  # how many of a policy's first outputs `greedy` reads
         self._shape = (-1, *choices.shape)
         self._offset = bool(self.start.any())
         edges = np.cumsum([0, *self.choices]).tolist()
@@ -45,11 +55,23 @@ class DiscreteActions:
         return np.stack([scores[:, slot].argmax(axis=1) for slot in self.slots], axis=1)
 
     def random(self, copies: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-        return self.best(rng.random((copies, sum(self.choices))), mask)
+        return self.best(rng.random((copies, self.outputs)), mask)
+
+    def greedy(self, outputs: Tensor, mask: Tensor | None, squashed: bool) -> Tensor:
+        """Return the action that a policy's first outputs stand for: here, what `best` gives for them as scores."""
+        scores = outputs[:, : self.outputs]
+        scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
+        return torch.stack([scores[:, slot].argmax(1) for slot in self.slots], 1)
+
+    def to_env_tensors(self, action: Tensor) -> dict[str, Tensor]:
+        """Return what `to_env` does, by the paths of `space_leaves`, in operations that can be exported."""
+        return {"": _as_values_of(self.space, action.long() + torch.tensor(self.start))}
 
 
 class BoxActions:
     """Box actions, flattened, with the bounds at ±1. Unbounded dimensions keep the environment's units."""
+
+    dtype = np.float32
 
     def __init__(self, space: spaces.Box) -> None:
         self.space = space
@@ -58,7 +80,8 @@ class BoxActions:
         low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
         self.centre = (high / 2 + low / 2).astype(np.float32)
         self.radius = (high / 2 - low / 2).astype(np.float32)
-        self.size = len(self.low)
+        self.size = self.dimensions = self.outputs = len(self.low)
+        self.choices: list[int] = []
         self.whole_numbers = not np.issubdtype(space.dtype, np.floating)
         self._shape, self._off_centre = (-1, *space.shape), bool(self.centre.any())
 
@@ -78,13 +101,77 @@ class BoxActions:
     def random(self, copies: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         return 2 * rng.random((copies, self.size), dtype=np.float32) - 1
 
+    def greedy(self, outputs: Tensor, mask: Tensor | None, squashed: bool) -> Tensor:
+        action = outputs[:, : self.size]
+        return action.tanh() if squashed else action
 
-Actions = DiscreteActions | BoxActions
+    def to_env_tensors(self, action: Tensor) -> dict[str, Tensor]:
+        scaled = action * torch.tensor(self.radius) + torch.tensor(self.centre)
+        exact = torch.float64 if self.space.dtype == np.float64 else torch.float32  # or a bound may round outwards
+        low, high = (torch.tensor(bound).to(exact) for bound in (self.low, self.high))
+        scaled = scaled.to(exact).maximum(low).minimum(high)
+        return {"": _as_values_of(self.space, scaled.round() if self.whole_numbers else scaled)}
+
+
+class NestedActions:
+    """Dict and Tuple actions: every discrete part's slots, and then every Box's dimensions, by `space_leaves`.
+
+    Beside a Box's dimensions, choices are held as floats.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.parts = {path: _describe_leaf(leaf) for path, leaf in space_leaves(space).items()}
+        ordered = dict(sorted(self.parts.items(), key=lambda item: not item[1].choices))
+        edges = pairwise(accumulate((part.size for part in ordered.values()), initial=0))
+        self.columns = {path: slice(*ends) for path, ends in zip(ordered, edges, strict=True)}
+        self.choices = choice_counts(space)
+        self.bounded = np.concatenate([part.bounded for part in self.parts.values()])
+        self.dimensions = len(self.bounded)
+        self.size, self.outputs = len(self.choices) + self.dimensions, sum(self.choices) + self.dimensions
+        self.dtype = np.float32 if self.dimensions else np.int64
+        # All the slots, and all the dimensions, in the algorithm's units.
+        self.discrete = DiscreteActions(spaces.MultiDiscrete(self.choices)) if self.choices else None
+        self._box = BoxActions(spaces.Box(-1, 1, (self.dimensions,))) if self.dimensions else None
+
+    def to_env(self, action: np.ndarray) -> Batched:
+        own = {path: action[:, self.columns[path]].astype(part.dtype) for path, part in self.parts.items()}
+        return nest_leaves(self.space, [part.to_env(own[path]) for path, part in self.parts.items()])
+
+    def from_env(self, action: Batched) -> np.ndarray:
+        given = batch_leaves(self.space, action)
+        return np.hstack([self.parts[path].from_env(given[path]) for path in self.columns], dtype=self.dtype)
+
+    def random(self, copies: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        drawn = [group.random(copies, mask, rng) for group in (self.discrete, self._box) if group]
+        return np.hstack(drawn, dtype=self.dtype)
+
+    def greedy(self, outputs: Tensor, mask: Tensor | None, squashed: bool) -> Tensor:
+        chosen = [] if self.discrete is None else [self.discrete.greedy(outputs, mask, squashed)]
+        if self._box is None:
+            return chosen[0]
+        means = self._box.greedy(outputs[:, sum(self.choices) :], None, squashed)
+        return torch.cat([*(each.float() for each in chosen), means], 1)
+
+    def to_env_tensors(self, action: Tensor) -> dict[str, Tensor]:
+        return {path: part.to_env_tensors(action[:, self.columns[path]])[""] for path, part in self.parts.items()}
+
+
+Actions = DiscreteActions | BoxActions | NestedActions
 
 
 def describe_actions(space: Space) -> Actions:
-    if isinstance(space, spaces.Box):
-        return BoxActions(space)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return DiscreteActions(space)
-    raise InputError(f"the action space is {space}; it must be Discrete, Box, MultiDiscrete or MultiBinary")
+    if not is_action_space(space):
+        raise InputError(
+            f"the action space is {space}; it must be Discrete, Box, MultiDiscrete or MultiBinary, "
+            "or a Dict or Tuple of them"
+        )
+    return NestedActions(space) if isinstance(space, spaces.Dict | spaces.Tuple) else _describe_leaf(space)
+
+
+def _describe_leaf(space: Any) -> DiscreteActions | BoxActions:
+    return BoxActions(space) if isinstance(space, spaces.Box) else DiscreteActions(space)
+
+
+def _as_values_of(space: Space, flat: Tensor) -> Tensor:
+    return flat.reshape(-1, *(space.shape or ())).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)

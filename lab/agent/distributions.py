@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.actions import Actions, BoxActions, DiscreteActions
 
 LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -33,6 +33,11 @@ class Categorical:
     def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         logits = outputs[:, : self.outputs]
         return self.actions.best(logits + rng.gumbel(size=logits.shape), mask)
+
+    def probabilities(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Return the (B, choices) probability of every choice, slot after slot."""
+        logits = masked(outputs[:, : self.outputs], mask)
+        return torch.cat([logits[:, slot].softmax(1) for slot in self.actions.slots], 1)
 
     def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the log-probability of `action` and the entropy, each (B,)."""
@@ -103,15 +108,42 @@ class Gaussian:
         return sample.tanh(), -surprise.sum(1) - self.size * (HALF_LOG_TWO_PI + math.log(4))
 
 
-Distribution = Categorical | Gaussian
+class Mixed:
+    """A Categorical and a Gaussian, independent of each other. In outputs and in actions, the first comes first."""
+
+    def __init__(self, categorical: Categorical, gaussian: Gaussian) -> None:
+        self.categorical, self.gaussian = categorical, gaussian
+        self.outputs = categorical.outputs + gaussian.outputs
+
+    def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        choices = self.categorical.sample(outputs, mask, rng)
+        values = self.gaussian.sample(outputs[:, self.categorical.outputs :], None, rng)
+        return np.concatenate([choices, values], 1, dtype=np.float32)
+
+    def probabilities(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return self.categorical.probabilities(outputs, mask)
+
+    def judge(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the log-probability of `action` and the entropy, each (B,)."""
+        slots = self.categorical.actions.size
+        choices = self.categorical.judge(outputs, action[:, :slots].long(), mask)
+        values = self.gaussian.judge(outputs[:, self.categorical.outputs :], action[:, slots:], None)
+        return choices[0] + values[0], choices[1] + values[1]
+
+
+Distribution = Categorical | Gaussian | Mixed
 
 
 def distribution_for(actions: Actions, log_std_init: float | None, device: torch.device) -> Distribution:
     if isinstance(actions, DiscreteActions):
         return Categorical(actions)
-    return Gaussian(actions.size, log_std_init, device)
+    if isinstance(actions, BoxActions) or actions.discrete is None:
+        return Gaussian(actions.size, log_std_init, device)
+    categorical = Categorical(actions.discrete)
+    return Mixed(categorical, Gaussian(actions.dimensions, log_std_init, device)) if actions.dimensions else categorical
 
 
 def free_parameters(distribution: Distribution | None) -> list[torch.nn.Parameter]:
     """Return what must be optimised along with the actor."""
-    return [distribution.log_std] if isinstance(distribution, Gaussian) and distribution.log_std is not None else []
+    gaussian = distribution.gaussian if isinstance(distribution, Mixed) else distribution
+    return [gaussian.log_std] if isinstance(gaussian, Gaussian) and gaussian.log_std is not None else []

@@ -1,5 +1,6 @@
 """Spaces as flat sets of named arrays, and batches of their values."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from lab.util.errors import InputError
 Batched = Any
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+NESTED_SPACES = (spaces.Dict, spaces.Tuple)
 _TEXT = np.dtype(str)
 
 
@@ -33,15 +35,32 @@ def batch_leaves(space: gym.Space, batch: Batched) -> dict[str, np.ndarray]:
     return {_path(keys): np.asarray(_pick(batch, keys)) for keys, leaf in _walk(space) if isinstance(leaf, LEAF_SPACES)}
 
 
+def nest_leaves(space: gym.Space, leaves: Iterable[Any]) -> Any:
+    """Nest values that are in the order of `space_leaves`. Dicts have their keys in the space's own order."""
+    return _nest(space, list(leaves)[::-1])
+
+
+def subspaces(space: gym.Space) -> dict[Any, gym.Space]:
+    """Return what a Dict holds, by sorted key, or a Tuple, by position. Other spaces hold nothing."""
+    if isinstance(space, spaces.Dict):
+        return {key: space[key] for key in sorted(space.spaces, key=str)}
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def is_action_space(space: gym.Space) -> bool:
+    parts = subspaces(space).values()
+    return all(map(is_action_space, parts)) if parts else isinstance(space, LEAF_SPACES)
+
+
 def choice_counts(space: gym.Space) -> list[int]:
-    """Return how many choices each slot of an action has; a Box has no slots."""
+    """Return how many choices each slot of an action has, in the order of `space_leaves`; a Box has no slots."""
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.ravel().tolist()
     if isinstance(space, spaces.MultiBinary):
         return [2] * int(np.prod(space.shape))
-    return []
+    return [count for part in subspaces(space).values() for count in choice_counts(part)]
 
 
 class Layout:
@@ -70,13 +89,11 @@ class Layout:
 def _walk(space: gym.Space, keys: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], gym.Space]]:
     if isinstance(space, LEAF_SPACES) or (keys and space.dtype == _TEXT):
         return [(keys, space)]
-    if isinstance(space, spaces.Dict):
-        return [leaf for key in sorted(space.spaces, key=str) for leaf in _walk(space[key], (*keys, key))]
-    if isinstance(space, spaces.Tuple):
-        return [leaf for index, part in enumerate(space.spaces) for leaf in _walk(part, (*keys, index))]
+    if isinstance(space, NESTED_SPACES):
+        return [leaf for key, part in subspaces(space).items() for leaf in _walk(part, (*keys, key))]
     raise InputError(
         f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
-        "or for observations a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
+        "or a Dict or Tuple of them; a wrapper in env.wrappers can convert it."
     )
 
 
@@ -96,7 +113,7 @@ def _pick(value: Any, keys: tuple[Any, ...]) -> Any:
 
 def _nest(space: gym.Space, stack: list[np.ndarray]) -> Batched:
     if isinstance(space, spaces.Dict):
-        return {key: _nest(space[key], stack) for key in sorted(space.spaces, key=str)}
+        return dict.fromkeys(space.spaces) | {key: _nest(space[key], stack) for key in sorted(space.spaces, key=str)}
     if isinstance(space, spaces.Tuple):
         return tuple(_nest(part, stack) for part in space.spaces)
     return stack.pop()
