@@ -26,10 +26,10 @@ class Preprocessing(gym.ObservationWrapper):
     def __init__(self, env: gym.Env, space: gym.Space, transform: Transform) -> None:
         super().__init__(env)
         self.observation_space = space
-        self._transform = transform
+        self.transform_picture = transform
 
     def observation(self, observation: Any) -> Any:
-        return self._transform(observation)
+        return self.transform_picture(observation)
 
 
 def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
@@ -54,7 +54,7 @@ def crop(image: np.ndarray, margins: Sequence[int]) -> np.ndarray:
 
 def fit_picture(image: np.ndarray, shape: tuple[int, ...], margins: Sequence[int] | None) -> np.ndarray:
     """Do to a raw picture what preprocessing did, knowing the shape that came of it."""
-    return _transform(image, margins, image.ndim > len(shape), (shape[0], shape[1]))
+    return transform_picture(image, margins, image.ndim > len(shape), (shape[0], shape[1]))
 
 
 def is_picture(shape: tuple[int, ...]) -> bool:
@@ -62,7 +62,7 @@ def is_picture(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] in _CHANNEL_COUNTS)
 
 
-def _transform(
+def transform_picture(
     image: np.ndarray, margins: Sequence[int] | None, grey: bool, size: tuple[int, int] | None
 ) -> np.ndarray:
     if not is_picture(image.shape):  # its channels come first
@@ -104,5 +104,5 @@ def _plan_image(space: spaces.Box, config: EnvConfig) -> tuple[gym.Space, Transf
     is_image = is_picture(space.shape) or is_picture(space.shape[::-1])  # however small, unlike a network's
     if not (is_image and (grey or config.image_crop or config.image_downsize)):
         return space, None
-    transform = partial(_transform, margins=config.image_crop, grey=grey, size=config.image_downsize)
+    transform = partial(transform_picture, margins=config.image_crop, grey=grey, size=config.image_downsize)
     return spaces.Box(0, 255, transform(np.zeros(space.shape, np.uint8)).shape, np.uint8), transform
