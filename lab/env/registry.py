@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,8 @@ _ATARI_ID = re.compile(r"ALE/\w+-v5|\w+NoFrameskip-v[04]", re.IGNORECASE)
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 # The start of an entry point, the module that it needs, and our extra that installs it.
 _EXTRAS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "mujoco", "mujoco"))
+# The start of an id, and the module that registers it. Our extra is named after the package.
+_SUITES = {"minigrid-": "minigrid", "babyai-": "minigrid", "popgym-": "popgym.envs"}
 
 
 def canonical_name(name: str) -> str:
@@ -54,6 +58,9 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
             return EnvSpec("Custom", entry_point=import_object(name))
     elif _ATARI_ID.fullmatch(name):
         require_extra("ale_py", "atari")
+    elif (suite := _suite(name)) and _match(name) is None:
+        package = suite.partition(".")[0]
+        require_extra(package, package)
     spec = _look_up(env_id)
     if spec is None:
         raise InputError(_describe_miss(env_id, module))
@@ -65,29 +72,41 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
 
 def registered_only_here(name: str) -> bool:
     """Tell whether an id was registered by code that another process would not run, even for a stock class."""
-    from gymnasium import envs, registry
+    from gymnasium import registry
 
     if name not in registry or registry[name].entry_point == _ATARI_ENTRY_POINT:
         return False
-    return f'"{name}"' not in inspect.getsource(envs)  # the registry does not say who added an entry
+    registrar = sys.modules.get(_suite(name) or "gymnasium.envs")  # the registry does not say who added an entry
+    return registrar is None or f'"{name}"' not in inspect.getsource(registrar)
+
+
+def _suite(env_id: str) -> str | None:
+    return next((module for start, module in _SUITES.items() if env_id.lower().startswith(start)), None)
+
+
+def _known() -> dict[str, EnvSpec]:
+    from gymnasium import registry
+
+    from lab.env import no_velocity
+
+    return no_velocity.SPECS | registry
 
 
 def _look_up(env_id: str) -> EnvSpec | None:
     if (spec := _match(env_id)) is None:
         with contextlib.suppress(ImportError):
-            import ale_py  # noqa: F401 (registers the Atari games)
+            importlib.import_module(_suite(env_id) or "ale_py")  # which registers its environments
         spec = _match(env_id)
     return spec
 
 
 def _match(env_id: str) -> EnvSpec | None:
     """Match in any letter case; an id without a version means the newest."""
-    from gymnasium import registry
-
-    if env_id in registry:
-        return registry[env_id]
+    known = _known()
+    if env_id in known:
+        return known[env_id]
     wanted = env_id.lower()
-    matches = [spec for spec in registry.values() if wanted in (spec.id.lower(), _unversioned(spec.id))]
+    matches = [spec for spec in known.values() if wanted in (spec.id.lower(), _unversioned(spec.id))]
     return max(matches, key=lambda spec: spec.version or 0, default=None)
 
 
@@ -96,9 +115,7 @@ def _unversioned(env_id: str) -> str:
 
 
 def _describe_miss(env_id: str, module: str) -> str:
-    from gymnasium import registry
-
-    names = {name.lower(): name for name in registry}
+    names = {name.lower(): name for name in _known()}
     guess = ""
     if newest := _match(_unversioned(env_id)):
         guess = f"Did you mean {newest.id!r}? "
