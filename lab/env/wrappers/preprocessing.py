@@ -26,10 +26,10 @@ class Preprocessing(gym.ObservationWrapper):
     def __init__(self, env: gym.Env, space: gym.Space, transform: Transform) -> None:
         super().__init__(env)
         self.observation_space = space
-        self.transform_picture = transform
+        self._transform = transform
 
     def observation(self, observation: Any) -> Any:
-        return self.transform_picture(observation)
+        return self._transform(observation)
 
 
 def preprocess(env: gym.Env, config: EnvConfig) -> gym.Env:
