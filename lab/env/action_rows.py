@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.spaces import NESTED_SPACES, Batched, batch_leaves, nest_leaves, space_leaves
+from lab.env.spaces import NESTED_SPACES, Batched, batch_leaves, is_action_space, nest_leaves, space_leaves
 from lab.util.errors import InputError
 
 
@@ -43,14 +43,18 @@ class PackedActions:
         return [one_action(self._space, batch, index) for index in range(len(rows))]
 
 
+def is_packed(space: gym.Space) -> bool:
+    return isinstance(space, NESTED_SPACES) and is_action_space(space)
+
+
 def row_space(space: gym.Space) -> gym.Space:
     """Return a space that has the shape and the dtype of one row."""
-    return PackedActions(space).row_space if isinstance(space, NESTED_SPACES) else space
+    return PackedActions(space).row_space if is_packed(space) else space
 
 
 def row_reader(space: gym.Space) -> Callable[[np.ndarray], Any]:
     """Return what turns rows into each environment's own action, which it is free to change."""
-    if isinstance(space, NESTED_SPACES):
+    if is_packed(space):
         return PackedActions(space).unpack
     return np.ndarray.tolist if isinstance(space, spaces.Discrete) else np.ndarray.copy
 

@@ -8,12 +8,13 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
+from lab.env.action_rows import PackedActions, is_packed, row_space
 from lab.env.audit import MISFITS_LOGGED, log_misfits
 from lab.env.config import EnvConfig
 from lab.env.episode_statistics import EpisodeStatistics
 from lab.env.errors import EnvError, SubEnvError
 from lab.env.masks import MASK_KEY, MaskReader
-from lab.env.spaces import LEAF_SPACES, Batched, Layout
+from lab.env.spaces import Batched, Layout, is_action_space, nest_leaves
 from lab.env.vector.placement import open_envs
 from lab.env.vector.restoring import restore_envs, save_envs
 from lab.env.vector.single import ResetResult
@@ -77,16 +78,18 @@ class Collector:
     def step(self, actions: Any) -> Step:
         """Take one action in each environment. Afterwards `observation` and `mask` are what to act on next."""
         count, statistics = self.num_envs, self._statistics
-        action = np.array(actions, self._action_dtype)
-        if action.shape != self._action_shape:
-            action = action.reshape(self._action_shape)
-        # Searching the bytes for a zero takes a quarter of the time of `.all()`.
-        if self._float_actions and 0 in np.isfinite(action).tobytes():
-            self._require_finite("action", action)
+        if self._packed is None:
+            rows = np.array(actions, self._action_dtype)
+            action = rows = rows if rows.shape == self._action_shape else rows.reshape(self._action_shape)
+            # Searching the bytes for a zero takes a quarter of the time of `.all()`.
+            if self._float_actions and 0 in np.isfinite(rows).tobytes():
+                self._require_finite("action", rows)
+        else:
+            action, rows = self._pack(self._packed, actions)
         leaves = self._layout.empty() if self._layout.nested else [np.empty(*self._layout.formats[0])]
         terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         try:
-            rewards, infos, ends = self._envs.step(action, leaves)
+            rewards, infos, ends = self._envs.step(rows, leaves)
             try:
                 reward = np.fromiter(rewards, np.float64, count)
             except (TypeError, ValueError):
@@ -112,7 +115,7 @@ class Collector:
         statistics.steps += 1
         statistics.returns += reward
         if statistics.logs_actions:
-            statistics.action_log += action.tobytes()
+            statistics.action_log += rows.tobytes()
         elif statistics.action_log:  # a checkpoint's, from before the environment saved itself
             statistics.action_log.clear()
         if self._envs.misfits:
@@ -167,18 +170,20 @@ class Collector:
 
     def _begin(self, config: EnvConfig) -> None:
         self.observation_space, self.action_space = self._envs.observation_space, self._envs.action_space
-        if not isinstance(self.action_space, LEAF_SPACES):
+        if not is_action_space(self.action_space):
             raise InputError(
                 f"{self._label} has the action space {self.action_space}; "
-                "use Discrete, Box, MultiDiscrete or MultiBinary, by a wrapper in env.wrappers if need be"
+                "use Discrete, Box, MultiDiscrete or MultiBinary, or a Dict or Tuple of them, "
+                "by a wrapper in env.wrappers if need be"
             )
         self._layout = Layout(self.observation_space, self.num_envs)
         self._float_leaves = [leaf for leaf, (_, dtype) in enumerate(self._layout.formats) if dtype.kind == "f"]
-        self._action_dtype = np.dtype(self.action_space.dtype)
-        self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
+        self._packed = PackedActions(self.action_space) if is_packed(self.action_space) else None
+        row = row_space(self.action_space)
+        self._action_dtype, self._action_shape = np.dtype(row.dtype), (self.num_envs, *(row.shape or ()))
         self._float_actions = self._action_dtype.kind == "f"
         logs_actions, self.raw_shapes = self._call("traits", {0: ()})[0]
-        self._statistics = EpisodeStatistics(self.action_space, self.num_envs, config.info_metrics, logs_actions)
+        self._statistics = EpisodeStatistics(row, self.num_envs, config.info_metrics, logs_actions)
         self._masks = MaskReader(self.action_space)
         self._leaves = self._layout.empty()
 
@@ -189,6 +194,15 @@ class Collector:
         self._lives = [0] * self.num_envs if isinstance(firsts[0][1].get("lives"), int | np.integer) else None
         self._show(firsts)
         log_misfits(self._envs.misfits, self._label, self._misfits_logged)
+
+    def _pack(self, packed: PackedActions, actions: Batched) -> tuple[Batched, np.ndarray]:
+        """Return Dict or Tuple actions in their space's own shapes and dtypes, and as rows."""
+        rows = packed.pack(actions, self.num_envs)
+        parts = packed.parts(rows)
+        for field, part in parts.items():
+            if part.dtype.kind == "f" and 0 in np.isfinite(part).tobytes():
+                self._require_finite(field, part)
+        return nest_leaves(self.action_space, parts.values()), rows
 
     def _end_episodes(self, ends: list[tuple[int, bool, bool]], infos: list[dict[str, Any]]) -> None:
         for index, terminated, _ in ends:

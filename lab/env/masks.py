@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from lab.env.errors import SubEnvError
-from lab.env.spaces import choice_counts, space_leaves
+from lab.env.spaces import choice_counts, space_leaves, subspaces
 from lab.env.wrappers.layers import layers_of
 
 MASK_KEY = "action_mask"
@@ -81,6 +81,7 @@ class MaskReader:
         self.width = sum(counts)
         self._slot_starts = np.cumsum([0, *counts[:-1]])
         self._binary = isinstance(action_space, gym.spaces.MultiBinary)
+        self._parts = {key: MaskReader(part) for key, part in subspaces(action_space).items()}
 
     def read_from(self, index: int, info: dict[str, Any], final: bool) -> np.ndarray:
         try:
@@ -93,6 +94,8 @@ class MaskReader:
         given = info.get(MASK_KEY)
         if given is None:
             return np.ones(self.width, bool)
+        if self._parts and (by_part := self._by_part(given)) is not None:
+            return self._read_parts(by_part, final)
         if isinstance(given, list | tuple):
             given = np.concatenate([np.ravel(slot) for slot in given] or [np.zeros(0)])
         given = np.ravel(given)
@@ -106,3 +109,20 @@ class MaskReader:
         if final:
             return np.ones(self.width, bool)
         raise ValueError("is empty: it allows no action, though the episode has not ended")
+
+    def _by_part(self, given: Any) -> Mapping[Any, Any] | None:
+        """Return a mask that nests as a Dict or Tuple does by its keys or positions, and None for a flat one."""
+        if isinstance(given, list | tuple) and list(self._parts) == list(range(len(given))):
+            return None if all(map(np.isscalar, given)) else dict(enumerate(given))
+        return given if isinstance(given, Mapping) else None
+
+    def _read_parts(self, given: Mapping[Any, Any], final: bool) -> np.ndarray:
+        if unknown := [key for key in given if key not in self._parts]:
+            raise ValueError(f"has the parts {unknown}, but the action space's are {list(self._parts)}")
+        rows = [np.zeros(0, bool)]
+        for key, part in self._parts.items():
+            try:
+                rows.append(part.read({MASK_KEY: given.get(key)}, final))
+            except ValueError as error:
+                raise ValueError(f"has a part {key!r} that {error}") from None
+        return np.concatenate(rows)

@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al., 2018), also for discrete actions (Christodoulou, 2019)."""
 
 import math
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from gymnasium import spaces
@@ -67,7 +67,7 @@ class SoftActorCritic(StochasticActor):
         "net": {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-3}},
         "memory": {"batch_size": 128, "max_size": 1_000_000},
     }
-    action_spaces = (spaces.Discrete, spaces.Box)
+    action_spaces: ClassVar[Any] = (spaces.Discrete, spaces.Box, spaces.Dict, spaces.Tuple)
     logged = ("loss", "q_value", "policy_loss", "entropy", "alpha")
 
     def __init__(self, setup: Setup) -> None:

@@ -43,7 +43,7 @@ class TD3(OffPolicy):
     Config = TD3Config
     config: TD3Config
     defaults = SoftActorCritic.defaults
-    action_spaces = (spaces.Box,)
+    action_spaces = (spaces.Box, spaces.Dict, spaces.Tuple)
     squashed = True
     logged = ("loss", "q_value", "policy_loss")
 

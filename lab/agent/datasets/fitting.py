@@ -14,13 +14,13 @@ from lab.env.spaces import choice_counts
 from lab.env.wrappers.preprocessing import Transform, fit_picture
 from lab.experience.dataset import Dataset
 from lab.experience.schema import Field
-from lab.experience.spaces import box, space_fields
+from lab.experience.spaces import box, combine_spaces, map_space, space_fields
 from lab.util.errors import InputError
-from lab.util.trees import Tree, fill, leaves
+from lab.util.trees import Tree, fill, leaves, map_tree
 
 logger = logging.getLogger(__name__)
 
-_ROOT = "observation"
+_ROOT, _ACTION = "observation", "the action"
 
 
 def fit_observations(fields: Tree, space: Space, env: EnvConfig | None) -> Transform:
@@ -51,10 +51,16 @@ def own_action_space(dataset: Dataset, clipping: tuple[float, float] | None) -> 
     space = dataset.action_space
     if dataset.stores_action_space:
         return space
-    if isinstance(space, spaces.Box) and clipping:
-        space = box(dataset.schema.action, space.low.clip(*clipping), space.high.clip(*clipping))
+    if clipping:
+        space = combine_spaces(map_space(partial(_clipped, clipping=clipping), space))
     logger.warning("Neither the data nor an `env` gives an action space, so new sessions take it to be %s", space)
     return space
+
+
+def _clipped(space: Space, clipping: tuple[float, float]) -> Space:
+    if not isinstance(space, spaces.Box):
+        return space
+    return box(space_fields(space), space.low.clip(*clipping), space.high.clip(*clipping))
 
 
 def first_action_space(dataset: Dataset) -> Space:
@@ -72,20 +78,31 @@ def first_action_space(dataset: Dataset) -> Space:
 
 def check_action_space(dataset: Dataset, space: Space) -> None:
     """The values are checked as they are read. A space that was stored must agree too."""
-    field = dataset.schema.action
-    if not isinstance(field, Field) or field.dtype == "str" or field.size != math.prod(space.shape or ()):
-        raise _mismatch("the action", field, space)
-    if not dataset.stores_action_space:
+    fields, parts = leaves(dataset.schema.action, _ACTION), _action_parts(space)
+    if fields.keys() != parts.keys():
+        raise _mismatch(_ACTION, map_tree(str, dataset.schema.action), space)
+    stored = _action_parts(dataset.action_space) if dataset.stores_action_space else {}
+    for path, part in parts.items():
+        _check_action_part(path, fields[path], stored.get(path), part)
+
+
+def _action_parts(space: Space) -> dict[str, Space]:
+    return leaves(map_space(lambda part: part, space), _ACTION)
+
+
+def _check_action_part(path: str, field: Field, stored: Space | None, space: Space) -> None:
+    if field.dtype == "str" or field.size != math.prod(space.shape or ()):
+        raise _mismatch(path, field, space)
+    if stored is None:
         if isinstance(space, spaces.Box) and space.dtype.kind == "f" and np.dtype(field.dtype).kind != "f":
-            raise _mismatch("the action", field, space)
+            raise _mismatch(path, field, space)
         return
-    stored = dataset.action_space
     if isinstance(stored, spaces.Box) and isinstance(space, spaces.Box):
         agree = not stored.is_bounded() or _same_units(stored, space)
     else:
         agree = choice_counts(stored) == choice_counts(space)
     if not agree:
-        raise _mismatch("the action", stored, space)
+        raise _mismatch(path, stored, space)
 
 
 def _same_units(stored: spaces.Box, space: spaces.Box) -> bool:

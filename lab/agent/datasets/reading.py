@@ -7,7 +7,7 @@ from itertools import accumulate, chain
 import numpy as np
 from gymnasium import Space, spaces
 
-from lab.agent.actions import Actions, BoxActions
+from lab.agent.actions import Actions, BoxActions, DiscreteActions, NestedActions
 from lab.agent.algorithms.base import Setup
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.datasets.fitting import check_action_space, fit_observations
@@ -20,6 +20,7 @@ from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode
 from lab.util.errors import InputError
 from lab.util.machine import available_memory
+from lab.util.trees import Tree, leaves
 
 _BOUND_TOLERANCE = 1e-3  # in half-ranges; some formats round what they store
 
@@ -32,7 +33,7 @@ def read_steps(
     check_action_space(dataset, setup.actions.space)
     if needs_rewards and not dataset.schema.has_rewards:
         raise InputError("dataset.path: the data has no rewards, so only BehaviourCloning can learn from it")
-    if config.action_clipping is not None and not isinstance(setup.actions, BoxActions):
+    if config.action_clipping is not None and not setup.actions.dimensions:
         raise InputError(f"dataset.action_clipping needs Box actions, but these are {setup.actions.space}")
     return Recorded(_encoded(dataset, prepare, config, setup), setup.observations)
 
@@ -77,13 +78,14 @@ def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpi
     _check_choices(episode, setup.observations.space)
     features = setup.observations.encode(episode.observations)
     reward = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
-    columns = [*(("an observation", part) for part in features.values()), ("an action", episode.actions)]
+    columns = [("an observation", part) for part in features.values()]
+    columns += [("an action", part) for part in leaves(episode.actions).values()]
     for what, column in [*columns, ("a reward", reward)]:
         if column.dtype.kind == "f" and not np.isfinite(column).all():
             raise ValueError(f"has {what} that is NaN or infinite, at step {np.argwhere(~np.isfinite(column))[0, 0]}")
-    action = episode.actions if config.action_clipping is None else episode.actions.clip(*config.action_clipping)
+    action = _own_units(episode.actions, setup.actions, config.action_clipping)
     shifted = (reward + config.reward_shift).astype(np.float32)
-    return EncodedEpisode(features, _own_units(action, setup.actions), shifted, bool(episode.terminated))
+    return EncodedEpisode(features, action, shifted, bool(episode.terminated))
 
 
 def _check_choices(episode: Episode, space: Space) -> None:
@@ -96,7 +98,19 @@ def _check_choices(episode: Episode, space: Space) -> None:
                 raise ValueError(f"has the observation {columns[path][step]} at step {step}, which is outside {leaf}")
 
 
-def _own_units(recorded: np.ndarray, actions: Actions) -> np.ndarray:
+def _own_units(recorded: Tree, actions: Actions, clipping: tuple[float, float] | None) -> np.ndarray:
+    if not isinstance(actions, NestedActions):
+        return _checked_part(recorded, actions, clipping)
+    given = batch_leaves(actions.space, recorded)
+    parts = [_checked_part(given[path], actions.parts[path], clipping) for path in actions.columns]
+    return np.hstack(parts, dtype=actions.dtype)
+
+
+def _checked_part(
+    recorded: np.ndarray, actions: BoxActions | DiscreteActions, clipping: tuple[float, float] | None
+) -> np.ndarray:
+    if clipping is not None and actions.dimensions:
+        recorded = recorded.clip(*clipping)
     action = actions.from_env(recorded)
     if isinstance(actions, BoxActions):
         outside, remedy = actions.bounded & (abs(action) > 1 + _BOUND_TOLERANCE), "; dataset.action_clipping can help"

@@ -39,7 +39,7 @@ def fill_replay(algorithm: Algorithm, config: DatasetConfig, transform: RewardTr
         if (normaliser := setup.observations.normaliser) is not None:
             normaliser.update(recorded.features[VECTOR][part.row])
         # A dataset does not say what was forbidden.
-        mask = np.ones((len(part.row), sum(setup.discrete_actions.choices)), bool) if setup.masked else None
+        mask = np.ones((len(part.row), sum(setup.actions.choices)), bool) if setup.masked else None
         results = part.reward, part.terminal, ended.ravel()[rows]
         replay.add(Transition(before, before, mask, starts[rows], part.action, None, *results, after, after, mask))
     logger.info("The replay starts with %d recorded steps", len(replay))

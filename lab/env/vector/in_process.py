@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
+from lab.env.action_rows import row_reader
 from lab.env.audit import CHECK_EVERY, FIRST_CHECKS, Audit
 from lab.env.errors import EnvError, SubEnvError, hang_message
 from lab.env.spaces import Layout
@@ -52,13 +53,13 @@ class InProcessEnvs:
         self.observation_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
         self._steps = [(index, each.env.step) for index, each in self._resumable.items()]
         self._layout = Layout(self.observation_space, len(indices))
-        self._scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
+        self._read_actions = row_reader(self.action_space)
         self._timeout = timeout or 0.0
         self._calls = self._count = 0
         self.misfits = self._audit.misfits
 
     def step(self, actions: np.ndarray, out: list[np.ndarray]) -> StepResults:
-        given: Any = actions.tolist() if self._scalar_actions else actions.copy()  # an environment may change them
+        given = self._read_actions(actions)
         rows: Any = _NestedRows(self._layout, out) if self._layout.nested else out[0]
         rewards, infos, ends = [], [], []
         self._watchdog.call = self._calls = self._calls + 1

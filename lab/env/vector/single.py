@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lab.env.action_rows import row_reader
 from lab.env.audit import Audit, is_due
 from lab.env.errors import EnvError
 from lab.env.making import WithoutOptions
@@ -103,7 +104,7 @@ class ResumableEnv:
 
     def _redo(self, leaves: list[np.ndarray], actions: np.ndarray) -> tuple[list[np.ndarray], float] | bool:
         total = 0.0
-        for action in actions.tolist() if isinstance(self.env.action_space, gym.spaces.Discrete) else actions.copy():
+        for action in row_reader(self.env.action_space)(actions):
             try:
                 observation, reward, terminated, truncated, _ = self.env.step(action)
             except Exception:  # an episode that has gone another way may refuse the old actions

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from lab.env.action_rows import row_space
 from lab.env.config import EnvConfig
 from lab.env.errors import SubEnvError, hang_message
 from lab.env.making import make_env, start_timeout
@@ -128,11 +129,11 @@ def _serve(parent: Parent, config: EnvConfig, seed: int, share: range) -> None:
 def _answer(parent: Parent, envs: InProcessEnvs) -> None:
     parent.send(((envs.observation_space, envs.action_space), {}))
     shared = _map_by_name(*parent.connection.recv())
-    untouched = checksum(global_random_state())
+    untouched, dtype = checksum(global_random_state()), row_space(envs.action_space).dtype
     parent.send((None, {}))
     for method, arguments in parent:
         if method == "step":
-            result: Any = envs.step(np.array(arguments, envs.action_space.dtype), shared)
+            result: Any = envs.step(np.array(arguments, dtype), shared)
         else:
             result = envs.call(method, arguments)
         if method == "fingerprint" and checksum(global_random_state()) != untouched:  # only the session's are saved
