@@ -22,7 +22,7 @@ def assert_fits(action, space):
 
 
 class Rover(Counter):
-    """Every kind of part, under keys that are not sorted. What it observes follows from all of the episode's actions."""
+    """Every kind of part, under keys that are not sorted. It observes the sum of all of the episode's actions."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
     action_space = spaces.Dict(
