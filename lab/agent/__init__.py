@@ -48,8 +48,10 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
     from lab.agent.distributions import Gaussian, masked
     from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
-    from lab.agent.memory.replay import Batch, Replay
+    from lab.agent.memory.replay import Replay, replay_for
     from lab.agent.memory.rollout import Episodes, Rollout, Trajectories, rollout_for
+    from lab.agent.memory.samplers import PrioritisedSampler, Sampler
+    from lab.agent.memory.storage import Batch
     from lab.agent.nets.config import OptimiserConfig
     from lab.agent.nets.losses import ValueLoss
     from lab.agent.nets.network import Network

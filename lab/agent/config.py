@@ -71,6 +71,8 @@ class AgentConfig(_Agent):
 
     def check_dataset(self, dataset: DatasetConfig | None) -> None:
         kind = self.algorithm_class
+        if kind.kept_info and dataset is not None:
+            raise ValueError(f"{kind.__name__} keeps info[{kind.kept_info[0]!r}], which a dataset's steps lack")
         if kind.offline:
             if dataset is None or dataset.max_step is None:
                 raise ValueError(f"{kind.__name__} needs dataset.path, and dataset.max_step gradient steps to take")

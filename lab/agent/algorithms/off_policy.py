@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
 from lab.agent.memory.config import MemoryConfig, ReplayConfig
-from lab.agent.memory.replay import Batch, Replay
+from lab.agent.memory.replay import Batch, Replay, replay_for
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
@@ -75,14 +75,13 @@ class OffPolicy(Algorithm):
 
     def make_replay(self) -> Replay:
         setup = self.setup
-        replay = Replay(
+        replay = replay_for(
             setup.memory,
             setup.observations,
             setup.actions,
             setup.num_envs,
             gamma=self.config.gamma,
             n_step=self.config.num_step_returns,
-            prioritised=setup.memory.name == "PrioritizedReplay",
             masked=setup.masked,
         )
         if setup.device.type == "cuda":
@@ -131,9 +130,11 @@ class OffPolicy(Algorithm):
     def _replayed_round(self) -> Iterator[dict[str, np.ndarray]]:
         """The same round, with all of `learn` in one replay. A plain replay's batches are gathered there too."""
         replay = self.replay  # another kind may change, as it samples, something that `learn` reads
-        step = self.batch_step.repeated() if type(replay) is Replay else self.batch_step.arrays
+        plain = type(replay) is Replay
+        step = self.batch_step.repeated() if plain and replay.has_built_in_sampler else self.batch_step.arrays
+        gathers = plain and replay.can_gather
         for _ in range(self.config.training_iter):
-            if type(replay) is Replay and replay.can_gather:
+            if gathers:
                 yield step(replay.choose(self.rng.random(replay.config.batch_size)))[0]
             else:
                 batch, indices = replay.sample(self.rng, self.frame)

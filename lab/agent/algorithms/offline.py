@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from lab.agent.actions import DiscreteActions
+from lab.agent.actions import DiscreteActions, NestedActions
 from lab.agent.algorithms.base import AlgorithmConfig
 from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.distributions import Categorical
@@ -81,5 +81,10 @@ class Offline(OffPolicy):
         outputs, actions = self.actor(batch.observation), self.setup.actions
         if isinstance(actions, DiscreteActions):
             return -Categorical(actions).judge(outputs, batch.action, None)[0]
-        action = outputs[:, : actions.size]
-        return ((action.tanh() if self.squashed else action) - batch.action).square().mean(1)
+        slots, losses = len(actions.choices), []  # a Dict or Tuple may have parts of both kinds
+        if isinstance(actions, NestedActions) and actions.discrete:
+            losses.append(-Categorical(actions.discrete).judge(outputs, batch.action[:, :slots].long(), None)[0])
+        if actions.dimensions:
+            action = outputs[:, sum(actions.choices) : actions.outputs]
+            losses.append(((action.tanh() if self.squashed else action) - batch.action[:, slots:]).square().mean(1))
+        return sum(losses[1:], losses[0])

@@ -21,9 +21,15 @@ class Ring:
 
     def __init__(self, name: str, layout: Layout, capacity: int) -> None:
         self.name, self.capacity = name, capacity
-        self.arrays = {key: np.zeros((capacity, *shape), dtype) for key, (shape, dtype) in layout.items()}
+        self.arrays: dict[str, np.ndarray] = {}
         self.added = 0
-        self.segment_rows = max(1, min(_SEGMENT_BYTES // row_bytes(layout), math.ceil(capacity / 8)))
+        self.widen(layout)
+
+    def widen(self, layout: Layout) -> None:
+        """Add arrays, before any row is: this changes the length of segments."""
+        self.arrays |= {key: np.zeros((self.capacity, *shape), dtype) for key, (shape, dtype) in layout.items()}
+        bytes_each = sum(array[0].nbytes for array in self.arrays.values())
+        self.segment_rows = max(1, min(_SEGMENT_BYTES // bytes_each, math.ceil(self.capacity / 8)))
 
     def append(self, rows: dict[str, np.ndarray], count: int) -> None:
         start = self.added % self.capacity

@@ -5,11 +5,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lab.agent.memory.config import RolloutConfig
+from lab.agent.memory.config import RolloutConfig, is_own
+from lab.agent.memory.own import Extensible, build_own, own_class
 from lab.agent.memory.room import check_room
 from lab.agent.observations import Observations
 from lab.agent.records import Features, Transition, extras_of, join, map_arrays, select
 from lab.runtime.state import State
+
+Unit = Literal["steps", "episodes", "episode frames"]
 
 _BYTES_BESIDE_OBSERVATION = 64  # at the least: actions, outputs, rewards and flags
 
@@ -39,15 +42,15 @@ class Trajectories(NamedTuple):
         return shifted
 
 
-class Rollout:
+class Rollout(Extensible):
     """Fills up with `length` steps of each environment, `length` episodes, or `length` frames in whole episodes.
 
     Where whole episodes are asked for, unfinished ones stay for the next batch.
     """
 
-    def __init__(
-        self, copies: int, length: int, unit: Literal["steps", "episodes", "episode frames"], quantile: float = 1.0
-    ) -> None:
+    _managed = ("_steps", "_episodes", "_first", "_stop")
+
+    def __init__(self, copies: int, length: int, unit: Unit, quantile: float = 1.0) -> None:
         self.length, self.unit, self.quantile = length, unit, quantile
         self._steps: list[Transition] = []
         self._episodes = 0
@@ -124,7 +127,7 @@ class Rollout:
             "episodes": self._episodes,
             "first": self._first,
             "stop": self._stop,
-        }
+        } | self._own_state()
 
     def load_state_dict(self, state: State) -> None:
         self._episodes, self._first, self._stop = state["episodes"], state["first"].copy(), state["stop"].copy()
@@ -133,6 +136,7 @@ class Rollout:
         for index, time in enumerate(state["cuts"]):
             after = select(state["after_cuts"], slice(index * num_envs, (index + 1) * num_envs))
             self._steps[time] = self._steps[time]._replace(next_observation=after)
+        self._load_own_state(state)
 
 
 class Episodes:
@@ -189,6 +193,9 @@ def _best_episodes(reward: np.ndarray, cut: np.ndarray, keep: np.ndarray, quanti
     return keep & (returns[episode] >= np.quantile(returns[np.unique(episode[keep])], quantile))
 
 
-def rollout_for(config: RolloutConfig, copies: int, length: int) -> Rollout:
+def rollout_for(config: RolloutConfig, copies: int, length: int, episodic_unit: Unit = "episodes") -> Rollout:
     """Return a rollout of `length` episodes or vector steps, as the memory's name says."""
-    return Rollout(copies, length, "episodes" if config.episodic else "steps", config.cross_entropy)
+    arguments = copies, length, episodic_unit if config.episodic else "steps", config.cross_entropy
+    if is_own(config.name):
+        return build_own(own_class(config.name, Rollout), *arguments, **config.kwargs)
+    return Rollout(*arguments)
