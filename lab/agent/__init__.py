@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.stochastic_actor import StochasticActor
     from lab.agent.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
     from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
+    from lab.agent.answers import Answers, Question
     from lab.agent.distributions import Gaussian, masked
     from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
     from lab.agent.memory.replay import Replay, replay_for

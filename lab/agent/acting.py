@@ -1,11 +1,15 @@
 """The module by which an algorithm acts: in training, in evaluation, once it is loaded, and as ONNX."""
 
-import torch
+from collections.abc import Mapping
+
+import numpy as np
 from torch import Tensor, nn
 
-from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.actions import Actions
 from lab.agent.nets.network import Network
-from lab.agent.records import Features
+from lab.agent.records import STARTS, STATE, Features
+
+MASK = "+mask"  # among a trained policy's features, where there is an action mask
 
 
 class PolicyModule(nn.Module):
@@ -25,12 +29,7 @@ class PolicyModule(nn.Module):
 
     def greedy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """Return the action as `Choice` holds it. By default the first outputs score each choice, or are the action."""
-        if isinstance(actions := self.actions, DiscreteActions):
-            scores = outputs[:, : sum(actions.choices)]
-            scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
-            return torch.stack([scores[:, slot].argmax(1) for slot in actions.slots], 1)
-        action = outputs[:, : actions.size]
-        return action.tanh() if self.squashed else action
+        return self.actions.greedy(outputs, mask, self.squashed)
 
 
 class NetworkPolicy(PolicyModule):
@@ -45,3 +44,31 @@ class NetworkPolicy(PolicyModule):
 
     def forward(self, features: Features, state: Tensor | None, starts: Tensor) -> tuple[Tensor, Tensor | None]:
         return (self.network(features), None) if state is None else self.network.unroll(features, state, starts)
+
+
+def carried_networks(policy: PolicyModule, layers: Mapping[str, nn.Module]) -> dict[str, NetworkPolicy]:
+    """Return the recurrent networks among `layers` whose state is not the policy's own, by the keys of their states."""
+    own = policy.network if isinstance(policy, NetworkPolicy) else None
+    carried = {}
+    for name, layer in layers.items():
+        if isinstance(layer, Network) and layer.recurrent is not None and layer is not own:
+            if layer.state_key == STATE:
+                layer.state_key = f"{STATE}:{name}"
+            carried[layer.state_key] = NetworkPolicy(layer, policy.actions)
+    return carried
+
+
+def initial_states(modules: Mapping[str, PolicyModule], count: int) -> dict[str, np.ndarray]:
+    states = {key: module.initial_state(count) for key, module in modules.items()}
+    return {key: state.numpy(force=True).copy() for key, state in states.items() if state is not None}
+
+
+def step_modules(
+    modules: Mapping[str, PolicyModule], features: Features, states: Features, starts: Tensor
+) -> tuple[Tensor, Features]:
+    """Run each module on one observation. Return the outputs of the policy, whose key is STATE, and the next states."""
+    if not states:
+        return modules[STATE](features, None, starts)[0], {}
+    carried = features | states | {STARTS: starts}  # for a policy that calls a recurrent network
+    results = {key: module(carried, states.get(key), starts) for key, module in modules.items()}
+    return results[STATE][0], {key: results[key][1] for key in states}

@@ -11,10 +11,10 @@ from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, r
 from lab.experiment.modes.playback import Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, RunInterrupted
-from lab.experiment.trust import import_paths
 from lab.results import layout
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
+from lab.spec.trust import import_paths
 from lab.util.describe import format_command, format_number
 from lab.util.paths import Prepath
 

@@ -13,11 +13,11 @@ from lab.env.registry import find_spec
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import session_seed
-from lab.experiment.trust import import_paths
 from lab.results import layout, saved_spec
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.spec.scalars import plain
+from lab.spec.trust import import_paths
 from lab.util import files
 from lab.util.errors import InputError
 from lab.util.git import git_commit, git_diff

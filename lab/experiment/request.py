@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lab.experiment.trust import import_paths
 from lab.results.finding import find_run
 from lab.spec.overrides import parse_settings
 from lab.spec.reading import RawSpec, read_spec, read_specs
+from lab.spec.trust import Trust, import_paths, untrusted
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
 
@@ -49,14 +49,13 @@ class Request:
         """The settings that are dotted paths, and not the values of placeholders."""
         return {path: value for path, value in self.settings.items() if "." in path or self.source is None}
 
-    def untrusted(self, data: Any) -> list[str]:
-        """Return the import paths in `data` that the user has neither named nor allowed with `--trust`."""
-        if self.trust_all:
-            return []
-        return sorted(set(import_paths(data)) - set(import_paths([self.settings, self.raw and self.raw.data])))
+    @property
+    def trust(self) -> Trust:
+        """All code with `--trust`, and else what the user has named."""
+        return self.trust_all or set(import_paths([self.settings, self.raw and self.raw.data]))
 
     def require_trust(self, data: Any, source: Path | str) -> None:
-        if unknown := self.untrusted(data):
+        if unknown := untrusted(data, self.trust):
             raise InputError(
                 f"{source} names code to import: {', '.join(unknown)}. If you trust it, add --trust "
                 "(trust=True in Python), or give a SPEC that names it too"

@@ -17,12 +17,15 @@ from typing_extensions import TypeVar
 
 from lab.agent.acting import NetworkPolicy, PolicyModule
 from lab.agent.actions import Actions, DiscreteActions
+from lab.agent.answers import Answers, distribution_answers
 from lab.agent.checkpointing.attributes import load_attributes, save_attributes
+from lab.agent.distributions import Distribution
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.augmentation import shift_images
 from lab.agent.nets.build import build_network
 from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import Network, mode_switch
+from lab.agent.nets.target import Target
 from lab.agent.observations import Observations
 from lab.agent.records import OUTPUTS, Choice, Features, Transition, padded_rows, select, to_tensors
 from lab.agent.schedules import Schedule
@@ -141,6 +144,11 @@ class Algorithm(ABC):
         """Return the module that acts, made of this algorithm's own networks."""
         return NetworkPolicy(self.actor, self.setup.actions, self.squashed)
 
+    def make_answers(self) -> Answers:
+        """Return what the trained policy can be asked. By default, whatever follows from `self.distribution`."""
+        distribution = getattr(self, "distribution", None)
+        return distribution_answers(distribution, self.squashed) if isinstance(distribution, Distribution) else {}
+
     def policy_outputs(self, observation: Features) -> np.ndarray:
         """Within `act`, return the policy's (N, outputs). One that is more than a plain actor has already been run."""
         return observation[OUTPUTS] if OUTPUTS in observation else self.actor.predict(observation)
@@ -210,3 +218,11 @@ class Algorithm(ABC):
 
     def load_state_dict(self, state: State) -> None:
         load_attributes(self, state)
+
+
+def networks_of(algorithm: Algorithm) -> dict[str, Network]:
+    """Return every network, targets included, by its path among the attributes."""
+    targets = {name: target.network for name, target in algorithm.parts(Target).items()}
+    modules = algorithm.parts(nn.Module) | targets
+    layers = (layer for name, module in modules.items() for layer in module.named_modules(prefix=name))
+    return {name: layer for name, layer in layers if isinstance(layer, Network)}

@@ -2,9 +2,11 @@
 
 from torch import Tensor
 
-from lab.agent.actions import BoxActions
+from lab.agent.actions import BoxActions, DiscreteActions
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.offline import Offline
+from lab.agent.answers import Answers, distribution_answers
+from lab.agent.distributions import Categorical
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.optimiser import Optimiser
 
@@ -20,6 +22,10 @@ class BehaviourCloning(Offline):
         self.actor = setup.actor(actions.size if isinstance(actions, BoxActions) else sum(actions.choices))
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
         self.step = self.captured(self._step)
+
+    def make_answers(self) -> Answers:
+        actions = self.setup.actions
+        return distribution_answers(Categorical(actions)) if isinstance(actions, DiscreteActions) else {}
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         self.count_step()

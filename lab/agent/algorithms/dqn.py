@@ -8,6 +8,7 @@ from torch import Tensor
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
 from lab.agent.algorithms.off_policy import OffPolicy, OffPolicyConfig
+from lab.agent.answers import Answers
 from lab.agent.distributions import masked
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
@@ -48,6 +49,9 @@ class VanillaDQN(OffPolicy):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         values = self.policy_outputs(observation)
         return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng))
+
+    def make_answers(self) -> Answers:
+        return {"q_values": lambda asked: asked.outputs}
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         for _ in range(self.config.training_batch_iter):

@@ -11,6 +11,7 @@ from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import Critics
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
 from lab.agent.algorithms.stochastic_actor import StochasticActor
+from lab.agent.answers import Answers, critics_answers, distribution_answers
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser, descend_together
@@ -53,6 +54,17 @@ class IQL(Offline, StochasticActor):
             self.target.follow()
         return result
 
+    def make_answers(self) -> Answers:
+        policy = distribution_answers(self.distribution)
+        if self.continuous:
+            sample = policy["sample"]
+            policy["sample"] = lambda asked: sample(asked._replace(outputs=self._with_bounded_mean(asked.outputs)))
+        return policy | critics_answers(self.critics) | {"value": lambda asked: self.value(asked.features)[:, 0]}
+
+    def _with_bounded_mean(self, outputs: Tensor) -> Tensor:
+        size = self.setup.actions.size
+        return torch.cat([outputs[:, :size].tanh(), outputs[:, size:]], 1)
+
     def recorded_values(self, critics: Critics, batch: Batch) -> Tensor:
         """Return each critic's value of each recorded action, as (critics, B)."""
         if self.continuous:
@@ -61,9 +73,9 @@ class IQL(Offline, StochasticActor):
 
     def policy_loss(self, batch: Batch, advantage: Tensor) -> Tensor:
         """Advantage-weighted regression. The tanh bounds only a Gaussian's mean, so any recorded action is likely."""
-        outputs, size = self.actor(batch.observation), self.setup.actions.size
+        outputs = self.actor(batch.observation)
         if self.continuous:
-            outputs = torch.cat([outputs[:, :size].tanh(), outputs[:, size:]], 1)
+            outputs = self._with_bounded_mean(outputs)
         log_prob, _ = self.distribution.judge(outputs, batch.action, None)
         return advantage_weighted_loss(log_prob, advantage, self.config.inverse_temperature, self.config.max_weight)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+from lab.agent.answers import Answers
 from lab.agent.distributions import distribution_for, free_parameters
 from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
@@ -116,6 +117,11 @@ class PolicyGradientWithCritic(PolicyGradient):
         self.value_loss = ValueLoss(setup.critic_net.loss_spec, symlog)
         self.target_spread = RunningSpread()
         self._old_log_prob = setup.engine.capture(self.old_log_prob, optional=True)
+
+    def make_answers(self) -> Answers:
+        return super().make_answers() | {
+            "value": lambda asked: (asked.outputs if self.critic is None else self.critic(asked.features))[:, -1]
+        }
 
     def judge(self, observation: Features, action: Tensor, mask: Tensor | None) -> Judgement:
         outputs = self.actor(observation)

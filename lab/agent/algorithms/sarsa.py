@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
+from lab.agent.answers import Answers
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import rollout_for
 from lab.agent.nets.losses import ValueLoss
@@ -48,6 +49,9 @@ class SARSA(Algorithm):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         values = self.policy_outputs(observation)
         return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng), values)
+
+    def make_answers(self) -> Answers:
+        return {"q_values": lambda asked: asked.outputs}
 
     def observe(self, transition: Transition) -> bool:
         return self.rollout.add(transition)

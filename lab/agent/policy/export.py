@@ -5,6 +5,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lab.agent.actions import DiscreteActions
-from lab.agent.distributions import masked
+from lab.agent.acting import initial_states, step_modules
 from lab.agent.observations import VectorLeaf
 from lab.agent.policy.trained import Policy
-from lab.agent.records import VECTOR, Features
-from lab.env.spaces import space_leaves
+from lab.agent.records import STATE, VECTOR, Features
+from lab.env.spaces import nest_leaves, space_leaves
 from lab.util.errors import InputError, LabError
 from lab.util.files import atomic_path
 from lab.util.imports import require_extra
@@ -27,56 +27,51 @@ logger = logging.getLogger(__name__)
 _EXAMPLE_BATCH = 2  # the exporter takes a size of 1 for a constant
 _CHECKED_BATCHES = (1, 5)
 _TOLERANCE = 1e-3
+_JITTERS = 200
+_STATE_USAGE = "Feed zeros as a row's `state` at the first step of its episode, and after that the last `next_state`."
 
 
 def export_onnx(policy: Policy, path: Path) -> None:
-    """Write a model with an input for each part of the observation, and the output `action`.
+    """Write a model with an input for each part of the observation, and an output for each part of the action.
 
     Every input has a batch axis and then, if the policy looks at several observations, an axis for those, oldest first.
-    A model that does not act as the policy does is not written.
+    A policy's state is the input `state` and the output `next_state`. A model that acts otherwise is not written.
     """
     require_extra("onnx", "onnx")
     require_extra("onnxscript", "onnx")
-    if not isinstance(policy, Policy) or policy.network is None:
-        raise InputError("only a policy that is one network can be exported")
-    whole, examples = _WholePolicy(policy, policy.network).eval(), _inputs(policy, _EXAMPLE_BATCH)
-    batch = torch.export.Dim("batch")
+    if policy.module is None:
+        raise InputError("a policy that acts at random cannot be exported")
+    whole = _WholePolicy(policy)
+    examples, batch = whole.examples(_EXAMPLE_BATCH), torch.export.Dim("batch")
     with atomic_path(path) as temporary:
         with _quiet(), _naming_the_cause():
-            torch.onnx.export(
-                _WholePolicy(policy, _without_rrelu(policy.network)).eval(),
+            program = torch.onnx.export(
+                _WholePolicy(_without_rrelu(policy)),
                 (tuple(map(torch.from_numpy, examples.values())),),
-                temporary,
                 input_names=list(examples),
-                output_names=["action"],
+                output_names=whole.output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in examples),),
                 dynamo=True,
-                external_data=False,
                 verbose=False,
             )
+        assert program is not None
+        if "state" in examples:
+            program.model.doc_string = _STATE_USAGE
+        program.save(temporary, external_data=False)
         _check(whole, temporary)
 
 
-def _without_rrelu(network: nn.Module) -> nn.Module:
+def _without_rrelu(policy: Policy) -> Policy:
     """Return a copy that acts alike. The exporter cannot convert an RReLU, which out of training has its mean slope."""
-    network = copy.deepcopy(network)
-    for name, module in list(network.named_modules(remove_duplicate=False)):
-        if isinstance(module, nn.RReLU):
-            network.set_submodule(name, nn.LeakyReLU((module.lower + module.upper) / 2, module.inplace))
-    return network
+    module = copy.deepcopy(policy.modules[STATE])
+    for name, layer in list(module.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.RReLU):
+            module.set_submodule(name, nn.LeakyReLU((layer.lower + layer.upper) / 2, layer.inplace))
+    return Policy(policy.observations, policy.actions, module, masked=policy.masked)
 
 
-def _inputs(policy: Policy, count: int) -> dict[str, np.ndarray]:
-    """Return a batch of made-up inputs, by their names in the model."""
-    rng, history = np.random.default_rng(count), policy.observations.history
-    rows = (count, history) if history > 1 else (count,)
-    inputs = {
-        "/".join(filter(None, ("observation", part))): _values(space, rows, rng)
-        for part, space in space_leaves(policy.observation_space).items()
-    }
-    if policy.masked and isinstance(policy.actions, DiscreteActions):
-        inputs["action_mask"] = np.ones((count, sum(policy.actions.choices)), dtype=bool)
-    return inputs
+def _names(prefix: str, space: spaces.Space) -> list[str]:
+    return [f"{prefix}/{path}" if path else prefix for path in space_leaves(space)]
 
 
 def _values(space: spaces.Space, rows: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -99,44 +94,91 @@ def _check(whole: "_WholePolicy", path: Path) -> None:
     if not all(each.type.tensor_type.shape.dim[0].dim_param for each in model.graph.input):
         raise LabError(f"the exported model would take only batches of {_EXAMPLE_BATCH}. {advice}")
     for count in _CHECKED_BATCHES:
-        inputs = _inputs(whole.policy, count)
+        inputs = whole.examples(count)
         try:
             with _quiet():
-                (action,) = ReferenceEvaluator(model).run(["action"], inputs)
+                outputs = ReferenceEvaluator(model).run(whole.output_names, inputs)
         except NotImplementedError as error:
             logger.warning("The model is not checked, as this version of onnx cannot run it: %s", error)
             return
-        if not whole.would_choose(np.asarray(action), tuple(map(torch.from_numpy, inputs.values()))):
+        if not whole.would_give(list(map(np.asarray, outputs)), tuple(map(torch.from_numpy, inputs.values()))):
             raise LabError(f"the exported model would not act as the policy does, on a batch of {count}. {advice}")
 
 
 class _WholePolicy(nn.Module):
-    """`Policy.act_batch` in operations that can be exported."""
+    """A policy with its preprocessing, in operations that can be exported.
 
-    def __init__(self, policy: Policy, network: nn.Module) -> None:
+    Its one state joins those of the policy's modules, and ends in a flag that the episode is under way.
+    """
+
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy, self.network = policy, network
+        self.policy, self.parts = policy, nn.ModuleList(policy.modules.values())
+        self.initial = initial_states(policy.modules, 1)
+        self.masked = policy.masked and bool(policy.actions.choices)
+        self.output_names = _names("action", policy.action_space) + ["next_state"] * bool(self.initial)
+        self.eval()
 
-    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
-        space = self.policy.action_space
-        action = self._action(self._outputs(inputs), inputs[-1] if self.policy.masked else None)
-        return action.reshape(-1, *(space.shape or ())).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
+    def examples(self, count: int) -> dict[str, np.ndarray]:
+        """Return made-up inputs, by their names in the model. Every other row is at its episode's second step."""
+        rng, space, history = (
+            np.random.default_rng(count),
+            self.policy.observation_space,
+            self.policy.observations.history,
+        )
+        rows = (count, history) if history > 1 else (count,)
+        parts = zip(_names("observation", space), space_leaves(space).values(), strict=True)
+        inputs = {name: _values(leaf, rows, rng) for name, leaf in parts}
+        if self.masked:
+            inputs["action_mask"] = np.ones((count, sum(self.policy.actions.choices)), dtype=bool)
+        if self.initial:
+            inputs["state"] = np.zeros((count, sum(each.shape[1] for each in self.initial.values()) + 1), np.float32)
+            inputs["state"][::2] = self(tuple(map(torch.from_numpy, inputs.values())))[-1].numpy(force=True)[::2]
+        return inputs
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        action, states = self.policy.step(*self._arguments(inputs))
+        outputs = tuple(self.policy.actions.to_env_tensors(action).values())
+        if not states:
+            return outputs
+        return *outputs, torch.cat([*(each.float() for each in states.values()), torch.ones_like(inputs[-1][:, :1])], 1)
 
     @torch.no_grad()
-    def would_choose(self, action: np.ndarray, inputs: tuple[Tensor, ...]) -> bool:
-        """Say whether `action` is the policy's, but for rounding, which may also tip a tie."""
-        actions, expected = self.policy.actions, self(inputs).numpy()
-        if action.shape != expected.shape:
+    def would_give(self, outputs: list[np.ndarray], inputs: tuple[Tensor, ...]) -> bool:
+        """Say whether `outputs` are the policy's, but for rounding, which may also tip a tie."""
+        expected = [each.numpy() for each in self(inputs)]
+        if [each.shape for each in outputs] != [each.shape for each in expected]:
             return False
-        found, wanted = actions.from_env(action), actions.from_env(expected)
-        if isinstance(actions, DiscreteActions):
-            scores, firsts = self._outputs(inputs).numpy(), np.array([slot.start for slot in actions.slots])
-            found, wanted = (np.take_along_axis(scores, each + firsts, 1) for each in (found, wanted))
-        return np.allclose(found, wanted, _TOLERANCE, _TOLERANCE)
+        actions, close = self.policy.actions, partial(np.allclose, rtol=_TOLERANCE, atol=_TOLERANCE)
+        count, slots = len(space_leaves(actions.space)), len(actions.choices)
+        found, wanted = (actions.from_env(nest_leaves(actions.space, each[:count])) for each in (outputs, expected))
+        differs = (found != wanted)[:, :slots].any(1)
+        if differs.any() and not self._is_tie(found[:, :slots].astype(int), inputs):
+            return False
+        pairs = [(found[:, slots:], wanted[:, slots:]), *zip(outputs[count:], expected[count:], strict=True)]
+        return all(close(one[~differs], other[~differs]) for one, other in pairs)
 
-    def _outputs(self, inputs: tuple[Tensor, ...]) -> Tensor:
+    def _is_tie(self, choices: np.ndarray, inputs: tuple[Tensor, ...]) -> bool:
+        """Only a policy knows how its outputs rank the choices, so see if it makes these once they are jittered."""
+        features, states, starts, mask = self._arguments(inputs)
+        outputs = step_modules(self.policy.modules, features, states, starts)[0]
+        noise = torch.rand(_JITTERS, *outputs.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
+        greedy = self.policy.modules[STATE].greedy
+        made = np.array([greedy(each, mask).numpy() for each in outputs + noise * _TOLERANCE * (1 + outputs.abs())])
+        return bool((made[:, :, : choices.shape[1]] == choices).any(0).all())
+
+    def _arguments(self, inputs: tuple[Tensor, ...]) -> tuple[Features, Features, Tensor, Tensor | None]:
         parts = dict(zip(space_leaves(self.policy.observation_space), inputs, strict=False))
-        return self.network(self._features(parts))
+        features, mask = self._features(parts), inputs[len(parts)] if self.masked else None
+        if not self.initial:
+            return features, {}, torch.zeros(inputs[0].shape[0], dtype=torch.bool), mask
+        *given, under_way = inputs[-1].split([*(each.shape[1] for each in self.initial.values()), 1], 1)
+        starts, initial = under_way == 0, {key: torch.tensor(each) for key, each in self.initial.items()}
+        states = {
+            key: torch.where(starts, first, state.to(first.dtype))
+            for (key, first), state in zip(initial.items(), given, strict=True)
+        }
+        return features, states, starts[:, 0], mask
 
     def _features(self, parts: dict[str, Tensor]) -> Features:
         observations = self.policy.observations
@@ -151,18 +193,6 @@ class _WholePolicy(nn.Module):
         return observations.normalise(
             {key: features[key].reshape(-1, *shape) for key, shape in observations.shapes.items()}
         )
-
-    def _action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        actions = self.policy.actions
-        if isinstance(actions, DiscreteActions):
-            scores = masked(outputs[:, : sum(actions.choices)], mask)
-            return torch.stack([scores[:, slot].argmax(1) for slot in actions.slots], 1) + torch.tensor(actions.start)
-        action = outputs[:, : actions.size]
-        action = (action.tanh() if self.policy.squashed else action) * torch.tensor(actions.radius) + torch.tensor(
-            actions.centre
-        )
-        action = action.maximum(torch.tensor(actions.low).float()).minimum(torch.tensor(actions.high).float())
-        return action.round() if actions.whole_numbers else action
 
 
 def _encode(leaf: VectorLeaf, part: Tensor) -> Tensor:

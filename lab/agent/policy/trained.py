@@ -1,129 +1,236 @@
-"""A trained policy: from an environment's observation to its action, with nothing of training left."""
+"""A trained policy: from an environment's observation to its action, and to what its algorithm makes of it."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import nn
+from torch import Tensor
 
-from lab.agent.actions import Actions, DiscreteActions, describe_actions
-from lab.agent.algorithms.base import Algorithm
-from lab.agent.distributions import free_parameters
-from lab.agent.nets.build import build_network
-from lab.agent.nets.config import CustomConfig, net_kind
-from lab.agent.nets.network import Network, load_weights, weights_of
+from lab.agent.acting import MASK, NetworkPolicy, PolicyModule, carried_networks, initial_states, step_modules
+from lab.agent.actions import Actions, describe_actions
+from lab.agent.answers import Question
+from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
 from lab.agent.policy.intake import Intake
-from lab.agent.records import Features, to_tensors
+from lab.agent.policy.questions import Respondent
+from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
+from lab.agent.policy.units import stated_units
+from lab.agent.records import STARTS, STATE, Features, to_tensors
+from lab.engine import Captured, Engine
 from lab.env.random_actor import RandomActor
-from lab.env.spaces import Batched
-from lab.experience.spaces import space_from_json, space_to_json
+from lab.env.spaces import Batched, nest_leaves, space_leaves
+from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
+from lab.spec.trust import Trust
 from lab.util.errors import InputError
+from lab.util.trees import map_tree
+
+_CPU = torch.device("cpu")
 
 
-def policy_state(algorithm: Algorithm) -> State:
-    """Return all that `Policy.from_state` needs, and the other weights that a warm start can use."""
-    observations = algorithm.setup.observations
-    state: State = {
-        "kind": "network",
-        "observation_space": space_to_json(observations.space),
-        "action_space": space_to_json(algorithm.setup.actions.space),
-        "observations": observations.settings,
-        "normaliser": observations.normaliser and observations.normaliser.state_dict(),
-        "squashed": algorithm.squashed,
-        "masked": algorithm.setup.masked,
-        "weights": {name: weights_of(module) for name, module in trained_modules(algorithm).items()},
-        "critic_activation": algorithm.setup.critic_net.hid_layers_activation,
-        "net": None,
-    }
-    if actor := getattr(algorithm, "actor", None):
-        outputs = actor.head.out_features - actor.config.dueling
-        distribution = getattr(algorithm, "distribution", None)
-        state |= {
-            "net": actor.config.model_dump(mode="json"),
-            "outputs": outputs,
-            "policy_outputs": getattr(distribution, "outputs", outputs),  # any others are a shared trunk's value
-        }
-    return state
+class _Situation(NamedTuple):
+    """N observations, with what the policy remembers from before them."""
 
-
-def trained_modules(algorithm: Algorithm) -> dict[str, nn.Module]:
-    modules = algorithm.parts(nn.Module)
-    if free := free_parameters(getattr(algorithm, "distribution", None)):
-        modules["distribution"] = nn.ParameterList(free)
-    return modules
+    raw: Features
+    states: dict[str, np.ndarray]
+    starts: np.ndarray
+    mask: np.ndarray | None
 
 
 class Policy:
-    """Acts deterministically. A policy that looks at several observations remembers them until `reset`."""
+    """Acts, and answers questions. One that has a state, or sees several observations, remembers until `reset`.
+
+    Each method takes one raw observation or a batch, whose rows are separate environments. `mask` is the observation's
+    `info["action_mask"]` or `action_masks()`, if any. One in the observation is found unasked.
+    """
 
     def __init__(
-        self, observations: Observations, actions: Actions, network: Network | None, squashed: bool, masked: bool
+        self,
+        observations: Observations,
+        actions: Actions,
+        network: PolicyModule | Network | None,
+        squashed: bool = False,
+        masked: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observations.space, actions.space
-        self.observations, self.actions, self.network, self.squashed = observations, actions, network, squashed
-        self.masked = masked
+        self.observations, self.actions, self.squashed, self.masked = observations, actions, squashed, masked
+        self.module = NetworkPolicy(network, actions, squashed) if isinstance(network, Network) else network
+        self.network = getattr(self.module, "network", None)
+        self.modules: dict[str, PolicyModule] = {}  # all that acting runs, by the keys of their states
+        if self.module is not None:
+            self.modules = {STATE: self.module.eval()} | carried_networks(
+                self.module, dict(self.module.named_modules())
+            )
+        self._remembers = observations.history > 1 or bool(initial_states(self.modules, 1))
         self._intake = Intake(observations.space, actions.space, masked)
-        self._random = RandomActor(actions.space, seed=0)
-        self._past: Features | None = None
+        self._random, self._rng = RandomActor(actions.space, seed=0), np.random.default_rng()
+        self._respondent: Callable[[], Respondent] = _no_algorithm
+        self._critics: dict[str, NetworkPolicy] = {}
+        self._captured: Captured | None = None
+        self.reset()
 
     @classmethod
-    def from_state(cls, state: State, trust: bool = False) -> Self:
+    def from_state(cls, state: State, trust: Trust = False) -> Self:
         observations = Observations(space_from_json(state["observation_space"]), **state["observations"])
         if observations.normaliser is not None:
             observations.normaliser.load_state_dict(state["normaliser"])
-        network = None
-        if state["net"] is not None:
-            config = net_kind(state["net"]["type"])[1].model_validate(state["net"])
-            if isinstance(config, CustomConfig) and not trust:
-                raise InputError(
-                    f"this policy's network is {config.type}, and importing that runs its code; "
-                    "if you trust it, say --trust (in Python, trust=True)"
-                )
-            with torch.random.fork_rng(devices=[]):
-                network = build_network(config.model_copy(update={"init_fn": None}), observations, 0, state["outputs"])
-            load_weights(network, state["weights"]["actor"])
-        policy = cls(
-            observations,
-            describe_actions(space_from_json(state["action_space"])),
-            network,
-            state["squashed"],
-            state["masked"],
-        )
+        actions = describe_actions(space_from_json(state["action_space"]))
+        algorithm = cache(partial(rebuild_algorithm, state, observations, actions, trust))
+        module: PolicyModule | Network | None = None
+        if "own_policy" in state:
+            module = algorithm().make_policy()
+            restore(module, state["own_policy"], type(module).__name__)
+        elif state["net"] is not None:
+            module = rebuild_actor(state, observations, trust)
+        policy = cls(observations, actions, module, state["squashed"], state["masked"])
         policy._intake.learn_preprocessing(state)
+        units = state.get("rewards") or stated_units({}, {})
+        own = module if isinstance(module, PolicyModule) else None
+        policy._respondent = cache(lambda: Respondent(algorithm(), own or algorithm().make_policy(), units))
+        if _has_recurrent_critic(state.get("agent", {})):
+            with suppress(InputError):  # acting needs no critic, and a question will say what is wrong
+                policy._critics = policy._respondent().critics
         return policy
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """Return the environment's action for one raw observation.
+    def act(self, observation: Any, mask: Any = None, *, stochastic: bool = False) -> Any:
+        """Return the environment's action: the greedy one, or a sample of the policy's distribution."""
+        batch, allowed, count = self._intake.read(observation, mask)
+        action = self._act(batch, allowed, np.zeros(count or 1, bool), stochastic, self._critics)
+        if count is not None:
+            return action
+        first = map_tree(lambda leaf: leaf[0], action)
+        kinds = nest_leaves(self.action_space, space_leaves(self.action_space).values())
+        return map_tree(lambda leaf, space: int(leaf) if isinstance(space, spaces.Discrete) else leaf, first, kinds)
 
-        `mask` is its `info["action_mask"]` or `action_masks()`, if any. One in the observation is found unasked.
-        """
-        batch, allowed = self._intake.read(observation, mask)
-        action = self.act_batch(batch, allowed, np.array([False]))[0]
-        return int(action) if isinstance(self.action_space, spaces.Discrete) else action
+    def act_batch(
+        self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray, stochastic: bool = False
+    ) -> Batched:
+        """`act` for evaluation, which checks nothing and runs no critic. `starts` flags the episodes that begin."""
+        return self._act(observation, mask, starts, stochastic, {})
 
-    def reset(self) -> None:
-        """Forget the episode so far. Call this when a new one starts."""
-        self._past = None
+    def reset(self, which: Any = None) -> None:
+        """Forget the episode so far, when a new one starts: in every row of the batch, or those flagged in `which`."""
+        if which is None:
+            self._past: Features | None = None
+            self.states: dict[str, np.ndarray] = {}
+            self._starting = np.zeros(0, bool)
+        elif self._past is not None:
+            if np.shape(which) != self._starting.shape:
+                raise InputError(f"reset needs a flag for each of the {len(self._starting)} rows (found {which!r})")
+            self._starting = self._starting | np.asarray(which, bool)
 
-    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
-        """Return an action for each environment. `starts` flags those that begin an episode."""
-        if self.network is None:
-            return self._random.act_batch(observation, mask, starts)
-        past = None if starts.all() else self._past
-        self._past = self.observations.remember(past, self.observations.encode(observation), starts)
-        features = self.observations.normalise(self._past)
-        if self.network.recurrent is None:
-            outputs = self.network.predict(features)
+    def seed(self, seed: int) -> None:
+        """Fix the stochastic actions from here on."""
+        self._random, self._rng = RandomActor(self.action_space, seed), np.random.default_rng(seed)
+
+    def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """Return the probability of each choice, slot after slot."""
+        return self._ask(Respondent.probabilities, observation, mask)
+
+    def value(self, observation: Any, mask: Any = None) -> Any:
+        """Return the discounted return that is expected from here."""
+        return self._ask(Respondent.value, observation, mask)
+
+    def q_values(self, observation: Any, action: Any = None, *, mask: Any = None) -> Any:
+        """Return the value of the environment's `action`; by default of every choice, or of its own Box action."""
+        return self._ask(Respondent.q_values, observation, mask, action)
+
+    def capture(self, engine: Engine) -> None:
+        """Have greedy acting recorded and replayed."""
+        self._captured = engine.capture(torch.no_grad()(self.step), optional=True)
+
+    def step(
+        self, features: Features, states: Features, starts: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Features]:
+        """Return the greedy action as `Choice` holds it, and the next states."""
+        outputs, states = step_modules(self.modules, _with_mask(features, mask), states, starts)
+        return self.modules[STATE].greedy(outputs, mask), states
+
+    def _act(
+        self, batch: Batched, mask: np.ndarray | None, starts: np.ndarray, stochastic: bool, critics: dict[str, Any]
+    ) -> Batched:
+        if self.module is None:
+            return self._random.act_batch(batch, mask, starts)
+        now = self._situation(batch, mask, starts, critics)
+        if stochastic or critics:
+            asked, states = self._question(now, critics)
+            action = self._respondent().sample(asked) if stochastic else self._greedy(asked)
+        elif self._captured is not None:
+            action, states = self._captured.arrays(self.observations.normalise(now.raw), *now[1:])
         else:
-            with torch.no_grad():
-                state = self.network.recurrent.initial_state(len(starts)) if past is None else self._state
-                tensors = to_tensors(features, torch.device("cpu"))
-                unrolled, self._state = self.network.unroll(tensors, state, torch.tensor(starts))
-            outputs = unrolled.numpy()
-        if isinstance(self.actions, DiscreteActions):
-            return self.actions.to_env(self.actions.best(outputs, mask))
-        action = outputs[:, : self.actions.size]
-        return self.actions.to_env(np.tanh(action) if self.squashed else action)
+            with torch.inference_mode():
+                chosen, after = self.step(*self._tensors(now))
+            action, states = chosen.numpy(), {key: state.numpy() for key, state in after.items()}
+        if self._remembers or critics:
+            self._past, self.states, self._starting = now.raw, states, np.zeros(len(starts), bool)
+        return self.actions.to_env(action)
+
+    @torch.no_grad()
+    def _greedy(self, asked: Question) -> np.ndarray:
+        return self.modules[STATE].greedy(asked.outputs, asked.mask).numpy()
+
+    def _ask(self, answer: Callable[..., np.ndarray], observation: Any, mask: Any, action: Any = None) -> Any:
+        if self.module is None:
+            raise InputError("this policy acts at random, and has only `act`")
+        respondent = self._respondent()
+        batch, allowed, count = self._intake.read(observation, mask)
+        now = self._situation(batch, allowed, np.zeros(count or 1, bool), self._critics)
+        asked = self._question(now, self._critics)[0]
+        if action is not None:
+            asked = asked._replace(action=torch.tensor(self.actions.from_env(self._intake.action(action, count))))
+        answers = answer(respondent, asked)
+        return answers if count is not None else answers[0] if answers.ndim > 1 else answers.item()
+
+    def _situation(
+        self, batch: Batched, mask: np.ndarray | None, starts: np.ndarray, critics: dict[str, Any]
+    ) -> _Situation:
+        observations, newest = self.observations, self.observations.encode(batch)
+        if not (self._remembers or critics):
+            return _Situation(newest, {}, starts, mask)
+        if self._past is None or starts.all():
+            initial = initial_states(self.modules | critics, len(starts))
+            return _Situation(observations.remember(None, newest), initial, np.ones(len(starts), bool), mask)
+        if len(starts) != len(self._starting):
+            raise InputError(
+                f"this policy remembers {len(self._starting)} episodes, but is given {len(starts)} observations; "
+                "call reset() first"
+            )
+        if critics.keys() - self.states.keys():
+            raise InputError("the critic has not seen this episode, as `act_batch` played it; call reset() first")
+        starts = starts | self._starting
+        states = {key: state for key, state in self.states.items() if key in self.modules or key in critics}
+        if starts.any():
+            initial = initial_states(self.modules | critics, len(starts))
+            states = {key: np.where(starts[:, None], initial[key], state) for key, state in states.items()}
+        return _Situation(observations.remember(self._past, newest, starts), states, starts, mask)
+
+    def _tensors(self, now: _Situation) -> tuple[Features, Features, Tensor, Tensor | None]:
+        features, states = (
+            {key: torch.from_numpy(array) for key, array in arrays.items()}
+            for arrays in (self.observations.normalise(now.raw), now.states)
+        )
+        return features, states, torch.from_numpy(now.starts), to_tensors(now.mask, _CPU)
+
+    @torch.no_grad()
+    def _question(self, now: _Situation, critics: dict[str, Any]) -> tuple[Question, dict[str, np.ndarray]]:
+        """Return it, and the states that acting would move on to."""
+        features, states, starts, mask = self._tensors(now)
+        outputs, after = step_modules(self.modules | critics, _with_mask(features, mask), states, starts)
+        asked = Question(features | states | {STARTS: starts}, outputs, mask, None, self._rng)
+        return asked, {key: state.numpy() for key, state in after.items()}
+
+
+def _with_mask(features: Features, mask: Tensor | None) -> Features:
+    return features if mask is None else features | {MASK: mask}
+
+
+def _has_recurrent_critic(agent: State) -> bool:
+    return bool((agent.get("critic_net") or agent.get("net") or {}).get("recurrent"))
+
+
+def _no_algorithm() -> Respondent:
+    raise InputError("this policy has only `act`, and no stochastic actions, probabilities or values")

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space
 
 from lab.agent import algorithms
+from lab.agent.acting import PolicyModule
 from lab.agent.actions import Actions, BoxActions, describe_actions
 from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.algorithms.random import Random
@@ -18,6 +19,7 @@ from lab.agent.memory.config import RolloutConfig
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
 from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
+from lab.agent.policy.saved import supplies_policy
 from lab.engine import Engine
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.runtime.stage import StageContext
@@ -62,12 +64,16 @@ def assemble(
     engine = Engine.for_stage(context, device)
     setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, num_envs, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
-    _check_actor(algorithm)
+    plain = not (isinstance(algorithm, Random) or supplies_policy(algorithm))
+    if plain:
+        _check_actor(algorithm)
     if context.dry_run:  # which happens once, before any session starts
         if algorithms.is_built_in(agent.algorithm.name) and (idle := list(idle_settings(agent, algorithm))):
             logger.warning("These settings have no effect here: %s.", "; ".join(idle))
-        if not isinstance(algorithm, Random):
+        if plain:
             _check_width(algorithm)
+        elif supplies_policy(algorithm):
+            _check_policy(algorithm)
     return algorithm
 
 
@@ -90,10 +96,23 @@ def _check_recurrence(agent: AgentConfig) -> None:
 
 def _check_actor(algorithm: Algorithm) -> None:
     """Without one, the saved policy and every evaluation would act at random."""
-    if not isinstance(algorithm, Random) and not isinstance(getattr(algorithm, "actor", None), Network):
+    if not isinstance(getattr(algorithm, "actor", None), Network):
         raise InputError(
             f"agent.algorithm.name: {type(algorithm).__name__} must set `self.actor = setup.actor(outputs)`, the "
-            "network that is saved and evaluated. For layers of your own, set agent.net.type to module:Class"
+            "network that is saved and evaluated, or define `make_policy`. For layers of your own, set "
+            "agent.net.type to module:Class"
+        )
+
+
+def _check_policy(algorithm: Algorithm) -> None:
+    """It is made anew for training and for each save, so weights of its own would never be the trained ones."""
+    name, first, second = type(algorithm).__name__, algorithm.make_policy(), algorithm.make_policy()
+    if not isinstance(first, PolicyModule):
+        raise InputError(f"{name}.make_policy must return a lab.agent.PolicyModule (found {type(first).__name__})")
+    if set(first.parameters()) != set(second.parameters()):
+        raise InputError(
+            f"{name}.make_policy makes new weights at each call. Make them in {name}.__init__, as attributes, and "
+            "hand them to the policy"
         )
 
 
@@ -108,7 +127,8 @@ def _check_width(algorithm: Algorithm) -> None:
     if not usual & {actor.policy_outputs, outputs, outputs - actor.config.shared}:
         logger.warning(
             "%s's actor has %d outputs, but evaluation, saved policies and export read its first %d as %s. If they "
-            "mean something else, those will act wrongly; declare values as setup.actor(%d, value_outputs)",
+            "mean something else, those will act wrongly; declare values as setup.actor(%d, value_outputs), "
+            "or define `make_policy`",
             *(type(algorithm).__name__, outputs, needed, meaning, needed),
         )
 

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from lab.agent.algorithms.base import Algorithm
+from lab.agent.algorithms.base import Algorithm, networks_of
 from lab.agent.config import AgentConfig
 from lab.agent.memory.replay import Replay
-from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
-from lab.agent.nets.target import Target
-from lab.agent.policy.trained import policy_state
+from lab.agent.policy.saved import policy_state
 from lab.agent.training.carrier import Carrier
 from lab.agent.training.inventory import Inventory
 from lab.agent.training.warm_start import warm_start
@@ -33,24 +30,21 @@ class LearningStage(Stage):
         self.algorithm, self.context = algorithm, context
         self._optimisers = algorithm.parts(Optimiser)
         self._inventory = Inventory(algorithm)
-        self._warm_start = agent.warm_start
+        self._agent = agent
         self._engine = algorithm.setup.engine
         self._late: list[str] = []
-        self.carrier = Carrier(algorithm, self._networks())
+        self.carrier = Carrier(algorithm, networks_of(self.algorithm))
         self._start_engine()
-
-    def _networks(self) -> dict[str, Network]:
-        targets = {name: target.network for name, target in self.algorithm.parts(Target).items()}
-        modules = self.algorithm.parts(nn.Module) | targets
-        layers = (layer for name, module in modules.items() for layer in module.named_modules(prefix=name))
-        return {name: layer for name, layer in layers if isinstance(layer, Network)}
 
     def _start_engine(self) -> None:
         algorithm = self.algorithm
         general = next((each.settings.name for each in self._optimisers.values() if not each.capturable), None)
         obstacle = general and f"{general} with these settings is left to torch.optim, which cannot be recorded"
         if self._engine.makes_tapes and not obstacle:
-            for part in (*self._networks().values(), *(each.priorities for each in algorithm.parts(Replay).values())):
+            for part in (
+                *networks_of(self.algorithm).values(),
+                *(each.priorities for each in algorithm.parts(Replay).values()),
+            ):
                 if part is not None:
                     part.capture(self._engine)
         self._engine.start(type(algorithm).__name__, obstacle, compile_now=not self.context.dry_run)
@@ -67,8 +61,8 @@ class LearningStage(Stage):
         return self.algorithm.frame
 
     def begin(self) -> None:
-        if self._warm_start is not None:
-            warm_start(self.algorithm, self._warm_start)
+        if self._agent.warm_start is not None:
+            warm_start(self.algorithm, self._agent, self._agent.warm_start)
 
     def update(self) -> None:
         algorithm = self.algorithm
@@ -119,21 +113,21 @@ class LearningStage(Stage):
         return row | algorithm.scheduled() | algorithm.diagnostics
 
     def policy_state(self) -> State:
-        return policy_state(self.algorithm)
+        return policy_state(self.algorithm, self._agent)
 
     def state_dict(self) -> State:
         normaliser = self.algorithm.setup.observations.normaliser
         state: State = {"algorithm": self._inventory.save(), "normaliser": normaliser and normaliser.state_dict()}
         if self._engine.makes_tapes:  # networks made in mid-run predict in PyTorch, and so must after a resume
-            self._late = [name for name, network in self._networks().items() if network.captured is None]
+            self._late = [name for name, network in networks_of(self.algorithm).items() if network.captured is None]
         state |= {"late_networks": self._late} if self._late else {}
         return state | self._engine.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         self._engine.load_state_dict(state)
         self._late = state.get("late_networks", [])
-        for name in self._networks().keys() & self._late:
-            self._networks()[name].captured = None
+        for name in networks_of(self.algorithm).keys() & self._late:
+            networks_of(self.algorithm)[name].captured = None
         if not self._inventory.load(state["algorithm"]):
             self.exact_resume = False
         if normaliser := self.algorithm.setup.observations.normaliser:

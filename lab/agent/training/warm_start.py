@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from lab.agent.algorithms.base import Algorithm
+from lab.agent.config import AgentConfig
 from lab.agent.distributions import Gaussian
 from lab.agent.nets.network import describe_misfit, load_weights, weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
-from lab.agent.policy.trained import policy_state, trained_modules
+from lab.agent.policy.saved import policy_state, trained_modules
 from lab.env.spaces import choice_counts
 from lab.experience.spaces import space_from_json
 from lab.runtime.checkpoint import read_state
@@ -25,14 +26,18 @@ Weights = dict[str, np.ndarray]
 _NARROW_LOG_STD = -2.0
 
 
-def warm_start(algorithm: Algorithm, policy_file: str) -> None:
+def warm_start(algorithm: Algorithm, agent: AgentConfig, policy_file: str) -> None:
     """Take the policy's actor and normaliser, and any of its critics that fit. Optimisers and memory start afresh."""
     path = Path(policy_file).expanduser()
     if not path.is_file():
         raise InputError(f"agent.warm_start: there is no policy file at {policy_file}")
-    saved, own = read_state(path), policy_state(algorithm)
-    if saved.get("kind") != own["kind"] or saved["net"] is None or own["net"] is None:
-        raise InputError(f"agent.warm_start: {policy_file} and this agent must each have a network that acts")
+    saved, own = read_state(path), policy_state(algorithm, agent)
+    whole = "own_policy" in saved and "own_policy" in own
+    if saved.get("kind") != own["kind"] or not (whole or (saved["net"] and own["net"])):
+        raise InputError(
+            f"agent.warm_start: {policy_file} and this agent must each have a network that acts, as their `actor` or "
+            "else both in a policy of their own"
+        )
     if (saved["normaliser"] is None) != (own["normaliser"] is None):
         raise InputError(
             f"agent.warm_start: env.normalize_obs must be {saved['normaliser'] is not None}, as in {policy_file}"
@@ -40,8 +45,10 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     spaces = space_from_json(saved["action_space"]), algorithm.setup.actions.space
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
-    actor = _with_own_extra_outputs(saved, own)
-    if misfit := describe_misfit(actor, own["weights"]["actor"]):
+    plain = "own_policy" not in saved and "own_policy" not in own  # so the actors' first outputs mean the same
+    actor = _with_own_extra_outputs(saved, own) if plain else saved["weights"].get("actor")
+    pair = (saved["own_policy"], own["own_policy"]) if whole else (actor, own["weights"]["actor"])
+    if misfit := describe_misfit(*pair):
         raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
     taken = []
     for name, module in trained_modules(algorithm).items():
@@ -50,7 +57,12 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
         if weights is not None and alike and not describe_misfit(weights, weights_of(module)):
             load_weights(module, weights)
             taken.append(name)
-    _narrow_new_stds(algorithm, saved["policy_outputs"])
+    if whole:
+        load_weights(algorithm.make_policy(), saved["own_policy"])
+    elif plain:
+        _narrow_new_stds(algorithm, saved["policy_outputs"])
+    else:
+        logger.warning("%s may read its actor's outputs in another way than this agent does", policy_file)
     for optimiser in algorithm.parts(Optimiser).values():
         optimiser.restart_lookahead()
     for target in algorithm.parts(Target).values():
@@ -61,9 +73,9 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if not choice_counts(spaces[1]) and (saved["squashed"] != own["squashed"] or spaces[0] != spaces[1]):
         logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
     for key in ("hid_layers_activation", "out_layer_activation", "normalize"):
-        if (there := saved["net"][key]) != own["net"][key]:
+        if saved["net"] and own["net"] and (there := saved["net"][key]) != own["net"][key]:
             logger.warning("agent.net.%s is %s in %s, so this agent will not act as it did", key, there, policy_file)
-    logger.info("Starting from the %s of %s", " and ".join(taken), policy_file)
+    logger.info("Starting from the %s of %s", " and ".join(taken) or "policy", policy_file)
 
 
 def _with_own_extra_outputs(saved: State, own: State) -> Weights:

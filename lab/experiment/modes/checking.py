@@ -13,10 +13,10 @@ from lab.experiment.schema import Spec
 from lab.experiment.search.run import check_search
 from lab.experiment.session.stages import open_stages
 from lab.experiment.session.task import cause_of
-from lab.experiment.trust import import_paths
 from lab.experiment.warm_starts import with_own_source, with_pinned_source
 from lab.runtime.options import Options
 from lab.runtime.stage import StageContext
+from lab.spec.trust import import_paths
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 from lab.util.imports import importable_elsewhere, require_extra

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from lab.agent.policy.trained import Policy
+from lab.agent.policy.units import stated_units
 from lab.env import evaluation
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
@@ -23,9 +24,10 @@ from lab.results.finding import best_first, checkpoint_named
 from lab.results.saved_spec import SavedSpec, read_saved_spec
 from lab.runtime.checkpoint import Checkpoints, read_state
 from lab.runtime.options import Options
+from lab.runtime.state import State
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
-from lab.util.errors import DamagedFileError, InputError
+from lab.util.errors import DamagedFileError, InputError, LabError
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
 from lab.util.paths import Prepath
@@ -49,7 +51,16 @@ def playing(mode: str) -> Iterator[None]:
 def read_policy(path: Path, request: Request) -> Policy:
     state = read_state(path)
     with preserved_global_random():
-        return build_policy(state, trust=not request.untrusted(state))
+        return build_policy(state if "agent" in state else _from_saved_spec(path) | state, request.trust)
+
+
+def _from_saved_spec(path: Path) -> State:
+    """Return what questions need and the first release's policy files lack, if the session's spec is there."""
+    try:
+        spec = read_saved_spec(Prepath.parse(path)).data
+        return {"agent": spec["agent"], "rewards": stated_units(spec.get("env") or {}, spec.get("dataset") or {})}
+    except (LabError, KeyError):
+        return {}
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from lab.results import layout
 from lab.runtime.checkpoint import write_state
 from lab.runtime.stage import Stage
 from lab.runtime.state import State, require_parts
+from lab.spec.trust import Trust
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
 from lab.util.trees import leaves, map_data
 from lab.world_model.config import KIND
 
 
-def build_policy(state: State, trust: bool) -> Policy:
+def build_policy(state: State, trust: Trust) -> Policy:
     """The one place where a saved state becomes something that acts."""
     if state.get("kind") == KIND:
         from lab.world_model.policy import WorldModelPolicy

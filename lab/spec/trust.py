@@ -1,9 +1,11 @@
 """Opening someone else's results must not run the code that they name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from lab.util.imports import import_path
+
+Trust = bool | Collection[str]  # in all code, in none, or in these import paths
 
 # What lies under these keys is handed on as data or opened as a file, and may hold a colon for other reasons.
 _NEVER_IMPORTED = ("kwargs", "info_metrics", "warm_start", "record", "dataset", "provenance")
@@ -22,3 +24,7 @@ def import_paths(value: Any) -> Iterator[str]:
         yield value.strip()
     elif hasattr(value, "__qualname__"):
         yield import_path(value)
+
+
+def untrusted(value: Any, trust: Trust) -> list[str]:
+    return [] if trust is True else sorted(set(import_paths(value)) - set(trust or ()))
