@@ -27,7 +27,7 @@ PROGRESS_SECONDS = 1.0
 
 
 class Actor(Protocol):
-    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> Batched:
         """Return an action for each environment, in its own units. `starts` flags those that begin an episode."""
 
 

@@ -22,7 +22,7 @@ from lab.agent.checkpointing.attributes import load_attributes, save_attributes
 from lab.agent.distributions import Distribution
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.augmentation import shift_images
-from lab.agent.nets.build import build_network
+from lab.agent.nets.build import build_actor, build_network
 from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import Network, mode_switch
 from lab.agent.nets.target import Target
@@ -91,12 +91,29 @@ class Setup(Generic[OwnConfig, OwnMemory]):
         assert isinstance(self.actions, DiscreteActions)
         return self.actions
 
-    def actor(self, policy_outputs: int, value_outputs: int = 0) -> Network:
+    def actor(
+        self,
+        policy_outputs: int,
+        value_outputs: int = 0,
+        *,
+        encoder_of: Network | None = None,
+        trunk_of: Network | None = None,
+    ) -> Network:
         """Build the network that acts: a policy, with a value if they share a trunk, or just action values."""
-        return build_network(self.net, self.observations, policy_outputs, value_outputs).to(self.device)
+        shared = {"encoder_of": encoder_of, "trunk_of": trunk_of}
+        return build_actor(self.net, self.observations, policy_outputs, value_outputs, **shared).to(self.device)
 
-    def critic(self, outputs: int = 1, action_size: int = 0) -> Network:
-        return build_network(self.critic_net, self.observations, 0, outputs, action_size).to(self.device)
+    def critic(
+        self,
+        outputs: int = 1,
+        action_size: int = 0,
+        *,
+        encoder_of: Network | None = None,
+        trunk_of: Network | None = None,
+    ) -> Network:
+        """Build a further network, perhaps on the very encoder of another, or on all of it but the output layer."""
+        shared = {"encoder_of": encoder_of, "trunk_of": trunk_of}
+        return build_network(self.critic_net, self.observations, 0, outputs, action_size, **shared).to(self.device)
 
 
 class Algorithm(ABC):

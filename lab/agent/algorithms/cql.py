@@ -11,7 +11,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from lab.agent.actions import BoxActions
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.dqn import DoubleDQN, VanillaDQN
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
@@ -38,11 +37,11 @@ class CQL(Offline):
     Config = CQLConfig
     config: CQLConfig
     defaults = VALUE_LEARNING
-    action_spaces: ClassVar[Any] = (spaces.Discrete, spaces.Box)
+    action_spaces: ClassVar[Any] = (spaces.Discrete, spaces.Box, spaces.Dict, spaces.Tuple)
     squashed = True
 
     def __new__(cls, setup: Setup) -> Any:
-        suited = ContinuousCQL if isinstance(setup.actions, BoxActions) else DiscreteCQL
+        suited = ContinuousCQL if setup.actions.dimensions else DiscreteCQL
         return super().__new__(suited if cls is CQL else _in_form(cls, suited))
 
 
@@ -63,7 +62,7 @@ class DiscreteCQL(CQL, DoubleDQN):  # type: ignore[misc]
 
 
 class ContinuousCQL(CQL, SoftActorCritic):  # type: ignore[misc]
-    action_spaces: ClassVar[Any] = (spaces.Box,)
+    action_spaces: ClassVar[Any] = (spaces.Box, spaces.Dict, spaces.Tuple)
     logged: ClassVar[Any] = (*SoftActorCritic.logged, "conservative_loss")
     distribution: Gaussian
 

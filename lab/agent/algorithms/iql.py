@@ -33,7 +33,7 @@ class IQL(Offline, StochasticActor):
     Config = IQLConfig
     config: IQLConfig  # type: ignore[assignment]
     defaults = {"net": VALUE_LEARNING["net"] | {"log_std_init": 0.0}}
-    action_spaces = (spaces.Discrete, spaces.Box)
+    action_spaces = (spaces.Discrete, spaces.Box, spaces.Dict, spaces.Tuple)
     logged = ("loss", "q_value", "value_loss", "policy_loss")
 
     def __init__(self, setup: Setup) -> None:

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
-from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
 from lab.agent.answers import Answers
 from lab.agent.distributions import distribution_for, free_parameters
 from lab.agent.memory.config import MemoryConfig, RolloutConfig
@@ -86,6 +87,7 @@ class PolicyGradient(Algorithm):
     Config: ClassVar[type[AlgorithmConfig]] = PolicyGradientConfig
     config: PolicyGradientConfig
     Memory: ClassVar[type[MemoryConfig]] = RolloutConfig
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (*EVERY_ACTION_SPACE, spaces.Dict, spaces.Tuple)
 
     def __init__(self, setup: Setup, rollout: Rollout, value_outputs: int = 0) -> None:
         super().__init__(setup)

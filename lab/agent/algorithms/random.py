@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from lab.agent.algorithms.base import Algorithm
+from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm
 from lab.agent.records import Choice, Features, Transition
 
 
 class Random(Algorithm):
+    action_spaces = (*EVERY_ACTION_SPACE, spaces.Dict, spaces.Tuple)
+
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
 

@@ -121,12 +121,8 @@ class _WholePolicy(nn.Module):
 
     def examples(self, count: int) -> dict[str, np.ndarray]:
         """Return made-up inputs, by their names in the model. Every other row is at its episode's second step."""
-        rng, space, history = (
-            np.random.default_rng(count),
-            self.policy.observation_space,
-            self.policy.observations.history,
-        )
-        rows = (count, history) if history > 1 else (count,)
+        space, history = self.policy.observation_space, self.policy.observations.history
+        rng, rows = np.random.default_rng(count), (count, history) if history > 1 else (count,)
         parts = zip(_names("observation", space), space_leaves(space).values(), strict=True)
         inputs = {name: _values(leaf, rows, rng) for name, leaf in parts}
         if self.masked:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from lab.agent.acting import MASK, NetworkPolicy, PolicyModule, carried_networks, initial_states, step_modules
@@ -21,13 +20,13 @@ from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
 from lab.agent.policy.units import stated_units
 from lab.agent.records import STARTS, STATE, Features, to_tensors
 from lab.engine import Captured, Engine
+from lab.env.action_rows import one_action
 from lab.env.random_actor import RandomActor
-from lab.env.spaces import Batched, nest_leaves, space_leaves
+from lab.env.spaces import Batched
 from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 from lab.spec.trust import Trust
 from lab.util.errors import InputError
-from lab.util.trees import map_tree
 
 _CPU = torch.device("cpu")
 
@@ -62,9 +61,8 @@ class Policy:
         self.network = getattr(self.module, "network", None)
         self.modules: dict[str, PolicyModule] = {}  # all that acting runs, by the keys of their states
         if self.module is not None:
-            self.modules = {STATE: self.module.eval()} | carried_networks(
-                self.module, dict(self.module.named_modules())
-            )
+            layers = dict(self.module.named_modules(prefix="+policy"))
+            self.modules = {STATE: self.module.eval()} | carried_networks(self.module, layers)
         self._remembers = observations.history > 1 or bool(initial_states(self.modules, 1))
         self._intake = Intake(observations.space, actions.space, masked)
         self._random, self._rng = RandomActor(actions.space, seed=0), np.random.default_rng()
@@ -100,11 +98,7 @@ class Policy:
         """Return the environment's action: the greedy one, or a sample of the policy's distribution."""
         batch, allowed, count = self._intake.read(observation, mask)
         action = self._act(batch, allowed, np.zeros(count or 1, bool), stochastic, self._critics)
-        if count is not None:
-            return action
-        first = map_tree(lambda leaf: leaf[0], action)
-        kinds = nest_leaves(self.action_space, space_leaves(self.action_space).values())
-        return map_tree(lambda leaf, space: int(leaf) if isinstance(space, spaces.Discrete) else leaf, first, kinds)
+        return one_action(self.action_space, action, 0) if count is None else action
 
     def act_batch(
         self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray, stochastic: bool = False

@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from lab.agent import algorithms
 from lab.agent.acting import PolicyModule
-from lab.agent.actions import Actions, BoxActions, describe_actions
+from lab.agent.actions import describe_actions
 from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
@@ -20,6 +20,7 @@ from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConf
 from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
 from lab.agent.policy.saved import supplies_policy
+from lab.agent.training.pairing import check_pairing
 from lab.engine import Engine
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.runtime.stage import StageContext
@@ -46,7 +47,7 @@ def assemble(
 ) -> Algorithm:
     """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
     actions = describe_actions(action_space)
-    _check_pairing(agent, actions)
+    check_pairing(agent.algorithm_class, actions)
     _check_recurrence(agent)
     nets = agent.actor, agent.critic
     standardises = dataset is not None and dataset.normalize_obs
@@ -120,10 +121,8 @@ def _check_width(algorithm: Algorithm) -> None:
     """Outputs that mean something else, such as C51's atoms, would be evaluated as if they were the action."""
     actor, actions = algorithm.actor, algorithm.setup.actions
     outputs = actor.head.out_features - actor.config.dueling
-    if isinstance(actions, BoxActions):
-        needed, meaning, usual = actions.size, "the action", {actions.size, 2 * actions.size}
-    else:
-        needed, meaning, usual = sum(actions.choices), "a score for each choice", {sum(actions.choices)}
+    needed, usual = actions.outputs, {actions.outputs, actions.outputs + actions.dimensions}
+    meaning = "the action" if actions.dimensions else "a score for each choice"
     if not usual & {actor.policy_outputs, outputs, outputs - actor.config.shared}:
         logger.warning(
             "%s's actor has %d outputs, but evaluation, saved policies and export read its first %d as %s. If they "
@@ -144,21 +143,3 @@ def _widest(net: NetConfig) -> float:
     if isinstance(net, ArcConfig):
         return max((arguments.get("out_features", 0) for _, arguments in net.layers), default=0)
     return net.rnn_hidden_size if isinstance(net, RecurrentConfig) else math.inf
-
-
-def _can_act(kind: type[Algorithm], actions: Actions) -> bool:
-    unbounded = isinstance(actions, BoxActions) and not actions.bounded.all()
-    return isinstance(actions.space, kind.action_spaces) and not (kind.squashed and unbounded)
-
-
-def _check_pairing(agent: AgentConfig, actions: Actions) -> None:
-    kind = agent.algorithm_class
-    if _can_act(kind, actions):
-        return
-    peers = algorithms.OFFLINE_NAMES if kind.offline else algorithms.NAMES
-    able = [name for name in peers if _can_act(algorithms.algorithm_class(name), actions)]
-    needs = " or ".join(space.__name__ for space in kind.action_spaces)
-    raise InputError(
-        f"agent.algorithm.name: {kind.__name__} needs {needs} actions{' with finite bounds' * kind.squashed}, "
-        f"but the environment's are {actions.space}. These can: {', '.join(able)}"
-    )

@@ -41,10 +41,8 @@ class LearningStage(Stage):
         general = next((each.settings.name for each in self._optimisers.values() if not each.capturable), None)
         obstacle = general and f"{general} with these settings is left to torch.optim, which cannot be recorded"
         if self._engine.makes_tapes and not obstacle:
-            for part in (
-                *networks_of(self.algorithm).values(),
-                *(each.priorities for each in algorithm.parts(Replay).values()),
-            ):
+            priorities = (each.priorities for each in algorithm.parts(Replay).values())
+            for part in (*networks_of(algorithm).values(), *priorities):
                 if part is not None:
                     part.capture(self._engine)
         self._engine.start(type(algorithm).__name__, obstacle, compile_now=not self.context.dry_run)

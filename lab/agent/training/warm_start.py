@@ -51,12 +51,13 @@ def warm_start(algorithm: Algorithm, agent: AgentConfig, policy_file: str) -> No
     if misfit := describe_misfit(*pair):
         raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
     taken = []
-    for name, module in trained_modules(algorithm).items():
+    # The actor comes last, so that layers which it shares with a critic end up as its own.
+    for name, module in sorted(trained_modules(algorithm).items(), key=lambda item: item[0] == "actor"):
         weights = actor if name == "actor" else saved["weights"].get(name)
         alike = name in ("actor", "distribution") or saved["critic_activation"] == own["critic_activation"]
         if weights is not None and alike and not describe_misfit(weights, weights_of(module)):
             load_weights(module, weights)
-            taken.append(name)
+            taken.insert(0 if name == "actor" else len(taken), name)
     if whole:
         load_weights(algorithm.make_policy(), saved["own_policy"])
     elif plain:
