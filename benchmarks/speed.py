@@ -24,7 +24,16 @@ from benchmarks.speed_parts.launch import measure
 from benchmarks.speed_parts.peers import CLASS_NAMES
 from benchmarks.speed_parts.report import MISSED, report
 from benchmarks.speed_parts.targets import SB3_TARGETS, START_UP_WORKLOADS, TARGETS, usual_contenders
-from benchmarks.speed_parts.workloads import Spec, length, read_workloads, scaled, sees_images, with_length, with_meta
+from benchmarks.speed_parts.workloads import (
+    Spec,
+    length,
+    read_workloads,
+    remembers,
+    scaled,
+    sees_images,
+    with_length,
+    with_meta,
+)
 from lab.util.errors import LabError
 
 CONTENDERS = ("lab", "release", "lab-torch", "sb3", "sb3-subproc", "sbx", "rltools")
@@ -107,6 +116,8 @@ def enters(contender: str, workload: str, spec: Spec) -> bool:
     algorithm, memory = spec["agent"]["algorithm"], spec["agent"].get("memory")
     if contender == "lab-torch":
         return workload in SB3_TARGETS["lab-torch"] or workload not in SB3_TARGETS["lab"]
+    if remembers(spec):
+        return contender in ("lab", "sb3")
     if contender in ("lab", "release"):
         return True
     if algorithm["name"] not in CLASS_NAMES or (workload in TARGETS and workload not in SB3_TARGETS["lab"]):

@@ -32,7 +32,7 @@ _sac_net: &sac_net
 
 ppo_cartpole:
   agent:
-    algorithm:
+    algorithm: &ppo_cartpole_algorithm
       name: PPO
       gamma: 0.98
       lam: 0.8
@@ -46,6 +46,21 @@ ppo_cartpole:
       <<: *ppo_net
       lr_scheduler_spec: {name: LinearToZero, frame: 100000}
   env: {name: CartPole-v1, num_envs: 8, max_frame: 100000}
+  meta: *meta
+
+ppo_lstm_cartpole:
+  agent:
+    algorithm: {<<: *ppo_cartpole_algorithm, sequence_length: 32}
+    net:
+      <<: *ppo_net
+      recurrent: {cell: LSTM, size: 64}
+      hid_layers: [64]
+      hid_layers_activation: relu
+      init_fn: null
+      actor_init_std: null
+      critic_init_std: null
+      lr_scheduler_spec: {name: LinearToZero, frame: 100000}
+  env: {name: CartPoleNoVel-v1, num_envs: 8, max_frame: 100000, normalize_obs: true, normalize_reward: true}
   meta: *meta
 
 ppo_pendulum: &ppo_pendulum

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed_parts.ours import run_lab
+from benchmarks.speed_parts.peers import make_env
 from benchmarks.speed_parts.workloads import Spec, length, one_round, sees_images, with_length, with_meta
 from lab.engine import Engine
 
@@ -40,7 +40,7 @@ def count_flops(spec: Spec) -> float:
 
 def _seconds_per_frame(spec: Spec, steps: int = 1000) -> float:
     prefix, skip = ("ale_py:", ATARI_SKIP) if sees_images(spec) else ("", 1)
-    with gym.make(prefix + spec["env"]["name"]) as env:
+    with make_env(prefix + spec["env"]["name"]) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         actions = [env.action_space.sample() for _ in range(steps)]

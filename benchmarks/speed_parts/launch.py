@@ -35,10 +35,11 @@ def measure(job: str, spec: Spec, release: str, cold: bool = False) -> dict[str,
     cores = sorted(os.sched_getaffinity(0))[-threads:]
     if len(cores) < threads:
         raise LabError(f"this workload needs {threads} cores, and {len(cores)} may be used")
-    variables = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"PYTHONPATH": str(ROOT)}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"PYTHONPATH": path}
     if job == "release":
         home = _unpacked(release)
-        variables |= {"PYTHONPATH": f"{home}{os.pathsep}{ROOT}", "XDG_CACHE_HOME": str(home / "cache")}
+        variables |= {"PYTHONPATH": f"{home}{os.pathsep}{path}", "XDG_CACHE_HOME": str(home / "cache")}
     with tempfile.TemporaryDirectory(prefix="lab-speed-") as folder:
         if cold:
             variables["XDG_CACHE_HOME"] = str(Path(folder, "cache"))

@@ -1,4 +1,4 @@
-"""A workload's spec as the same work for Stable-Baselines3, SBX and RLtools. Nothing here imports the lab."""
+"""A workload's spec as the same work for Stable-Baselines3, SBX and RLtools. The last two run without the lab."""
 
 import statistics
 import time
@@ -13,13 +13,24 @@ CLASS_NAMES = {"PPO": "PPO", "DQN": "DQN", "SoftActorCritic": "SAC"}
 EVALUATION_SEED = 1_000_000
 
 
+def make_env(name: str) -> gym.Env:
+    if "NoVel" not in name:
+        return gym.make(name)
+    from lab.env.no_velocity import SPECS
+
+    return gym.make(SPECS[name])
+
+
 def run_sb3(spec: Spec, subprocesses: bool = False) -> dict[str, Any]:
     import stable_baselines3
     import torch
 
     torch.set_num_threads(spec["meta"].get("threads", 1))
     activations = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
-    return _train(_build(stable_baselines3, spec, _arguments(spec, activations), subprocesses), spec)
+    arguments = _arguments(spec, activations)
+    if "recurrent" in spec["agent"]["net"]:
+        return _train(_build_recurrent(spec, arguments), spec)
+    return _train(_build(stable_baselines3, spec, arguments, subprocesses), spec)
 
 
 def run_sb3_in_subprocesses(spec: Spec) -> dict[str, Any]:
@@ -55,13 +66,13 @@ def run_rltools(spec: Spec) -> dict[str, Any]:
         raise ValueError("RLtools is set up here for two equal ReLU layers, one copy, and a step for each frame")
     warm_up = agent["algorithm"]["training_start_step"]
 
-    def make_env() -> gym.Env:
+    def rescaled_env() -> gym.Env:
         env = gym.wrappers.RescaleAction(gym.make(spec["env"]["name"]), -bound, bound)
         env.reset(seed=spec["meta"]["seed"])
         return env
 
     module = rltools.SAC(
-        make_env,
+        rescaled_env,
         enable_evaluation=False,
         interface_name=f"sac_{width}_{batch}_{warm_up}_{spec['env']['max_frame']}",  # each is compiled once, and kept
         GAMMA=agent["algorithm"]["gamma"],
@@ -79,7 +90,10 @@ def run_rltools(spec: Spec) -> dict[str, Any]:
     start = time.perf_counter()
     while not state.step():
         pass
-    return {"seconds": time.perf_counter() - start, "score": _score(state.action, make_env, spec)}
+    return {
+        "seconds": time.perf_counter() - start,
+        "score": _score(lambda seen, _: (state.action(seen), None), rescaled_env, spec),
+    }
 
 
 def _arguments(spec: Spec, activations: dict[str, Any]) -> dict[str, Any]:
@@ -136,23 +150,41 @@ def _build(library: Any, spec: Spec, arguments: dict[str, Any], subprocesses: bo
     return algorithm(policy, env, seed=seed, device="cpu", **arguments)
 
 
+def _build_recurrent(spec: Spec, arguments: dict[str, Any]) -> Any:
+    """Give the actor and the critic an LSTM each, and normalise observations and rewards, as RL Zoo does."""
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    net, seed = spec["agent"]["net"], spec["meta"]["seed"]
+    env = make_vec_env(lambda: make_env(spec["env"]["name"]), spec["env"]["num_envs"], seed)
+    env = VecNormalize(env, gamma=arguments["gamma"])
+    arguments["policy_kwargs"] |= {"lstm_hidden_size": net["recurrent"]["size"], "ortho_init": bool(net["init_fn"])}
+    return RecurrentPPO("MlpLstmPolicy", env, seed=seed, device="cpu", **arguments)
+
+
 def _train(model: Any, spec: Spec, excluded: Callable[[], float] = lambda: 0.0) -> dict[str, Any]:
     start = time.perf_counter()
     model.learn(spec["env"]["max_frame"])
     seconds = time.perf_counter() - start - excluded()
-    score = _score(lambda seen: model.predict(seen, deterministic=True)[0], lambda: gym.make(spec["env"]["name"]), spec)
-    return {"seconds": seconds, "score": score}
+    normaliser = model.get_vec_normalize_env()
+
+    def act(seen: Any, state: Any) -> tuple[Any, Any]:
+        return model.predict(normaliser.normalize_obs(seen) if normaliser else seen, state, deterministic=True)
+
+    return {"seconds": seconds, "score": _score(act, lambda: make_env(spec["env"]["name"]), spec)}
 
 
-def _score(act: Callable[[Any], Any], make_env: Callable[[], gym.Env], spec: Spec) -> float | None:
+def _score(act: Callable[[Any, Any], tuple[Any, Any]], make: Callable[[], gym.Env], spec: Spec) -> float | None:
     """Return the policy's mean return over the spec's final evaluation episodes, if it has any."""
     returns = []
     for episode in range(spec["meta"]["final_eval_episodes"]):
-        with make_env() as env:
+        with make() as env:
             observation, _ = env.reset(seed=EVALUATION_SEED + episode)
-            earned, terminated, truncated = 0.0, False, False
+            earned, state, terminated, truncated = 0.0, None, False, False
             while not (terminated or truncated):
-                observation, reward, terminated, truncated, _ = env.step(act(observation))
+                action, state = act(observation, state)
+                observation, reward, terminated, truncated, _ = env.step(action)
                 earned += float(reward)
         returns.append(earned)
     return statistics.mean(returns) if returns else None

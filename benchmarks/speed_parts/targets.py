@@ -22,11 +22,13 @@ SB3_TARGETS = {
         "sac_pendulum_256": 1.7,
         "ppo_hopper": 4,
         "ppo_pong": 1.4,
+        "ppo_lstm_cartpole": 6,
     },
     "lab-torch": dict.fromkeys(["ppo_cartpole", "ppo_pendulum", "dqn_cartpole", "sac_pendulum_64"], 1.5),
 }
 TARGETS = {
     **dict.fromkeys(SB3_TARGETS["lab"], Target(0.9, "release")),
+    "ppo_lstm_cartpole": Target(SB3_TARGETS["lab"]["ppo_lstm_cartpole"], "sb3"),  # the release cannot run it
     "ppo_pendulum_changed": Target(0.85, "lab", "ppo_pendulum"),
     "sac_pendulum_64_changed": Target(0.85, "lab", "sac_pendulum_64"),
     "munchausen_cartpole": Target(0.7, "lab", "dqn_cartpole"),

@@ -19,6 +19,10 @@ def sees_images(spec: Spec) -> bool:
     return spec["agent"]["net"].get("type") == "ConvNet"
 
 
+def remembers(spec: Spec) -> bool:
+    return "recurrent" in spec["agent"]["net"]
+
+
 def length(spec: Spec) -> int:
     """Return the budget: in frames, or offline in gradient steps."""
     block, key = _budget(spec)
