@@ -56,7 +56,9 @@ def row_reader(space: gym.Space) -> Callable[[np.ndarray], Any]:
     """Return what turns rows into each environment's own action, which it is free to change."""
     if is_packed(space):
         return PackedActions(space).unpack
-    return np.ndarray.tolist if isinstance(space, spaces.Discrete) else np.ndarray.copy
+    if isinstance(space, spaces.Discrete):
+        return np.ndarray.tolist
+    return np.ndarray.copy
 
 
 def one_action(space: gym.Space, batch: Batched, index: int) -> Any:
