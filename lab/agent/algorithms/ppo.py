@@ -23,7 +23,7 @@ from lab.agent.algorithms.policy_gradient import (
     standardise,
 )
 from lab.agent.memory.config import RolloutConfig
-from lab.agent.memory.rollout import Rollout
+from lab.agent.memory.rollout import rollout_for
 from lab.agent.records import STARTS, Features
 from lab.agent.running import follow_range
 from lab.agent.schedules import Schedule, constant
@@ -63,11 +63,8 @@ class PPO(PolicyGradientWithCritic):
     logged = ("loss", "entropy", "policy_loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance")
 
     def __init__(self, setup: Setup[PPOConfig, RolloutConfig]) -> None:
-        horizon, quantile = setup.config.time_horizon, setup.memory.cross_entropy
-        if setup.memory.episodic:
-            rollout = Rollout(setup.num_envs, horizon * setup.num_envs, "episode frames", quantile)
-        else:
-            rollout = Rollout(setup.num_envs, horizon, "steps", quantile)
+        length = setup.config.time_horizon * (setup.num_envs if setup.memory.episodic else 1)
+        rollout = rollout_for(setup.memory, setup.num_envs, length, "episode frames")
         super().__init__(setup, rollout, setup.config.symlog)
         self.advantage_range: float | None = None
         self.step = self.captured(stack_diagnostics(self, self._step))

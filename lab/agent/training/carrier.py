@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lab.agent.acting import NetworkPolicy, PolicyModule
+from lab.agent.acting import PolicyModule, carried_networks, initial_states, step_modules
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.nets.network import Network
 from lab.agent.records import EXTRA, OUTPUTS, STARTS, STATE, Features, Transition
@@ -24,13 +24,11 @@ class Carrier:
 
     def __init__(self, algorithm: Algorithm, networks: dict[str, Network]) -> None:
         setup = algorithm.setup
-        self._name, self._info_keys = type(algorithm).__name__, algorithm.kept_info
+        self._algorithm, self._name, self._info_keys = algorithm, type(algorithm).__name__, algorithm.kept_info
         self.modules = _modules(algorithm, networks)
-        initial = {key: module.initial_state(setup.num_envs) for key, module in self.modules.items()}
-        self._initial = {key: state.numpy(force=True) for key, state in initial.items() if state is not None}
-        self._states = self._initial
+        self._states = self._initial = initial_states(self.modules, setup.num_envs)
         self._before: Features = {}
-        self._extra_names: set[str] | None = None
+        self._extra_names: list[str] = []
         self.has_work = bool(self._initial or self._info_keys)  # even without extras
         if self.modules:
             self._captured = setup.engine.capture(self._step, optional=True)
@@ -46,9 +44,7 @@ class Carrier:
 
     @torch.no_grad()
     def _step(self, features: Features, states: Features, starts: Tensor) -> tuple[Tensor, Features]:
-        carried = features | states | {STARTS: starts}  # for a policy that calls a recurrent network
-        results = {key: module(carried, states.get(key), starts) for key, module in self.modules.items()}
-        return results[STATE][0], {key: results[key][1] for key in states}
+        return step_modules(self.modules, features, states, starts)
 
     def attach(self, transition: Transition, extras: Mapping[str, Any], infos: list[dict[str, Any]]) -> Transition:
         """Add the states and the extras. The next observation gets the states after the step, even at an ending."""
@@ -73,30 +69,26 @@ class Carrier:
             raise InputError(f"{self._name} keeps info[{key!r}], which must be numbers of one shape: {error}") from None
 
     def _check(self, extras: Mapping[str, Any], num_envs: int) -> None:
-        if self._extra_names is None:
-            self._extra_names = set(extras)
-        if odd := self._extra_names ^ set(extras):
+        if self._algorithm.frame <= num_envs:
+            self._extra_names = list(extras)
+        if odd := extras.keys() ^ self._extra_names:
             raise InputError(f"{self._name} gives the extra {min(odd)!r} with only some of its choices")
         for name, each in extras.items():
             if np.shape(each)[:1] != (num_envs,):
                 raise InputError(f"{self._name}'s extra {name!r} has shape {np.shape(each)}; it needs {num_envs} rows")
 
     def state_dict(self) -> State:
-        return {"states": self._states} if self._states else {}
+        return {"states": self._states, "extras": self._extra_names} if self.has_work else {}
 
     def load_state_dict(self, state: State) -> None:
-        self._states = state["states"] if self._initial else {}
+        if self.has_work or "states" in state:
+            self._states, self._extra_names, self.has_work = state["states"], state["extras"], True
 
 
 def _modules(algorithm: Algorithm, networks: dict[str, Network]) -> dict[str, PolicyModule]:
     """Return what must run at each step, by the key of its state."""
-    recurrent = {name: network for name, network in networks.items() if network.recurrent is not None}
+    recurrent = any(network.recurrent is not None for network in networks.values())
     if not recurrent and type(algorithm).make_policy is Algorithm.make_policy:
         return {}
     policy = algorithm.make_policy()
-    modules = {STATE: policy}
-    for name, network in recurrent.items():
-        if not (isinstance(policy, NetworkPolicy) and network is policy.network):
-            network.state_key = f"{STATE}:{name}"
-            modules[network.state_key] = NetworkPolicy(network, algorithm.setup.actions)
-    return modules
+    return {STATE: policy} | carried_networks(policy, networks)
