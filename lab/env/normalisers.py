@@ -83,6 +83,12 @@ class RewardTransform:
             reward = np.minimum(np.maximum(reward, self._bounds[0]), self._bounds[1])
         return reward.astype(np.float32)
 
+    @property
+    def return_std(self) -> float:
+        """What `normalize_reward` divides by. Until returns have varied there is no scale."""
+        moments = self._moments
+        return math.sqrt(moments.squares / moments.count + _EPSILON) if moments.squares > 0 else 1.0
+
     def restart(self, restarted: np.ndarray) -> None:
         """Forget the running episodes of the environments flagged in an (N,) array."""
         self._returns = [0.0 if flag else value for value, flag in zip(self._returns, restarted, strict=True)]
@@ -102,5 +108,4 @@ class RewardTransform:
             values.append(value := returns[index] * self._gamma + reward)
             returns[index] = 0.0 if terminal[index] or truncated[index] else value
         moments.add_each(values)
-        # Until returns have varied there is no scale to divide by.
-        return math.sqrt(moments.squares / moments.count + _EPSILON) if moments.squares > 0 else 1.0
+        return self.return_std

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
 from lab.agent.algorithms.stochastic_actor import StochasticActor
+from lab.agent.answers import Answers, critics_answers
 from lab.agent.distributions import Gaussian, masked
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.config import OptimiserConfig
@@ -94,6 +95,9 @@ class SoftActorCritic(StochasticActor):
 
     def make_target(self) -> Target[Critics] | None:
         return Target(self.critics, self.critic_optimiser, self.setup.critic_net)
+
+    def make_answers(self) -> Answers:
+        return super().make_answers() | critics_answers(self.critics)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.critic_noise(batch))

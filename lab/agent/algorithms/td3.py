@@ -7,6 +7,7 @@ from torch import Tensor
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
 from lab.agent.algorithms.sac import SoftActorCritic
+from lab.agent.answers import Answers, critics_answers
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.optimiser import Optimiser
@@ -66,6 +67,9 @@ class TD3(OffPolicy):
         action = np.tanh(self.policy_outputs(observation))
         noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)
         return Choice((action + noise).clip(-1, 1))
+
+    def make_answers(self) -> Answers:
+        return super().make_answers() | critics_answers(self.critics)
 
     def learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         diagnostics, errors = self.critic_step(batch, self.noise(batch))
