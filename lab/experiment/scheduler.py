@@ -18,7 +18,7 @@ from lab.experiment.warm_starts import with_own_source
 from lab.results import layout
 from lab.results.session_result import SessionResult
 from lab.runtime.executors import open_executor
-from lab.runtime.executors.base import Outcome, Task
+from lab.runtime.executors.base import FinishedTask, Task
 from lab.runtime.executors.inline import InlineExecutor
 from lab.util.devices import device_slot
 from lab.util.machine import usable_cores
@@ -137,7 +137,7 @@ class Scheduler:
         while self._stored and not self._executor.interrupted:
             yield self._stored.popleft()
 
-    def _result_of(self, outcome: Outcome) -> SessionResult:
+    def _result_of(self, outcome: FinishedTask) -> SessionResult:
         """Return the session's own result, or build one from what is known if its worker died."""
         position = self._positions.pop(outcome.task, 0)
         if outcome.error is None:

@@ -1,6 +1,7 @@
 """Executors run tasks: in this process, on a pool of local processes, or on a Ray cluster."""
 
 from lab.runtime.executors.base import Executor
+from lab.runtime.executors.inline import InlineExecutor
 
 
 def open_executor(kind: str, workers: int, ray_address: str | None = None, *, apart: bool = False) -> Executor:
@@ -14,8 +15,6 @@ def open_executor(kind: str, workers: int, ray_address: str | None = None, *, ap
 
         return RayExecutor(workers, ray_address)
     if workers == 1 and not apart:
-        from lab.runtime.executors.inline import InlineExecutor
-
         return InlineExecutor()
     from lab.runtime.executors.local import LocalExecutor
 

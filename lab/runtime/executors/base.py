@@ -6,9 +6,10 @@ import traceback
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from lab.util.errors import LabError
 
@@ -61,7 +62,6 @@ class FinishedTask(NamedTuple):
     error: str | None  # the cause on its first line; a traceback may follow
 
 
-Outcome = FinishedTask
 OnMessage = Callable[[Task, Any], Any]
 
 
@@ -69,19 +69,14 @@ def ignore_message(task: Task, message: Any) -> None:
     pass
 
 
-def describe_error(error: BaseException) -> str:
-    """Return the cause of a task's failure, with a traceback unless the lab raised it on purpose."""
-    if isinstance(error, LabError):
-        return str(error)
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error))}"
-
-
 def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
-    """Call `function`, and return its result and its error, of which one is None."""
+    """Return the result and the error, of which one is None. An error has a traceback unless the lab raised it."""
     try:
         return function(*arguments), None
+    except LabError as error:
+        return None, str(error)
     except (Exception, SystemExit) as error:
-        return None, describe_error(error)
+        return None, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
 
 
 def serialise(task: Task) -> bytes:
@@ -99,7 +94,7 @@ def perform(serialised: bytes, link: Link) -> bytes:
     return pickle.dumps(function(arguments, link))
 
 
-class Executor(ABC):
+class Executor(AbstractContextManager["Executor"]):
     """Starts tasks in the order submitted. A task that fails, fails alone."""
 
     def __init__(self) -> None:
@@ -112,7 +107,7 @@ class Executor(ABC):
 
     @abstractmethod
     def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
-        """Yield outcomes as tasks end, until none is left. `on_message` is called in this thread."""
+        """Yield tasks as they end, until none is left. `on_message` is called in this thread."""
 
     def interrupt(self) -> None:
         """Ask running tasks to stop, kill those that do not, and start no more. Safe in a signal handler."""
@@ -123,14 +118,39 @@ class Executor(ABC):
     def interrupted(self) -> bool:
         return self._kill_at is not None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stop what is still running, and release the workers."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Pool(Executor):
+    """An executor whose tasks run in other processes. Each of its three steps returns the tasks that ended in it."""
+
+    _running: dict[Any, Any]
+
+    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
+        while self._running or (self._queue and not self.interrupted):
+            ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
+            ended += self._receive(on_message) if self._running else []
+            ended += self._wind_down() if self.interrupted else self._start_tasks()
+            yield from ended  # last, so that no worker waits while the caller deals with a result
+
+    def close(self) -> None:
+        if self._running:
+            self.interrupt()
+            for _ in self.run():
+                pass
+
+    @abstractmethod
+    def _start_tasks(self) -> list[FinishedTask]: ...
+
+    @abstractmethod
+    def _receive(self, on_message: OnMessage) -> list[FinishedTask]: ...
+
+    @abstractmethod
+    def _wind_down(self) -> list[FinishedTask]: ...
 
     def _grace_is_over(self) -> bool:
         return self._kill_at is not None and time.monotonic() >= self._kill_at

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class Reservation(NamedTuple):
+    task: Task
     cpus: float
     gpu: int | None
     gpu_share: float
@@ -34,7 +35,7 @@ class Capacity:
                 return None
             self._free_gpus[gpu] -= share
         self._free_cpus -= cpus
-        return Reservation(cpus, gpu, share)
+        return Reservation(task, cpus, gpu, share)
 
     def release(self, reservation: Reservation) -> None:
         self._free_cpus += reservation.cpus

@@ -10,8 +10,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -42,46 +41,38 @@ def loopback_environment(home: Path) -> dict[str, str]:
     }
 
 
-@contextmanager
-def local_instance(cpus: int) -> Iterator[None]:
-    """Run a private Ray instance, whose workers import what this process can."""
-    with tempfile.TemporaryDirectory(prefix="lab-ray-") as home:
-        with lab_on_path():
-            python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        variables = {
-            **loopback_environment(Path(home)),
-            "PYTHONPATH": python_path,
-            "RAY_AUTH_MODE": "token",  # the default only from Ray 2.59
-            "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", _TOKEN),
-            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a session that reserves no GPU may still use one
-        }
-        with environment(variables):
-            ray = require_extra("ray", "ray")
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # read once, so too early if Ray was imported before
-            _initialise(
-                address="local", num_cpus=cpus, num_gpus=None if shutil.which("nvidia-smi") else 0, **QUIET_HEAD
-            )
-        try:
-            yield
-        finally:
-            ray.shutdown()
+def start_instance(cpus: int, resources: ExitStack) -> Any:
+    """Start a private instance, whose workers import what this process can, and return the `ray` module."""
+    home = resources.enter_context(tempfile.TemporaryDirectory(prefix="lab-ray-"))
+    with lab_on_path():
+        python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    variables = {
+        **loopback_environment(Path(home)),
+        "PYTHONPATH": python_path,
+        "RAY_AUTH_MODE": "token",  # the default only from Ray 2.59
+        "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a session that reserves no GPU may still use one
+    }
+    with environment(variables):
+        ray = require_extra("ray", "ray")
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # read once, so too early if Ray was imported before
+        _initialise(
+            ray, address="local", num_cpus=cpus, num_gpus=None if shutil.which("nvidia-smi") else 0, **QUIET_HEAD
+        )
+    return ray
 
 
-@contextmanager
-def existing_cluster(address: str) -> Iterator[None]:
-    """Connect to the cluster at `address`, which is HOST:PORT or `auto`."""
+def join_cluster(address: str) -> Any:
+    """Connect to the cluster at `address`, which is HOST:PORT or `auto`, and return the `ray` module."""
     with environment(NO_USAGE_REPORTS):
         ray = require_extra("ray", "ray")
         if address != "auto":
             _check_reachable(address)
         try:
-            _initialise(address=address)
+            _initialise(ray, address=address)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    return ray
 
 
 def _check_reachable(address: str) -> None:
@@ -95,9 +86,7 @@ def _check_reachable(address: str) -> None:
         raise InputError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
 
 
-def _initialise(**options: Any) -> None:
-    import ray
-
+def _initialise(ray: Any, **options: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     job = ray.job_config.JobConfig(_client_job=True)  # any other job has the current folder first on its workers' path
     try:

@@ -12,21 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.runtime.executors.base import (
-    KILLED,
-    POLL_SECONDS,
-    Executor,
-    FinishedTask,
-    OnMessage,
-    Task,
-    attempt,
-    ignore_message,
-    serialise,
-)
-from lab.runtime.executors.ray_cluster import existing_cluster, local_instance
+from lab.runtime.executors.base import KILLED, POLL_SECONDS, FinishedTask, OnMessage, Pool, Task, attempt, serialise
+from lab.runtime.executors.ray_cluster import join_cluster, start_instance
 from lab.runtime.executors.ray_resources import ResourceRequest, fit_request
-from lab.runtime.executors.ray_worker import Driver, Letter, Mailbox, run_task
-from lab.runtime.executors.transfer import Inbox, Parcel, files_of, pack
+from lab.runtime.executors.ray_worker import Driver, Mailbox, Message, run_task
+from lab.runtime.executors.transfer import Chunk, Inbox, files_of, pack
 from lab.runtime.executors.user_code import UserCode, bundle_modules
 from lab.util.errors import LabError
 from lab.util.machine import usable_cores
@@ -45,16 +35,16 @@ class _Attempt:
     false_starts: int
     reference: Any
     inbox: Inbox | None
-    download: Iterator[Parcel] | None
+    download: Iterator[Chunk] | None
     started: bool = False
 
 
-class RayExecutor(Executor):
+class RayExecutor(Pool):
     """Uses the cluster at `address`; else the Ray that this process has initialised; else a private instance."""
 
     def __init__(self, workers: int, address: str | None = None) -> None:
         super().__init__()
-        self._attempts: dict[int, _Attempt] = {}
+        self._running: dict[int, _Attempt] = {}
         self._senders = itertools.count()
         self._functions: dict[ResourceRequest, Any] = {}
         with ExitStack() as resources:
@@ -71,19 +61,9 @@ class RayExecutor(Executor):
             self._mail = self._mailbox.collect.remote()
             self._resources = resources.pop_all()
 
-    def run(self, on_message: OnMessage = ignore_message) -> Iterator[FinishedTask]:
-        while self._attempts or (self._queue and not self.interrupted):
-            ended = [] if self.interrupted else self._start_tasks()  # what the caller has just submitted
-            ended += self._receive(on_message) if self._attempts else []
-            ended += self._wind_down() if self.interrupted else self._start_tasks()
-            yield from ended
-
     def close(self) -> None:
         with self._resources:
-            if self._attempts:
-                self.interrupt()
-                for _ in self.run():
-                    pass
+            super().close()
 
     @staticmethod
     def _connect(resources: ExitStack, workers: int, address: str | None) -> bool:
@@ -92,7 +72,8 @@ class RayExecutor(Executor):
             if address:
                 log.warning("This process is connected to Ray already, so %s is not used", address)
             return False
-        resources.enter_context(existing_cluster(address) if address else local_instance(max(workers, usable_cores())))
+        ray = join_cluster(address) if address else start_instance(max(workers, usable_cores()), resources)
+        resources.callback(ray.shutdown)
         return not address
 
     def _start_mailbox(self) -> Any:
@@ -102,9 +83,9 @@ class RayExecutor(Executor):
         return actor.remote()
 
     def _start_tasks(self) -> list[FinishedTask]:
-        """Hand tasks to Ray, and return the outcomes of those that cannot be sent."""
+        """Hand tasks to Ray, and return those that cannot be sent."""
         unsendable = []
-        while self._queue and len(self._attempts) < self._limit:
+        while self._queue and len(self._running) < self._limit:
             task = self._queue.popleft()
             try:
                 self._launch(task, number=1, false_starts=0)
@@ -119,7 +100,7 @@ class RayExecutor(Executor):
         )
         inbox = Inbox(folder) if folder else None
         download = pack(folder, files_of(folder, task.stem, task.unneeded)) if folder else None
-        self._attempts[sender] = _Attempt(task, number, false_starts, reference, inbox, download)
+        self._running[sender] = _Attempt(task, number, false_starts, reference, inbox, download)
 
     def _function(self, cpus: float, gpus: float) -> Any:
         """Return `run_task` with the reservations that suit the cluster as it is now."""
@@ -135,42 +116,42 @@ class RayExecutor(Executor):
         return self._functions[request]
 
     def _receive(self, on_message: OnMessage) -> list[FinishedTask]:
-        senders = {each.reference: sender for sender, each in self._attempts.items()}
+        senders = {each.reference: sender for sender, each in self._running.items()}
         references = [self._mail, *senders]
         self._ray.wait(references, timeout=POLL_SECONDS)
         ready, _ = self._ray.wait(references, num_returns=len(references), timeout=0)
         if self._mail in ready:
-            for letter in self._collect():
-                answer = self._answer(letter, on_message)
-                if letter.ticket is not None:
-                    self._mailbox.reply.remote(letter.ticket, answer)
-        outcomes = [self._conclude(senders[reference]) for reference in ready if reference in senders]
-        return [outcome for outcome in outcomes if outcome]
+            for message in self._collect():
+                answer = self._answer(message, on_message)
+                if message.request_id is not None:
+                    self._mailbox.reply.remote(message.request_id, answer)
+        ended = [self._conclude(senders[reference]) for reference in ready if reference in senders]
+        return [task for task in ended if task]
 
-    def _collect(self) -> list[Letter]:
+    def _collect(self) -> list[Message]:
         try:
-            letters: list[Letter] = self._ray.get(self._mail)
+            messages: list[Message] = self._ray.get(self._mail)
         except self._ray.exceptions.RayError as error:
-            self._attempts.clear()
+            self._running.clear()
             if self.interrupted:  # a SIGTERM to the whole job ends a private instance too
                 raise KeyboardInterrupt from None
             raise LabError(f"the connection to Ray was lost; what was saved so far can be resumed ({error})") from None
         self._mail = self._mailbox.collect.remote()
-        return letters
+        return messages
 
-    def _answer(self, letter: Letter, on_message: OnMessage) -> tuple[Any, str | None]:
+    def _answer(self, message: Message, on_message: OnMessage) -> tuple[Any, str | None]:
         """Return an answer, or the error that the sender should raise."""
-        sender = self._attempts.get(letter.sender)
+        sender = self._running.get(message.sender)
         if sender is None:
             return None, "this attempt was given up"
         sender.started = True
-        if letter.kind in ("report", "ask"):
-            return on_message(sender.task, letter.content), None
-        if letter.kind == "fetch":
+        if message.kind in ("report", "ask"):
+            return on_message(sender.task, message.content), None
+        if message.kind == "fetch":
             return attempt(next, sender.download)
-        if letter.kind == "files" and sender.inbox:
+        if message.kind == "files" and sender.inbox:
             try:
-                sender.inbox.receive(letter.content)
+                sender.inbox.receive(message.content)
             except OSError as error:
                 sender.inbox.discard()
                 return None, f"could not write in {sender.task.folder}: {error.strerror or error}"
@@ -204,14 +185,14 @@ class RayExecutor(Executor):
     def _wind_down(self) -> list[FinishedTask]:
         self._mailbox.stop.remote()
         killed = []
-        for sender, each in list(self._attempts.items()):
+        for sender, each in list(self._running.items()):
             if not each.started or self._grace_is_over():
                 self._ray.cancel(self._forget(sender).reference, force=True)
                 killed += [FinishedTask(each.task, None, KILLED)] if each.started else []
         return killed
 
     def _forget(self, sender: int) -> _Attempt:
-        ended = self._attempts.pop(sender)
+        ended = self._running.pop(sender)
         if ended.inbox:
             ended.inbox.discard()
         return ended

@@ -20,37 +20,37 @@ from lab.util.errors import LabError
 from lab.util.machine import limit_threads
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
     sender: int  # one attempt at one task
     kind: str  # start, fetch, report, ask, files or end
     content: Any
-    ticket: int | None  # given if the sender waits for a reply
+    request_id: int | None  # given if the sender waits for a reply
 
 
 class Mailbox:
     """A Ray actor on the driver's node."""
 
     def __init__(self) -> None:
-        self._letters: asyncio.Queue[Letter] = asyncio.Queue()
+        self._messages: asyncio.Queue[Message] = asyncio.Queue()
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._tickets = itertools.count()
+        self._request_ids = itertools.count()
         self._stop = asyncio.Event()
 
     async def post(self, sender: int, kind: str, content: Any) -> None:
-        self._letters.put_nowait(Letter(sender, kind, content, None))
+        self._messages.put_nowait(Message(sender, kind, content, None))
 
     async def request(self, sender: int, kind: str, content: Any) -> Any:
-        ticket = next(self._tickets)
-        self._replies[ticket] = reply = asyncio.get_running_loop().create_future()
-        self._letters.put_nowait(Letter(sender, kind, content, ticket))
+        request_id = next(self._request_ids)
+        self._replies[request_id] = reply = asyncio.get_running_loop().create_future()
+        self._messages.put_nowait(Message(sender, kind, content, request_id))
         return await reply
 
-    async def collect(self) -> list[Letter]:
-        letters = [await self._letters.get()]
-        return letters + [self._letters.get_nowait() for _ in range(self._letters.qsize())]
+    async def collect(self) -> list[Message]:
+        messages = [await self._messages.get()]
+        return messages + [self._messages.get_nowait() for _ in range(self._messages.qsize())]
 
-    async def reply(self, ticket: int, answer: Any) -> None:
-        self._replies.pop(ticket).set_result(answer)
+    async def reply(self, request_id: int, answer: Any) -> None:
+        self._replies.pop(request_id).set_result(answer)
 
     async def stop(self) -> None:
         self._stop.set()
@@ -71,7 +71,7 @@ class Driver(NamedTuple):
 def run_task(
     sender: int, serialised: bytes, driver: Driver, modules: bytes | None, has_folder: bool, gpu: int | None
 ) -> tuple[bytes | None, str | None]:
-    """Fetch a task's files into a scratch folder, run it there, and ship what it wrote, even if it fails."""
+    """Fetch a task's files into a scratch folder, run it there, and send back what it wrote, even if it fails."""
     if driver.home:
         os.environ["HOME"] = driver.home
     driver.code.install(modules)
@@ -80,7 +80,7 @@ def run_task(
         link = _RayLink(sender, driver, Path(scratch) if has_folder else None, gpu)
         result, error = attempt(perform, serialised, link)
         link.saved()
-        link.request("end")  # every report is heard before the outcome is
+        link.request("end")  # every report is heard before the result is
         return result, error
 
 
@@ -103,8 +103,8 @@ class _RayLink(Link):
         return self._stopped.done()
 
     def saved(self) -> None:
-        for parcel in self._outbox.shipment() if self._outbox else ():
-            self.request("files", parcel)
+        for chunk in self._outbox.changes() if self._outbox else ():
+            self.request("files", chunk)
 
     def request(self, kind: str, content: Any = None) -> Any:
         answer, error = self._mailbox.request.remote(self._sender, kind, content).future().result()
@@ -115,9 +115,9 @@ class _RayLink(Link):
     def _fetch(self, folder: Path) -> Outbox:
         inbox = Inbox(folder)
         while True:
-            parcel = self.request("fetch")
-            inbox.receive(parcel)
-            if parcel.last:
+            chunk = self.request("fetch")
+            inbox.receive(chunk)
+            if chunk.last:
                 return Outbox(folder)
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-PARCEL_BYTES = 32 * 2**20
+CHUNK_BYTES = 32 * 2**20
 
 
-class Parcel(NamedTuple):
-    """A part of a shipment. Nothing in a shipment takes effect until its last parcel has arrived."""
+class Chunk(NamedTuple):
+    """A part of a transfer. Nothing in a transfer takes effect until its last chunk has arrived."""
 
     pieces: list[tuple[str, bytes]]  # each continues the file of that relative name
     removed: list[str]
@@ -31,10 +31,10 @@ def files_of(folder: Path, stem: str, skip: Iterable[str] = ()) -> Iterator[Path
                 places.append(Path(entry))
 
 
-def pack(folder: Path, files: Iterable[Path], removed: Iterable[str] = ()) -> Iterator[Parcel]:
-    """Yield a shipment, oldest file first: its receiver then passes through the states that its writer did."""
+def pack(folder: Path, files: Iterable[Path], removed: Iterable[str] = ()) -> Iterator[Chunk]:
+    """Yield a transfer, oldest file first: its receiver then passes through the states that its writer did."""
     pieces: list[tuple[str, bytes]] = []
-    room = PARCEL_BYTES
+    room = CHUNK_BYTES
     for path in sorted(files, key=lambda file: file.stat().st_mtime_ns):
         name = path.relative_to(folder).as_posix()
         with path.open("rb") as file:
@@ -43,25 +43,25 @@ def pack(folder: Path, files: Iterable[Path], removed: Iterable[str] = ()) -> It
                 room -= len(pieces[-1][1])
                 if room:
                     break
-                yield Parcel(pieces, [], last=False)
-                pieces, room = [], PARCEL_BYTES
-    yield Parcel(pieces, list(removed), last=True)
+                yield Chunk(pieces, [], last=False)
+                pieces, room = [], CHUNK_BYTES
+    yield Chunk(pieces, list(removed), last=True)
 
 
 class Outbox:
-    """Ships what has changed in a folder since this was made, or since the previous shipment."""
+    """Sends what has changed in a folder since this was made, or since the previous transfer."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._shipped = self._fingerprints()
+        self._sent = self._fingerprints()
 
-    def shipment(self) -> Iterator[Parcel]:
+    def changes(self) -> Iterator[Chunk]:
         now = self._fingerprints()
-        changed = [path for path, fingerprint in now.items() if self._shipped.get(path) != fingerprint]
-        removed = [path.relative_to(self._folder).as_posix() for path in self._shipped if path not in now]
+        changed = [path for path, fingerprint in now.items() if self._sent.get(path) != fingerprint]
+        removed = [path.relative_to(self._folder).as_posix() for path in self._sent if path not in now]
         if changed or removed:
             yield from pack(self._folder, changed, removed)
-        self._shipped = now
+        self._sent = now
 
     def _fingerprints(self) -> dict[Path, tuple[int, int, int]]:
         stats = {path: path.stat() for path in _walk(self._folder)}
@@ -69,28 +69,28 @@ class Outbox:
 
 
 class Inbox:
-    """Holds arriving files aside, and puts them in place once their whole shipment is here."""
+    """Holds arriving files aside, and puts them in place once their whole transfer is here."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._held: dict[str, Path] = {}
 
-    def receive(self, parcel: Parcel) -> None:
-        for name, content in parcel.pieces:
+    def receive(self, chunk: Chunk) -> None:
+        for name, content in chunk.pieces:
             if name not in self._held:
                 self._held[name] = self._path(name).with_name(f".partial-{secrets.token_hex(6)}")
                 self._held[name].parent.mkdir(parents=True, exist_ok=True)
             with self._held[name].open("ab") as file:
                 file.write(content)
-        if parcel.last:
+        if chunk.last:
             for name, held in self._held.items():
                 held.replace(self._path(name))
             self._held.clear()
-            for name in parcel.removed:
+            for name in chunk.removed:
                 self._path(name).unlink(missing_ok=True)
 
     def discard(self) -> None:
-        """Drop a shipment that will never be completed."""
+        """Drop a transfer that will never be completed."""
         while self._held:
             self._held.popitem()[1].unlink(missing_ok=True)
 

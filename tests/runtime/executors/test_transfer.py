@@ -1,7 +1,7 @@
 import pytest
 
 from lab.runtime.executors import transfer
-from lab.runtime.executors.transfer import Inbox, Outbox, Parcel, files_of
+from lab.runtime.executors.transfer import Chunk, Inbox, Outbox, files_of
 from lab.util.files import write
 
 
@@ -17,7 +17,7 @@ def test_a_stem_selects_its_own_files_and_folders_only(tmp_path):
 
 
 def test_only_changes_are_shipped_and_they_arrive_all_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "PARCEL_BYTES", 4)
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 4)
     near, far = tmp_path / "near", tmp_path / "far"
     for folder in (near, far):
         for name in ("same", "changed", "removed"):
@@ -27,23 +27,23 @@ def test_only_changes_are_shipped_and_they_arrive_all_at_once(tmp_path, monkeypa
     write(far / "new/empty", b"")
     (far / "removed").unlink()
 
-    *parcels, last = outbox.shipment()
-    assert {name for parcel in (*parcels, last) for name, _ in parcel.pieces} == {"changed", "new/empty"}
-    for parcel in parcels:
-        inbox.receive(parcel)
-    assert (len(parcels), (near / "changed").read_bytes()) == (2, b"old")
+    *chunks, last = outbox.changes()
+    assert {name for chunk in (*chunks, last) for name, _ in chunk.pieces} == {"changed", "new/empty"}
+    for chunk in chunks:
+        inbox.receive(chunk)
+    assert (len(chunks), (near / "changed").read_bytes()) == (2, b"old")
     inbox.receive(last)
     assert contents(near) == contents(far)
-    assert list(outbox.shipment()) == []
+    assert list(outbox.changes()) == []
 
 
-def test_an_unfinished_shipment_leaves_nothing(tmp_path):
+def test_an_unfinished_transfer_leaves_nothing(tmp_path):
     inbox = Inbox(tmp_path)
-    inbox.receive(Parcel([("a", b"half")], [], last=False))
+    inbox.receive(Chunk([("a", b"half")], [], last=False))
     inbox.discard()
     assert contents(tmp_path) == {}
 
 
 def test_a_name_cannot_leave_the_folder(tmp_path):
     with pytest.raises(ValueError, match="outside"):
-        Inbox(tmp_path / "in").receive(Parcel([("../a", b"")], [], last=True))
+        Inbox(tmp_path / "in").receive(Chunk([("../a", b"")], [], last=True))
