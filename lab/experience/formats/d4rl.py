@@ -1,7 +1,7 @@
 """D4RL's flat HDF5: episodes end to end, each closed by a flag."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 
 from lab.experience.episode import Episode
 from lab.experience.formats import hdf5_files
-from lab.experience.formats.hdf5_files import Hdf5Source, as_groups, member_tree, open_hdf5, per_step, read_rows
+from lab.experience.formats.hdf5_files import as_groups, member_tree, open_hdf5, per_step, read_rows
+from lab.experience.formats.source import Fault, IndexedSource
 from lab.experience.formats.writing import WriteJob, info_fields, refuse_text
 from lab.experience.schema import Field, Schema
 from lab.util.trees import concatenate, count_rows, leaves, map_tree, take
@@ -19,7 +20,7 @@ from lab.util.trees import concatenate, count_rows, leaves, map_tree, take
 _OPTIONAL = ("rewards", "timeouts", "next_observations")
 
 
-class D4RLSource(Hdf5Source):
+class D4RLSource(IndexedSource):
     format = "d4rl"
 
     def open(self) -> None:
@@ -39,8 +40,9 @@ class D4RLSource(Hdf5Source):
             self.note("there are no timeouts, so only terminals end episodes; give the limit with --max-episode-steps")
         self.count = len(self._ends)
 
-    def reader(self, file: h5py.File) -> Callable[[int], Episode]:
-        return partial(self._episode, _columns(file))
+    def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
+        with open_hdf5(self.uri) as file:
+            yield from self._read_each(partial(self._episode, _columns(file)), indices)
 
     def _episode(self, columns: dict[str, Any], index: int) -> Episode:
         start, stop = self._ends[index - 1] if index else 0, self._ends[index]

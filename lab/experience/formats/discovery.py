@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from lab.experience.formats.detection import Unreadable, identify, identify_lone_metadata
 from lab.experience.formats.minari import storage, tables
@@ -84,23 +85,18 @@ def _group_runs(files: list[Uri], roots: Sequence[Uri]) -> tuple[dict[Uri, list[
     """Give each run folder its files, pictures in subfolders included, and return the other files too."""
     given = set(roots)
     folders = {file.parent for file in files if file not in given and marks_a_run(file.name)}
-    grouped, loose = defaultdict(list), []
+    grouped: dict[Any, list[Uri]] = defaultdict(list)
     for file in files:
         folder = next((folder for folder in (file.parent, file.parent.parent) if folder in folders), None)
-        if folder is not None and belongs_to_run(file.name):
-            grouped[folder].append(file)
-        else:
-            loose.append(file)
-    return grouped, loose
+        grouped[folder if belongs_to_run(file.name) else None].append(file)
+    return grouped, grouped.pop(None, [])
 
 
 def _group_tables(files: list[Uri]) -> tuple[dict[Uri, list[Uri]], list[Uri]]:
     """Give the metadata of each of Minari's Arrow and Parquet datasets its tables, and return the other files too."""
-    present, grouped, loose = set(files), defaultdict(list), []
+    present = set(files)
+    grouped: dict[Any, list[Uri]] = defaultdict(list)
     for file in files:
         metadata = file.parent.parent / storage.METADATA_FILE
-        if tables.PART.search(file.path) and metadata in present:
-            grouped[metadata].append(file)
-        else:
-            loose.append(file)
-    return grouped, loose
+        grouped[metadata if tables.PART.search(file.path) and metadata in present else None].append(file)
+    return grouped, grouped.pop(None, [])

@@ -2,16 +2,14 @@
 
 import contextlib
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from lab.experience.episode import Episode
-from lab.experience.formats.source import Fault, IndexedSource, ReadOptions
+from lab.experience.formats.source import ReadOptions
 from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
 from lab.util.trees import MAX_DEPTH, Tree, leaves, map_tree
@@ -25,9 +23,8 @@ MAX_EPISODES = 2**22  # of one flat file; their ends are held in memory, and fla
 
 @contextlib.contextmanager
 def open_hdf5(uri: Uri) -> Iterator[h5py.File]:
-    with contextlib.ExitStack() as stack:
-        target = stack.enter_context(uri.open()) if uri.origin else uri.path
-        file = stack.enter_context(h5py.File(target, "r", rdcc_nbytes=2 * CACHE_BYTES))
+    opening = uri.open() if uri.origin else contextlib.nullcontext(uri.path)
+    with opening as target, h5py.File(target, "r", rdcc_nbytes=2 * CACHE_BYTES) as file:
         yield _with_small_cache(file)
 
 
@@ -136,16 +133,6 @@ def find_ends(flags: list[h5py.Dataset], rows: int, options: ReadOptions) -> lis
             raise DamagedFileError(f"its flags mark more than {MAX_EPISODES} episodes")
         options.check_episode_size(min(start + FLAG_ROWS, rows) - ends[-1])
     return ends[1:] if ends[-1] == rows else [*ends[1:], rows]
-
-
-class Hdf5Source(IndexedSource):
-    @abstractmethod
-    def reader(self, file: h5py.File) -> Callable[[int], Episode]:
-        """A function that reads an episode by its number."""
-
-    def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
-        with open_hdf5(self.uri) as file:
-            yield from self._read_each(self.reader(file), indices)
 
 
 class GrowingColumns:

@@ -13,6 +13,7 @@ import numpy as np
 from lab.util.trees import Tree, concatenate, count_rows, map_tree, take
 
 Item = TypeVar("Item")
+_END = object()
 
 
 def rebatch(blocks: Iterable[Tree], size: int, drop_remainder: bool = False) -> Iterator[Tree]:
@@ -59,19 +60,16 @@ class _Ahead(Generic[Item]):
     """Runs an iterable in a thread, at most `depth` items ahead of its reader."""
 
     def __init__(self, items: Iterable[Item], depth: int) -> None:
-        self._queue: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
+        self._queue: queue.Queue[Any] = queue.Queue(depth)
         self._closed = False
+        self._failure: Exception | None = None
         threading.Thread(target=self._produce, args=(items,), daemon=True).start()
 
     def __iter__(self) -> Iterator[Item]:
-        while True:
-            is_item, value = self._queue.get()
-            if is_item:
-                yield value
-            elif value is None:
-                return
-            else:
-                raise value
+        while (item := self._queue.get()) is not _END:
+            yield item
+        if self._failure is not None:
+            raise self._failure
 
     def close(self) -> None:
         self._closed = True
@@ -79,15 +77,14 @@ class _Ahead(Generic[Item]):
             self._queue.get_nowait()  # makes room for the one item that the thread may be waiting to put
 
     def _produce(self, items: Iterable[Item]) -> None:
-        failure = None
         try:
             for item in items:
-                self._queue.put((True, item))
+                self._queue.put(item)
                 if self._closed:
                     return
         except Exception as error:
-            failure = error
-        self._queue.put((False, failure))
+            self._failure = error
+        self._queue.put(_END)
 
 
 def chain_ahead(streams: Iterable[Iterable[Item]], threads: int, depth: int) -> Generator[Item, None, None]:

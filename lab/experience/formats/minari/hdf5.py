@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from gymnasium import Space, spaces
 from lab.experience.episode import Episode
 from lab.experience.formats import jpeg
 from lab.experience.formats.hdf5_files import (
-    Hdf5Source,
     as_groups,
     create_hdf5,
     member,
@@ -32,7 +31,7 @@ from lab.experience.formats.minari.storage import (
     namespace,
     read_metadata,
 )
-from lab.experience.formats.source import AmbiguousError
+from lab.experience.formats.source import AmbiguousError, Fault
 from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
 from lab.experience.spaces import map_space, space_fields, space_to_json, with_flat_choices
@@ -43,7 +42,7 @@ from lab.util.trees import Tree, count_rows, leaves, map_tree, take
 PLAIN_SINCE, ENCODED_PICTURES_SINCE, RAW_PICTURES_SINCE = "0.5.0", "0.5.3", "0.5.4"
 
 
-class MinariSource(MinariStorage, Hdf5Source):
+class MinariSource(MinariStorage):
     def open(self) -> None:
         with open_hdf5(self.uri) as file:
             self.take_metadata(self._read_metadata(file), len(file))
@@ -52,8 +51,9 @@ class MinariSource(MinariStorage, Hdf5Source):
             if self.count and not self.schema:
                 self.schema = Schema.of(self._episode(file, 0))
 
-    def reader(self, file: h5py.File) -> Callable[[int], Episode]:
-        return partial(self._episode, file)
+    def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
+        with open_hdf5(self.uri) as file:
+            yield from self._read_each(partial(self._episode, file), indices)
 
     def _read_metadata(self, file: h5py.File) -> dict[str, Any]:
         if len(self.files) > 1:

@@ -11,26 +11,20 @@ _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf|i
 _WORDS = {"true": 1.0, "false": 0.0}
 
 
-class LineError(DamagedFileError):
-    def __init__(self, index: int, message: str) -> None:
-        super().__init__(f"line {index + 1} {message}")
-        self.index = index
-
-
 def parse(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     """The stamps, and a row of float32 values for each. Empty lines and lines that start with # are skipped."""
     stamps: list[float] = []
     rows: list[list[float]] = []
-    for index, line in enumerate(decode_text(content).replace("\u2212", "-").rstrip("\x1a").split("\n")):
+    for lineno, line in enumerate(decode_text(content).replace("\u2212", "-").rstrip("\x1a").split("\n"), 1):
         if not (line := line.strip()) or line.startswith("#"):
             continue
         stamp, colon, values = line.partition(":")
         if not (colon and values):
-            raise LineError(index, f"is {line[:40]!r}, not a time stamp, a colon and numbers")
-        stamps.append(_number(index, stamp.strip()))
-        rows.append([_number(index, word) for word in values.split()])
+            raise DamagedFileError(f"line {lineno} is {line[:40]!r}, not a time stamp, a colon and numbers")
+        stamps.append(_number(lineno, stamp.strip()))
+        rows.append([_number(lineno, word) for word in values.split()])
         if len(rows[-1]) != len(rows[0]):
-            raise LineError(index, f"has {len(rows[-1])} numbers, and the first line has {len(rows[0])}")
+            raise DamagedFileError(f"line {lineno} has {len(rows[-1])} numbers, and the first line has {len(rows[0])}")
     times = np.array(stamps)
     whole = all(stamp.is_integer() and abs(stamp) < 2**63 for stamp in stamps)
     with np.errstate(over="ignore"):
@@ -44,10 +38,10 @@ def render(stamps: np.ndarray, values: np.ndarray) -> str:
     return "".join(f"{stamp} : {' '.join(row)}\n" for stamp, row in zip(stamps.tolist(), words.tolist(), strict=True))
 
 
-def _number(index: int, word: str) -> float:
+def _number(lineno: int, word: str) -> float:
     if _NUMBER.fullmatch(word):
         return float(word)
     if word.lower() in _WORDS:
         return _WORDS[word.lower()]
     advice = "; use a point for decimals and spaces between numbers" if "," in word or ";" in word else ""
-    raise LineError(index, f"has {word[:40]!r}, which is not a number{advice}")
+    raise DamagedFileError(f"line {lineno} has {word[:40]!r}, which is not a number{advice}")

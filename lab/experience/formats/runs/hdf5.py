@@ -1,8 +1,8 @@
 """The train.hdf5 and validation.hdf5 that are made from run folders."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from lab.experience.episode import Episode, StepState
 from lab.experience.formats import hdf5_files
-from lab.experience.formats.hdf5_files import Hdf5Source, member, open_hdf5, read_rows
+from lab.experience.formats.hdf5_files import member, open_hdf5, read_rows
 from lab.experience.formats.runs import shared
+from lab.experience.formats.source import Fault, IndexedSource
 from lab.experience.formats.writing import WriteJob
 from lab.experience.schema import Field, Schema
 from lab.experience.uris import natural_order
@@ -28,7 +29,7 @@ def holds_runs(file: h5py.File) -> bool:
     return "actions" in group or "observations" in group or (name == GROUP and not len(group))
 
 
-class RunHdf5Source(Hdf5Source):
+class RunHdf5Source(IndexedSource):
     """Its group is named `dataset`; an older layout has one group for each run."""
 
     format = "hdf5"
@@ -52,17 +53,17 @@ class RunHdf5Source(Hdf5Source):
         ends = hdf5_files.find_ends(flags, len(columns["actions"]), self.options)
         self._spans += [(name, start, stop) for start, stop in itertools.pairwise([0, *ends])]
 
-    def reader(self, file: h5py.File) -> Callable[[int], Episode]:
-        columns_of = lru_cache(1)(lambda name: _columns(member(file, name)))
+    def select(self, indices: Iterable[int]) -> Iterator[Episode | Fault]:
+        with open_hdf5(self.uri) as file:
+            columns_of = lru_cache(1)(lambda name: _columns(member(file, name)))
+            yield from self._read_each(partial(self._episode, columns_of), indices)
 
-        def read(index: int) -> Episode:
-            name, start, stop = self._spans[index]
-            rows = read_rows(columns_of(name), self.options, start, stop)
-            rewards = None if rows["rewards"] is None else rows["rewards"].reshape(stop - start)
-            ending = {} if rows["done"] is None else shared.ending(rows["done"].flat[-1])
-            return Episode(rows["observations"], rows["actions"], rewards, **ending)
-
-        return read
+    def _episode(self, columns_of: Callable[[str], dict[str, Any]], index: int) -> Episode:
+        name, start, stop = self._spans[index]
+        rows = read_rows(columns_of(name), self.options, start, stop)
+        rewards = None if rows["rewards"] is None else rows["rewards"].reshape(stop - start)
+        ending = {} if rows["done"] is None else shared.ending(rows["done"].flat[-1])
+        return Episode(rows["observations"], rows["actions"], rewards, **ending)
 
 
 def _columns(group: h5py.Group) -> dict[str, Any]:

@@ -115,19 +115,16 @@ class TFAgentsSource(Source):
             cuts = 1 + np.flatnonzero((steps.step_type[1:] == FIRST) | (steps.step_type[:-1] == LAST))
             for start, stop in itertools.pairwise([0, *cuts.tolist(), len(kinds)]):
                 if kinds[start] == FIRST:
-                    if pieces:
-                        yield _joined(pieces)
+                    yield from _joined(pieces)
                     pieces, size, damaged = [], 0, False
                 if not damaged:
                     pieces.append(take(steps, slice(start, stop)))
                 if kinds[stop - 1] == LAST:
-                    if pieces:
-                        yield _joined(pieces)
+                    yield from _joined(pieces)
                     pieces, size, damaged = [], 0, False
             if pieces:
                 self.options.check_episode_size(size := size + count_bytes(pieces[-1]))
-        if pieces:
-            yield _joined(pieces)
+        yield from _joined(pieces)
 
     def _detect_convention(self) -> Convention:
         """A boundary always has reward 0 and discount 1, and only a driver marks termination on the record before."""
@@ -176,8 +173,8 @@ def _space(spec: sidecar.TensorSpec) -> Space:
     return box(field, low, high)
 
 
-def _joined(pieces: list[tuple]) -> StepRecords:
-    return StepRecords._make(pieces[0] if len(pieces) == 1 else concatenate(pieces))
+def _joined(pieces: list[tuple]) -> list[StepRecords]:
+    return [StepRecords._make(pieces[0] if len(pieces) == 1 else concatenate(pieces))] if pieces else []
 
 
 def _check_boundary(steps: StepRecords) -> None:

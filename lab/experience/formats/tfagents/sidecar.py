@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.experience.formats.source import AmbiguousError
 from lab.experience.formats.tfrecord import framing, wire
 from lab.experience.schema import Field
 from lab.experience.uris import Uri
@@ -39,8 +38,6 @@ def read(uri: Uri) -> Tree:
         if (content := framing.first_record(uri, MAX_BYTES)) is None:
             raise DamagedFileError("it is empty")
         return decode(content)
-    except AmbiguousError:
-        raise
     except (DamagedFileError, AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise DamagedFileError(f"its sidecar {uri.name} cannot be read: {error}") from None
 
