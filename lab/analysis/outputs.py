@@ -12,7 +12,7 @@ from lab.analysis.png import save_png
 from lab.results import layout
 from lab.results.folder import MODES, Experiment, Session, Trial, descending
 from lab.results.tables import AXES, Table, write_table
-from lab.util.files import atomic_path, to_strict_json
+from lab.util.files import to_strict_json, write
 from lab.util.paths import Prepath
 
 DIAGNOSTICS = ("loss", "explore_var", "entropy")
@@ -110,5 +110,4 @@ def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
 
 
 def _write_json(path: Path, data: Any) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(to_strict_json(data), allow_nan=False) + "\n", encoding="utf-8")
+    write(path, f"{json.dumps(to_strict_json(data), allow_nan=False)}\n".encode())

@@ -9,7 +9,6 @@ import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,8 +68,7 @@ def _play(config: EnvConfig, returns: list[float], wall_seconds: float) -> None:
 
 def _serve(parent: Parent, settings: dict[str, Any]) -> None:
     """Play on a thread, so that a step that never returns still leaves time to answer."""
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)  # the session's own environment prints the same
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the session's own environment prints the same
     logging.disable(logging.WARNING)  # and has had the same warnings
     returns: list[float] = []
     playing = ThreadPoolExecutor(1).submit(_play, EnvConfig.model_validate(settings), returns, WALL_SECONDS)

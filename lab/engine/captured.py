@@ -229,8 +229,6 @@ class Captured:
 
 
 def _convert(result: Any, as_arrays: bool) -> Any:
-    return (
-        map_leaves(lambda leaf: leaf.numpy(force=True) if isinstance(leaf, Tensor) else leaf, result)
-        if as_arrays
-        else result
-    )
+    if not as_arrays:
+        return result
+    return map_leaves(lambda leaf: leaf.numpy(force=True) if isinstance(leaf, Tensor) else leaf, result)

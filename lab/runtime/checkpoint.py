@@ -1,7 +1,6 @@
 """A session's resumable checkpoints: the newest, the one before it, and the segments that they share."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -47,7 +46,8 @@ class Checkpoints:
             self._newest.parent.mkdir(parents=True, exist_ok=True)
             write_state(self._incoming, state, store)
         except OSError as error:
-            self._remove_segments(lambda path: path in used - self._stored)
+            for path in used - self._stored:
+                path.unlink(missing_ok=True)
             raise LabError(
                 f"could not write {self._newest}: {error.strerror or error}. What was saved before is unharmed"
             ) from error
@@ -55,7 +55,8 @@ class Checkpoints:
             self._newest.replace(self._previous)
         self._incoming.replace(self._newest)
         self._newest_is_damaged = False
-        self._remove_segments(lambda path: path not in used and path not in self._stored)
+        for path in set(entries(self._segment_folder)) - used - self._stored:
+            path.unlink()
         self._stored = used
 
     def load(self) -> State | None:
@@ -94,7 +95,3 @@ class Checkpoints:
 
     def _segment_path(self, name: str) -> Path:
         return self._segment_folder / f"{quote(name, safe='')}.safetensors"
-
-    def _remove_segments(self, unwanted: Callable[[Path], bool]) -> None:
-        for path in filter(unwanted, entries(self._segment_folder)):
-            path.unlink()

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from lab.runtime.state import Segment, State
 from lab.util.errors import DamagedFileError, InputError
-from lab.util.files import atomic_path
+from lab.util.files import require_known_format, write
 
 FORMAT = 1
 HEADER_KEY = "lab"  # the only one: safetensors writes several keys in no fixed order
@@ -28,9 +28,7 @@ def write_state(path: Path, state: State, store_segment: Callable[[Segment], Non
     parts = _Parts(store_segment)
     body = json.dumps({"tree": parts.separate(state, ()), "leaves": parts.leaves}, separators=(",", ":"))
     header = f"{FORMAT} {_checksum(body, parts.arrays)} {body}"
-    content = safetensors.numpy.save(parts.arrays, {HEADER_KEY: header})
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
+    write(path, safetensors.numpy.save(parts.arrays, {HEADER_KEY: header}))
 
 
 def read_state(path: Path, open_segment: Callable[[str], Segment] | None = None) -> State:
@@ -109,8 +107,7 @@ def _read_verified(path: Path) -> tuple[str, dict[str, np.ndarray]]:
         version = int(number)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(f"{path} is cut off, or is not a checkpoint of this lab ({error})") from None
-    if version > FORMAT:
-        raise InputError(f"{path} has format {version}, and this version reads up to {FORMAT}: upgrade the lab")
+    require_known_format(version, FORMAT, path)
     checksum, _, body = rest.partition(" ")
     if version != FORMAT or checksum != _checksum(body, arrays):
         raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum")

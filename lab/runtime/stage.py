@@ -1,19 +1,15 @@
 """A stage is one phase of learning. The session that runs it does all logging, evaluating and saving."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lab.runtime.executors.base import Executor
 from lab.runtime.options import Options
 from lab.runtime.state import State
 from lab.runtime.stopwatch import Stopwatch
-
-if TYPE_CHECKING:
-    from lab.runtime.executors.base import Executor
-    from lab.util.paths import Prepath
+from lab.util.paths import Prepath
 
 
 @dataclass(frozen=True)

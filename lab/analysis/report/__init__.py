@@ -1,5 +1,3 @@
 """report.html: one self-contained page about an experiment, or comparing several."""
 
 from lab.analysis.report.page import write_report
-
-__all__ = ["write_report"]

@@ -45,7 +45,7 @@ def tile(label: str, value: str, remark: str = "") -> Html:
     return tag("div", tag("span", label), tag("strong", value), tag("small", remark), class_="tile")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], searchable: bool = False) -> Html:
+def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], searchable: bool = False) -> Html:
     """Make a table that sorts by any column."""
     head = tag("tr", [tag("th", tag("button", _breakable(text), type="button"), scope="col") for text in headings])
     body = [tag("tr", [_cell(value) for value in row]) for row in rows]

@@ -14,7 +14,7 @@ from lab.results import layout
 from lab.results.finding import find_experiments
 from lab.results.folder import Experiment
 from lab.util.errors import InputError
-from lab.util.files import atomic_path
+from lab.util.files import write
 
 
 def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -37,8 +37,7 @@ def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | N
         page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(experiments))
     if out is not None:
         path = out / path.name if out.is_dir() else out
-    with atomic_path(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="replace", newline="\n")
+    write(path, page.encode(errors="replace"))
     return path
 
 

@@ -64,38 +64,27 @@ def _returns(trial: Trial) -> Html:
 
 def _sessions(trial: Trial, title: str) -> Html | None:
     unit = progress_unit(trial.tables("train")).capitalize()
-    headings = [
-        "Session",
-        "Status",
-        "Score",
-        "Strength",
-        "Stability",
-        unit,
-        "Seconds",
-        "Time spent on",
-        "Engine",
-        "Seed",
-    ]
+    rows = [_session_row(session, unit) for session in trial.sessions]
     remark = "Score is the final evaluation's mean return or, without one, the mean of the latest returns."
     if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.exact_resume is False]:
         remark += f" Resumed, but not exactly: session {', '.join(inexact)}."
-    return section(title, remark, table(headings, map(_session_row, trial.sessions))) if trial.sessions else None
+    return section(title, remark, table(rows[0], (row.values() for row in rows))) if rows else None
 
 
-def _session_row(session: Session) -> list[Any]:
+def _session_row(session: Session, unit: str) -> dict[str, Any]:
     scalars = measure_session(session).scalar
-    return [
-        session.prepath.session,
-        markup.status(session.status),
-        session.score,
-        scalars["strength"],
-        scalars["stability"],
-        session.frames,
-        session.result.wall_t,
-        _profile(session.result.profile),
-        session.result.engine,
-        session.result.seed,
-    ]
+    return {
+        "Session": session.prepath.session,
+        "Status": markup.status(session.status),
+        "Score": session.score,
+        "Strength": scalars["strength"],
+        "Stability": scalars["stability"],
+        unit: session.frames,
+        "Seconds": session.result.wall_t,
+        "Time spent on": _profile(session.result.profile),
+        "Engine": session.result.engine,
+        "Seed": session.result.seed,
+    }
 
 
 def _profile(profile: dict[str, Any]) -> str | None:

@@ -142,7 +142,7 @@ class Recorder(TorchDispatchMode):
             self.note(_TO_PYTHON, STAY_IN_TENSORS)
         elif traits.shape_may_vary and _shape_varies(operator, arguments):
             self.note("makes a tensor whose shape depends on values", STAY_IN_TENSORS)
-        locations = map_leaves(self._locate_result, results)
+        locations = map_leaves(functools.partial(self._locate, temporary=True), results)
         self._add(Operation(operator, *before, locations, written, torch.is_grad_enabled()))
         return results
 
@@ -170,9 +170,6 @@ class Recorder(TorchDispatchMode):
             self.note("resizes a tensor", STAY_IN_TENSORS)
         return Location(known[0], known[1], value.storage_offset(), tuple(value.shape), value.stride(), value.dtype)  # type: ignore[arg-type]
 
-    def _locate_result(self, value: Any) -> Any:
-        return self._locate(value, temporary=True)
-
     def _keep(self, tensor: Tensor) -> Location:
         """Remember what a lasting tensor holds before it is overwritten."""
         location = self._locate(tensor)
@@ -193,7 +190,7 @@ class Recorder(TorchDispatchMode):
             with torch._C.DisableTorchFunction():
                 content = tensor.detach().clone()
                 source = self._locate(content, origin=b"=" + content.numpy(force=True).tobytes())
-            location = self._locate_result(tensor)
+            location = self._locate(tensor, temporary=True)
             self._add(Operation(aten.copy_.default, (location, source), {}, location, [location], False))
 
 

@@ -95,7 +95,7 @@ class Watch:
         """Yield the numbers, text and arrays that were read, each value as text that another process can compare."""
         for _, read in (*self._attributes.values(), *self._items.values()):
             if isinstance(read.value, np.ndarray):
-                yield read._replace(value=str(zlib.crc32(_content(read.value))))
+                yield read._replace(value=str(zlib.crc32(read.value.tobytes())))
             elif isinstance(read.value, PLAIN) and not read.label.endswith((".training", "the hooks")):
                 yield read._replace(value=repr(read.value))
 
@@ -248,7 +248,13 @@ def _is_frozen(owner: Any) -> bool:
 
 
 def _measure_of(container: Any) -> Callable[[Any], Any]:
-    return _content if isinstance(container, np.ndarray) else frozenset if isinstance(container, set) else len
+    return (
+        type(container).tobytes
+        if isinstance(container, np.ndarray)
+        else frozenset
+        if isinstance(container, set)
+        else len
+    )
 
 
 def _storage_of(tensor: Tensor) -> int:
@@ -270,10 +276,6 @@ def _holds(owner: Any, key: Any, value: Any) -> bool:
 def _address(tensor: Tensor) -> int:
     with torch._C.DisableTorchFunction():
         return tensor.data_ptr()
-
-
-def _content(array: np.ndarray) -> bytes:
-    return array.tobytes()
 
 
 def _random_state(generator: Any) -> Any:

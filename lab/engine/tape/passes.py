@@ -12,10 +12,7 @@ Uses = dict[Buffer, list[int]]  # the positions of the instructions that touch e
 
 
 def optimise(program: Program) -> list[Instruction]:
-    instructions = program.instructions
-    for improve in (_drop_unused, _fuse_rectifiers, _write_in_place):
-        instructions = improve(instructions)
-    return instructions
+    return _write_in_place(_fuse_rectifiers(_drop_unused(program.instructions)))
 
 
 def uses_of(instructions: list[Instruction]) -> Uses:

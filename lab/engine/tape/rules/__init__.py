@@ -2,15 +2,3 @@
 
 from lab.engine.tape.rules import activations, copies, indexing, losses, normalisation, optimisers, products, reductions
 from lab.engine.tape.rules.registry import rule_for
-
-__all__ = [
-    "activations",
-    "copies",
-    "indexing",
-    "losses",
-    "normalisation",
-    "optimisers",
-    "products",
-    "reductions",
-    "rule_for",
-]
