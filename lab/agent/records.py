@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from typing_extensions import TypeVar
 
+from lab.util.trees import map_tree
+
 # What a network sees. "vector" is float32 (B, features); each image is uint8 (B, channels, height, width).
 # The last few observations are joined along axis 1, oldest first.
 Features = dict[str, Any]
@@ -39,19 +41,8 @@ class Transition(NamedTuple):
 
 
 def map_arrays(function: Callable[..., Any], *records: Any) -> Any:
-    """Apply `function` to the matching arrays of records that nest alike.
-
-    This runs on every batch, where `lab.util.trees.map_tree` would cost about a microsecond more for each array.
-    """
-    first = records[0]
-    if first is None:
-        return None
-    if isinstance(first, dict):
-        return {key: map_arrays(function, *(record[key] for record in records)) for key in first}
-    if isinstance(first, tuple):
-        fields = [map_arrays(function, *parts) for parts in zip(*records, strict=True)]
-        return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
-    return function(*records)
+    """Apply `function` to the matching arrays of records that nest alike. Fields that are None stay so."""
+    return map_tree(lambda *arrays: None if arrays[0] is None else function(*arrays), *records)
 
 
 def select(record: Any, index: Any) -> Any:

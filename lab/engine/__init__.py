@@ -5,5 +5,3 @@ It knows nothing of reinforcement learning. docs/performance.md says how it work
 
 from lab.engine.captured import Captured
 from lab.engine.engine import Engine
-
-__all__ = ["Captured", "Engine"]

@@ -1,5 +1,3 @@
 """A trained policy: acting with it, and exporting it."""
 
 from lab.agent.policy.trained import Policy
-
-__all__ = ["Policy"]

@@ -5,5 +5,3 @@ the schema to accept or to refuse.
 """
 
 from lab.spec.upgrade.whole import is_slm_lab, upgrade
-
-__all__ = ["is_slm_lab", "upgrade"]
