@@ -146,7 +146,7 @@ def test_check_names_what_is_wrong(algorithm, memory, message, tmp_path):
 
 
 def test_an_index_of_an_empty_row_is_refused():
-    with pytest.raises(InputError, match="Beyond.choose must return a vector of integers from 0 to 31"):
+    with pytest.raises(InputError, match=r"Beyond\.choose must return a vector of integers from 0 to 31"):
         trained(with_memory("DQN", Beyond), CARTPOLE, 40)
 
 
