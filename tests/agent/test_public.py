@@ -17,6 +17,7 @@ from lab.agent import PPO, Batch, Samples, Setup, Transition
 from lab.agent.algorithms import NAMES, OFFLINE_NAMES, algorithm_class
 from lab.util.errors import InputError
 from tests.agent.helpers import quick_agent, trained
+from tests.agent.test_extras import COSTLY
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/own-algorithm.md").read_text()
@@ -76,6 +77,16 @@ def test_the_manual_lists_every_hook():
         own = {name for name, each in vars(kind).items() if inspect.isfunction(each) and name[0] != "_"}
         known = {name for base in kind.__mro__ for name in hooks.get(base, ())}
         assert own <= known | {"act", "observe", "update"}, kind
+
+
+@pytest.mark.parametrize("name", ["Steady", "Predicting", "Careful"])
+def test_the_manuals_short_examples_learn_in_a_recording(name):
+    names = {"__name__": "__main__"}
+    exec(
+        next(code for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if f"class {name}(" in code), names
+    )
+    algorithm = trained(quick_agent(names[name]), COSTLY, 60, engine="fused").algorithm
+    assert algorithm.opt_step == 8 and math.isfinite(algorithm.diagnostics["loss"]) and algorithm.batch_step.is_replayed
 
 
 class Unlogged(PPO):
