@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lab.agent.acting import NetworkPolicy, PolicyModule
     from lab.agent.actions import BoxActions
     from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
-    from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
+    from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
     from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
     from lab.agent.algorithms.cql import CQL, ContinuousCQL, CQLConfig, DiscreteCQL
     from lab.agent.algorithms.crossq import CrossQ, CrossQConfig
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.stochastic_actor import StochasticActor
     from lab.agent.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
     from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
-    from lab.agent.answers import Answers, Question
-    from lab.agent.distributions import Gaussian, masked
+    from lab.agent.answers import Answers, Question, critics_answers, distribution_answers
+    from lab.agent.distributions import Gaussian, distribution_for, masked
     from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
     from lab.agent.memory.replay import Replay, replay_for
     from lab.agent.memory.rollout import Episodes, Rollout, Trajectories, rollout_for

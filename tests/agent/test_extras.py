@@ -11,8 +11,12 @@ from lab.agent import DQN, PPO, SIL, STARTS, STATE, NetworkPolicy, SoftActorCrit
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.records import EXTRA
+from lab.agent.training.online import OnlineStage
+from lab.env.config import EnvConfig
+from lab.runtime.stage import StageContext
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, trained
+from tests.agent.offline_helpers import play, saved
 from tests.agent.test_memory import count, make_replay
 from tests.toy_envs import Counter
 
@@ -178,6 +182,19 @@ def test_an_extra_that_does_not_fit_its_column_is_refused(notes, message):
         for note in notes:
             replay.add(noted(note))
     assert len(replay) == len(notes) - 1
+
+
+class Uninformed(NotingDQN):
+    kept_info = ()
+
+
+def test_a_prefilled_replay_refuses_extras_at_the_first_step(tmp_path):
+    path = saved(play(COSTLY | {"num_envs": 1}, 2), tmp_path)
+    configs = AgentConfig.model_validate(quick_agent(Uninformed)), EnvConfig.model_validate(COSTLY)
+    stage = OnlineStage(*configs, StageContext(seed=0, engine="torch"), dataset=DatasetConfig(path=str(path)))
+    stage.begin()
+    with pytest.raises(InputError, match=r"have the extra 'odd'.*steps from dataset\.path have none"):
+        stage.advance(1, math.inf)
 
 
 def test_a_dataset_has_no_info_to_keep():

@@ -94,8 +94,9 @@ def test_the_manuals_sampler_favours_recent_steps():
         (with_memory("DQN", Tiring), lambda own: own.replay.sampler.uses.max() > 1 < own.replay.priorities.known, True),
         (with_memory("DQN", Fading, prioritised=True), lambda own: own.replay.priorities.known, 120),
         (with_memory("ActorCritic", Growing, by=2), lambda own: own.rollout.length, 4 + 2 * 9),
+        (with_memory("PPO", Growing, by=2), lambda own: own.rollout.length, 16 + 2 * 5),
     ],
-    ids=["sampler", "prioritised", "replay", "rollout"],
+    ids=["sampler", "prioritised", "replay", "rollout", "PPO"],
 )
 def test_an_own_memory_is_used_and_resumes_with_its_attributes(agent, evidence, expected, tmp_path):
     stage = assert_resumes_exactly(agent, CARTPOLE, tmp_path, pause=70, end=120)

@@ -68,7 +68,7 @@ def test_the_manual_lists_every_field():
 
 
 def test_the_manual_lists_every_hook():
-    hooks = {}
+    hooks, common = {}, {name for names, _ in listed("What to write") for name in names}
     for classes, names in listed("Change a built-in algorithm"):
         for name in classes:
             hooks.setdefault(getattr(lab.agent, name), set()).update(names)
@@ -76,7 +76,7 @@ def test_the_manual_lists_every_hook():
     for kind in (*BUILT_IN, lab.agent.ContinuousCQL, lab.agent.DiscreteCQL):
         own = {name for name, each in vars(kind).items() if inspect.isfunction(each) and name[0] != "_"}
         known = {name for base in kind.__mro__ for name in hooks.get(base, ())}
-        assert own <= known | {"act", "observe", "update"}, kind
+        assert own <= known | common, kind
 
 
 @pytest.mark.parametrize("name", ["Steady", "Predicting", "Careful"])

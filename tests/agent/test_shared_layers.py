@@ -87,7 +87,7 @@ def test_shared_layers_resume_exactly_and_both_engines_agree(agent, env, tmp_pat
 
 def test_a_saved_policy_has_the_shared_layers_as_trained():
     stage = trained(*CASES["trunk"], 60)
-    policy, seen = Policy.from_state(stage.policy_state()), np.float32([0.1, 0.2, -0.1, 0.3])
+    policy, seen = Policy.from_state(stage.policy_state(), trust=True), np.float32([0.1, 0.2, -0.1, 0.3])
     np.testing.assert_allclose(policy.q_values(seen), stage.algorithm.actor.predict({"vector": seen[None]})[0], 1e-5)
 
 

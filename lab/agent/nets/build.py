@@ -72,7 +72,7 @@ def build_actor(
     config: NetConfig, observations: Observations, policy_outputs: int, value_outputs: int, **shared: Network | None
 ) -> Network:
     """A saved policy is built again from its block alone, so that must describe any layers that it shares."""
-    actor = build_network(config, observations, policy_outputs, value_outputs, **shared)
+    actor = build_network(config, observations, policy_outputs, value_outputs, 0, **shared)
     if any(shared.values()) and repr(actor) != repr(build_network(config, observations, policy_outputs, value_outputs)):
         raise InputError(
             "an actor can share only layers that agent.net describes, but agent.critic_net has others; "
