@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lab.experience.episode import Episode
 from lab.util.images import save_picture
 from lab.world_model.acting import action_features
 from lab.world_model.context import PipelineContext
-from lab.world_model.shards import Trajectory, read_rollouts
+from lab.world_model.shards import read_rollouts
 
 COLUMNS = 10
 WIDTH = 1200  # pixels that a picture is enlarged to, at most
@@ -42,7 +43,7 @@ def draw_dream(context: PipelineContext) -> None:
     _save(context, "real_rollout_above_the_dreamed_one", frames[shown], vision.decode(latents[shown]))
 
 
-def _newest_rollouts(context: PipelineContext) -> list[Trajectory]:
+def _newest_rollouts(context: PipelineContext) -> list[Episode]:
     return [episode for name in context.rollout_files[-2:] for episode in read_rollouts(context.rollout_folder / name)]
 
 

@@ -2,51 +2,49 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from lab.experience.dataset import load
+from lab.experience.episode import Episode
 from lab.runtime.checkpoint import read_state
 from lab.util.errors import DamagedFileError
 
 STEPS_PER_DRAW = 100  # gradient steps on one draw of files, when they do not all fit in memory
 
 
-class Trajectory(NamedTuple):
-    """An episode, as a stage learns from it."""
-
-    observations: np.ndarray  # T + 1 frames, or (T + 1, 2, latent size) means and log-variances
-    actions: np.ndarray  # T rows
-
-
-def read_rollouts(path: Path) -> list[Trajectory]:
-    return [Trajectory(episode.observations, episode.actions) for episode in load(_present(path))]
+def read_rollouts(path: Path) -> list[Episode]:
+    return list(load(_present(path)))
 
 
 def latent_path(folder: Path, rollout_file: str) -> Path:
     return folder / f"{Path(rollout_file).stem}.safetensors"
 
 
-def read_latents(path: Path) -> list[Trajectory]:
+def read_latents(path: Path) -> list[Episode]:
+    """Their observations are (T + 1, 2, latent size) means and log-variances."""
     state = read_state(_present(path))
     ends = np.cumsum(state["lengths"])[:-1]
     statistics = np.split(state["statistics"], ends + np.arange(1, len(ends) + 1))
-    return list(map(Trajectory, statistics, np.split(state["actions"], ends)))
+    return list(map(Episode, statistics, np.split(state["actions"], ends)))
 
 
 class Stream:
-    """Keeps a random choice of the files in memory. Which ones follows from the step alone, so it needs no state."""
+    """Keeps a random choice of the files in memory. Which ones follows from the step alone, so it needs no state.
+
+    The loaders of `lab.experience` cannot serve: they draw other batches than stored runs go on with, and they could
+    resume only by reading again all that came before.
+    """
 
     def __init__(
-        self, files: Sequence[Path], read: Callable[[Path], list[Trajectory]], megabytes: float, seed: int
+        self, files: Sequence[Path], read: Callable[[Path], list[Episode]], megabytes: float, seed: int
     ) -> None:
         self._files, self._read, self._capacity, self._seed = files, read, megabytes * 1e6, seed
         self._draw: int | None = None
         self._all_fit = False
-        self._episodes: list[Trajectory] = []
+        self._episodes: list[Episode] = []
 
-    def choose(self, step: int, count: int, rng: np.random.Generator) -> list[Trajectory]:
+    def choose(self, step: int, count: int, rng: np.random.Generator) -> list[Episode]:
         """Return `count` episodes, each as likely as it is long."""
         if self._draw != step // STEPS_PER_DRAW and not self._all_fit:
             self._refill(step // STEPS_PER_DRAW)
@@ -55,7 +53,7 @@ class Stream:
 
     def _refill(self, draw: int) -> None:
         self._draw, self._episodes = draw, []
-        loaded: dict[int, list[Trajectory]] = {}
+        loaded: dict[int, list[Episode]] = {}
         free = self._capacity
         for index in np.random.default_rng([self._seed, draw]).permutation(len(self._files)).tolist():
             loaded[index] = self._read(self._files[index])
@@ -68,7 +66,7 @@ class Stream:
 
 
 def sequences(
-    episodes: list[Trajectory], max_steps: int, rng: np.random.Generator
+    episodes: list[Episode], max_steps: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cut up to `max_steps` steps from each episode. Return the statistics, the actions, and their validity mask."""
     lengths = np.array([len(episode.actions) for episode in episodes])

@@ -8,11 +8,12 @@ from lab.agent.actions import describe_actions
 from lab.agent.nets.config import NetConfig
 from lab.agent.nets.network import weights_of
 from lab.agent.nets.optimiser import Optimiser
+from lab.experience import Episode
 from lab.util.errors import InputError
 from lab.world_model.acting import Encoder, LSTMCell, action_features
 from lab.world_model.config import MemoryConfig, VisionConfig
 from lab.world_model.memory import MemoryRNN, Mixture
-from lab.world_model.shards import STEPS_PER_DRAW, Stream, Trajectory, sequences
+from lab.world_model.shards import STEPS_PER_DRAW, Stream, sequences
 from lab.world_model.vision import Vision
 
 
@@ -78,7 +79,7 @@ def test_padding_does_not_count_in_the_memorys_loss():
 def test_sequences_keep_each_action_with_the_latent_that_it_was_taken_on():
     def counting(steps):
         means = np.arange(1.0, steps + 2)[:, None]
-        return Trajectory(np.stack([means, np.full_like(means, -60)], 1), means[:-1])
+        return Episode(np.stack([means, np.full_like(means, -60)], 1), means[:-1])
 
     statistics, actions, real = sequences([counting(2), *[counting(9)] * 60], 4, np.random.default_rng(0))
     latents = statistics[:, :, 0]
@@ -144,9 +145,7 @@ def test_actions_reach_the_memory_one_hot_or_scaled():
 
 def test_a_stream_holds_few_files_reaches_all_and_needs_no_history():
     def stream():
-        return Stream(
-            range(10), lambda file: [Trajectory(np.full(1000, file, np.uint8), np.zeros(999))], 0.0025, seed=0
-        )
+        return Stream(range(10), lambda file: [Episode(np.full(1000, file, np.uint8), np.zeros(999))], 0.0025, seed=0)
 
     def files_at(source, step):
         return [int(episode.observations[0]) for episode in source.choose(step, 50, np.random.default_rng(step))]
