@@ -10,10 +10,11 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from lab.agent.actions import BoxActions, describe_actions
+from lab.agent.actions import BoxActions, NestedActions, describe_actions
 from lab.agent.nets.network import load_weights
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
+from lab.env.masks import MASK_KEY
 from lab.experience.spaces import space_to_json
 from lab.runtime.checkpoint import write_state
 from lab.runtime.executors.base import Executor
@@ -24,7 +25,6 @@ from lab.util.devices import choose_device
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
-from lab.world_model.acting import action_width
 from lab.world_model.config import KIND, WorldModelConfig
 from lab.world_model.memory import MemoryRNN
 from lab.world_model.vision import Vision
@@ -43,14 +43,17 @@ class PipelineContext:
         self.config, self.env, self.session = config, env, session
         with make_env(env) as sample:
             self.frames, self.actions = _frame_space(sample.observation_space), describe_actions(sample.action_space)
+            masked = bool(self.actions.choices) and MASK_KEY in sample.reset(seed=0)[1]
         self._check_config()
         self.model: State = {
             "kind": KIND,
             "observation_space": space_to_json(self.frames),
             "action_space": space_to_json(self.actions.space),
             "image_crop": env.image_crop,
+            "masked": masked,
         }
         self.engine = "torch"  # of the stage that last took a gradient step in this process
+        self.replays = session.engine != "torch" and not session.debug  # the policy's step, in episodes
         self.rollout_files: list[str] = []  # those of every finished round, in order
 
     @property
@@ -74,7 +77,7 @@ class PipelineContext:
     def controller_shape(self) -> tuple[int, int]:
         """A row for each feature and one of biases, by a column for each output."""
         remembered = self.config.memory.hidden_size if self.config.controller.use_memory else 0
-        return self.config.vision.latent_size + remembered + 1, action_width(self.actions)
+        return self.config.vision.latent_size + remembered + 1, self.actions.outputs
 
     def seed(self, *keys: int | str) -> int:
         return derive_seed(self.session.seed, *keys)
@@ -86,7 +89,7 @@ class PipelineContext:
         return self._build("vision", lambda: Vision(self.config.vision, self.frames.shape))
 
     def memory(self) -> MemoryRNN:
-        sizes = self.config.vision.latent_size, action_width(self.actions)
+        sizes = self.config.vision.latent_size, self.actions.outputs
         return self._build("memory", lambda: MemoryRNN(self.config.memory, *sizes))
 
     def acting_model(self) -> State:
@@ -115,6 +118,8 @@ class PipelineContext:
         return network.to(choose_device(self.config.algorithm.gpu, self.session.device_slot, large))
 
     def _check_config(self) -> None:
+        if isinstance(self.actions, NestedActions):
+            raise InputError(f"a world model cannot take Dict or Tuple actions, and these are {self.actions.space}")
         if self.env.history > 1:
             raise InputError("env.frame_op: a world model sees single frames and remembers the rest; set it to null")
         if self.env.normalize_obs:

@@ -33,7 +33,7 @@ def draw_dream(context: PipelineContext) -> None:
     steps = min(len(episode.actions), WARMUP_STEPS + DREAMED_STEPS)
     start, warmup = (len(episode.actions) - steps) // 2, min(WARMUP_STEPS, steps)
     frames = vision.from_pixels(episode.observations[start : start + steps + 1])
-    actions = torch.tensor(action_features(context.actions, episode.actions[start : start + steps]))
+    actions = action_features(context.actions, torch.tensor(episode.actions[start : start + steps]))
     latents, state = vision.encode(frames[:warmup])[0], None
     for step in range(steps):
         mixture, state = memory(latents[None, [step]], actions[None, [step]], state)

@@ -1,13 +1,13 @@
 """Episodes as an executor's tasks. Each follows from its own arguments, so no result depends on the workers."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from threadpoolctl import ThreadpoolController
+import torch
 
 from lab.agent.actions import Actions, DiscreteActions
 from lab.env.collector import Step
@@ -15,16 +15,18 @@ from lab.env.config import EnvConfig, WrapperConfig
 from lab.env.evaluation import Actor, run_episodes
 from lab.experience.episode import Episode
 from lab.runtime.executors.base import Executor, Link, Task
-from lab.runtime.state import State
 from lab.util.errors import LabError
+from lab.util.machine import limit_threads, preserved_threads
 from lab.util.seeding import derive_seed
-from lab.world_model.acting import ControllerActor, action_width
 from lab.world_model.config import RolloutsConfig
+from lab.world_model.policy import WorldModelPolicy
 
 TASKS_AHEAD = 64  # bounds the results that wait in memory for a slow one before them
 _STOPPED = "it was asked to stop"
 
 Arguments = dict[str, Any]
+
+_recorded: dict[str, WorldModelPolicy] = {}  # this process's last policy, by all that its recording depends on
 
 
 def in_order(
@@ -55,12 +57,13 @@ def in_order(
 
 def score(arguments: Arguments, link: Link) -> dict[str, Any]:
     """Play an episode of `env` with `model` and `seed`, and return its row."""
-    return _play(arguments, ControllerActor(arguments["model"]), link, [])
+    return _play(arguments, _policy(arguments), link, [])
 
 
 def roll_out(arguments: Arguments, link: Link) -> Episode:
     """Return a whole episode of `env` with `seed`: random, or mostly the controller's if there is a `model`."""
-    actor = ExploringActor(arguments["actions"], arguments["rollouts"], arguments["model"], arguments["seed"])
+    policy = _policy(arguments) if arguments["model"] else None
+    actor = ExploringActor(arguments["actions"], arguments["rollouts"], policy, arguments["seed"])
     steps: list[Step] = []
     _play(arguments, actor, link, [steps.append])
     return Episode(
@@ -99,22 +102,21 @@ class NoRewardLimit(gym.Wrapper):
 class ExploringActor:
     """Plays one episode, and decides every `hold` frames whether to act at random, and how."""
 
-    def __init__(self, actions: Actions, config: RolloutsConfig, model: State | None, seed: int) -> None:
-        self._actions, self._config = actions, config
-        self._actor = ControllerActor(model) if model else None
+    def __init__(self, actions: Actions, config: RolloutsConfig, policy: WorldModelPolicy | None, seed: int) -> None:
+        self._actions, self._config, self._policy = actions, config, policy
         self._rng = np.random.default_rng(derive_seed(seed, "exploring"))
         self._frames = 0
 
     def act_batch(self, observation: np.ndarray, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
         if self._frames % self._config.hold == 0:
-            self._uniform = self._rng.random((1, action_width(self._actions)))
+            self._uniform = self._rng.random((1, self._actions.outputs))
             self._explores = self._rng.random() < self._config.explore
         self._frames += 1
-        if self._actor is None:
+        if self._policy is None:
             return self._random_action(mask)
-        latents, proposed = self._actor.propose(observation, mask, starts)
-        action = self._random_action(mask) if self._explores else proposed
-        self._actor.remember(latents, action)
+        action = self._policy.act_batch(observation, mask, starts)
+        if self._explores:
+            self._policy.overrule(action := self._random_action(mask))
         return action
 
     def _random_action(self, mask: np.ndarray | None) -> np.ndarray:
@@ -126,15 +128,28 @@ class ExploringActor:
         return actions.to_env(low + (high - low) * self._uniform)
 
 
+def _policy(arguments: Arguments) -> WorldModelPolicy:
+    """Return the policy of `model`. A recording costs as much as many episodes, so the last one takes its weights."""
+    model, replays = arguments["model"], arguments["replays"]
+    shapes = [array.shape for array in (*model["vision"].values(), model["controller"])]
+    key = repr((replays, shapes, model["observation_space"], model["action_space"]))
+    if key not in _recorded:
+        _recorded.clear()
+        _recorded[key] = WorldModelPolicy(model)
+        if replays:
+            _recorded[key].use_engine()
+    _recorded[key].module.load(model)
+    return _recorded[key]
+
+
 def _play(arguments: Arguments, actor: Actor, link: Link, observers: list[Callable[[Step], None]]) -> dict[str, Any]:
     def check_stop() -> None:
         if link.stop_requested():
             raise LabError(_STOPPED)
 
-    with _thread_pools().limit(limits=1):  # as in a worker, since the rounding may depend on it
+    # oneDNN's convolutions take twice as long as torch's own on a single frame.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), ExitStack() as stack:
+        if torch.get_num_threads() > 1:  # a worker has one, and the rounding may depend on it
+            stack.enter_context(preserved_threads())
+            limit_threads(1)
         return run_episodes(arguments["env"], actor, 1, arguments["seed"], observers, between_steps=check_stop)[0]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

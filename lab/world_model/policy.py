@@ -1,39 +1,46 @@
-"""A trained world model as a policy, for `eval`, `enjoy`, `record` and `lab.load_policy`."""
+"""A world model as a policy: for its own search, and for `eval`, `enjoy`, `record`, `export` and `lab.load_policy`."""
 
 from typing import Self
 
 import numpy as np
+import torch
 
-from lab.agent.policy.intake import Intake
+from lab.agent.observations import Observations
 from lab.agent.policy.trained import Policy
-from lab.env.spaces import Batched
+from lab.agent.records import STATE
+from lab.engine import Engine
 from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
+from lab.spec.trust import Trust
 from lab.util.errors import InputError
-from lab.world_model.acting import ControllerActor
+from lab.world_model.acting import WorldModel, action_features
 
 
 class WorldModelPolicy(Policy):
     """Acts deterministically, and remembers the episode so far until `reset`."""
 
+    module: WorldModel
+
     def __init__(self, model: State) -> None:
         if "controller" not in model:
             raise InputError("this world model's file has no controller; load the run's `best` or `latest` policy")
-        self._actor = ControllerActor(model)
-        self.observation_space = space_from_json(model["observation_space"])
-        self.action_space = self._actor.actions.space
-        self._intake = Intake(self.observation_space, self.action_space, masked=False)
+        module = WorldModel(model)
+        observations = Observations(space_from_json(model["observation_space"]), convolutional=True)
+        observations.images[""] = module.encoder.image  # its channels are last, however narrow the frame
+        super().__init__(observations, module.actions, module, module.squashed, model.get("masked", False))
         self._intake.learn_preprocessing(model)
-        self.network = None  # it has three, so no single one to export
-        self._fresh = True
 
     @classmethod
-    def from_state(cls, state: State, trust: bool = False) -> Self:
+    def from_state(cls, state: State, trust: Trust = False) -> Self:
         return cls(state)
 
-    def reset(self) -> None:
-        self._fresh = True
+    def use_engine(self) -> None:
+        """Have acting recorded and replayed, where the engine's kernels can be compiled."""
+        engine = Engine("auto")
+        self._captured = engine.capture(self.step)
+        engine.start("the controller")
 
-    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
-        starts, self._fresh = starts | self._fresh, False
-        return self._actor.act_batch(observation, mask, starts)
+    def overrule(self, taken: np.ndarray) -> None:
+        """Have the memory learn that the environment got `taken`, and not the action that was last returned."""
+        if STATE in self.states:
+            self.states[STATE][:, -self.actions.outputs :] = action_features(self.actions, torch.tensor(taken)).numpy()

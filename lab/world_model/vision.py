@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lab.agent.observations import BRIGHTEST, ImageLeaf
 from lab.util.errors import InputError
-from lab.world_model.acting import KERNEL, STRIDE
 from lab.world_model.config import VisionConfig
 
+KERNEL, STRIDE = 4, 2  # of the encoder's convolutions
 
-class Vision(nn.Module):
-    """Frames are (N, C, H, W) in [0, 1]. Both halves work on the difference from the data's mean frame."""
+
+class Encoder(nn.Module):
+    """The half of the vision that a policy needs. Frames are (N, C, H, W) in [0, 1]."""
 
     mean_frame: Tensor
 
@@ -21,8 +23,8 @@ class Vision(nn.Module):
         super().__init__()
         self.config = config
         height, width, colours = (*frame_shape, 1)[:3]
-        self.register_buffer("mean_frame", torch.full((colours, height, width), 0.5))
-        self.register_buffer("feature_moments", torch.eye(config.latent_size + 1))  # see GradientStage.features
+        self.image = ImageLeaf("frame", (colours, height, width), np.dtype(np.uint8), len(frame_shape) == 3, True)
+        self.register_buffer("mean_frame", torch.full(self.image.shape, 0.5))
         channels = [colours, *config.channels]
         features = channels[-1] * prod(_encoded_side(side, len(config.channels)) for side in (height, width))
         if not features:
@@ -32,12 +34,6 @@ class Vision(nn.Module):
             )
         self.convolutions = _stack([nn.Conv2d(*pair, KERNEL, STRIDE) for pair in pairwise(channels)])
         self.dense = _linears([features, *config.hid_layers, 2 * config.latent_size])
-        self.expand = _linears([config.latent_size, *reversed(config.hid_layers), features])
-        kernels = zip(*(_decoder_kernels(side, len(config.channels)) for side in (height, width)), strict=True)
-        widths = pairwise([features, *reversed(channels[:-1])])
-        self.deconvolutions = _stack(
-            [nn.ConvTranspose2d(*pair, kernel, STRIDE) for pair, kernel in zip(widths, kernels, strict=True)]
-        )
 
     def encode(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Return the mean and the log-variance of each frame's latent."""
@@ -45,6 +41,22 @@ class Vision(nn.Module):
         hidden = hidden.relu() if self.config.channels else hidden
         mean, log_variance = self.dense(hidden.flatten(1)).chunk(2, dim=1)
         return mean, log_variance
+
+
+class Vision(Encoder):
+    """The encoder and the decoder. Both work on the difference from the data's mean frame."""
+
+    def __init__(self, config: VisionConfig, frame_shape: tuple[int, ...]) -> None:
+        super().__init__(config, frame_shape)
+        self.register_buffer("feature_moments", torch.eye(config.latent_size + 1))  # see GradientStage.features
+        colours, height, width = self.image.shape
+        channels, features = [colours, *config.channels], self.get_parameter("dense.0.weight").shape[1]
+        self.expand = _linears([config.latent_size, *reversed(config.hid_layers), features])
+        kernels = zip(*(_decoder_kernels(side, len(config.channels)) for side in (height, width)), strict=True)
+        widths = pairwise([features, *reversed(channels[:-1])])
+        self.deconvolutions = _stack(
+            [nn.ConvTranspose2d(*pair, kernel, STRIDE) for pair, kernel in zip(widths, kernels, strict=True)]
+        )
 
     def decode(self, latents: Tensor) -> Tensor:
         change = self.deconvolutions(self.expand(latents)[..., None, None])
@@ -62,7 +74,7 @@ class Vision(nn.Module):
     def from_pixels(self, frames: np.ndarray | Tensor) -> Tensor:
         """Take a batch of uint8 frames, as environments give them."""
         pixels = frames if isinstance(frames, Tensor) else torch.tensor(frames, device=self.mean_frame.device)
-        return pixels.reshape(*frames.shape[:3], -1).permute(0, 3, 1, 2) / 255
+        return self.image.encode(pixels) / BRIGHTEST
 
 
 def _encoded_side(side: int, layers: int) -> int:

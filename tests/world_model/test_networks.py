@@ -6,11 +6,10 @@ from torch import distributions
 
 from lab.agent.actions import describe_actions
 from lab.agent.nets.config import NetConfig
-from lab.agent.nets.network import weights_of
 from lab.agent.nets.optimiser import Optimiser
 from lab.experience import Episode
 from lab.util.errors import InputError
-from lab.world_model.acting import Encoder, LSTMCell, action_features
+from lab.world_model.acting import action_features
 from lab.world_model.config import MemoryConfig, VisionConfig
 from lab.world_model.memory import MemoryRNN, Mixture
 from lab.world_model.shards import STEPS_PER_DRAW, Stream, sequences
@@ -111,12 +110,10 @@ def test_the_visions_kl_is_torchs_and_has_no_gradient_below_the_tolerance():
 @pytest.mark.parametrize(
     ("shape", "channels", "hidden"), [((25, 60), [], [8]), ((32, 45, 3), [4, 5, 6], []), ((10, 11, 1), [3, 3], [7, 6])]
 )
-def test_the_numpy_encoder_agrees_with_torch_and_frames_come_back_whole(shape, channels, hidden):
+def test_frames_come_back_whole(shape, channels, hidden):
     vision = Vision(VisionConfig(latent_size=4, channels=channels, hid_layers=hidden), shape).requires_grad_(False)
-    vision.mean_frame.uniform_()
     frames = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
     mean, _ = vision.encode(vision.from_pixels(frames))
-    np.testing.assert_allclose(Encoder(weights_of(vision))(frames), mean, atol=1e-5)
     assert vision.decode(mean).shape == vision.from_pixels(frames).shape
 
 
@@ -125,22 +122,11 @@ def test_frames_too_small_for_the_convolutions_are_refused():
         Vision(VisionConfig(), (32, 32))
 
 
-def test_the_numpy_lstm_agrees_with_torch_and_resets_one_environment_at_a_time():
-    memory = MemoryRNN(MemoryConfig(hidden_size=6), 3, 2).requires_grad_(False)
-    latents, actions = torch.randn(2, 5, 3), torch.randn(2, 5, 2)
-    cell = LSTMCell(weights_of(memory))
-    for step in range(5):
-        cell.reset(np.array([step == 0, step in (0, 3)]))
-        cell.step(latents[:, step].numpy(), actions[:, step].numpy())
-    for copy, start in enumerate((0, 3)):
-        _, (hidden, _) = memory(latents[[copy], start:], actions[[copy], start:])
-        np.testing.assert_allclose(cell.hidden[copy], hidden[0, 0], atol=1e-6)
-
-
 def test_actions_reach_the_memory_one_hot_or_scaled():
     choices = describe_actions(spaces.MultiDiscrete([2, 3], start=[0, 5]))
-    assert action_features(choices, np.array([[1, 5]])).tolist() == [[0, 1, 1, 0, 0]]
-    assert action_features(describe_actions(spaces.Box(0, 4, (2,))), np.array([[0.0, 3]])).tolist() == [[-1, 0.5]]
+    assert action_features(choices, torch.tensor([[1, 5]])).tolist() == [[0, 1, 1, 0, 0]]
+    box = describe_actions(spaces.Box(np.float32([0, 0, 2]), np.float32([4, 4, 2])))
+    assert action_features(box, torch.tensor([[0.0, 3, 2]])).tolist() == [[-1, 0.5, 0]]
 
 
 def test_a_stream_holds_few_files_reaches_all_and_needs_no_history():

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 
 import lab
@@ -183,10 +184,27 @@ def test_eval_starts_each_episode_with_a_clear_memory(two_rounds):
     assert alone.returns == pytest.approx(together.returns, rel=1e-5)
 
 
-def test_enjoy_films_it_and_export_says_that_it_cannot(one_round, tmp_path):
+def test_enjoy_films_it(one_round, tmp_path):
     assert lab.enjoy(one_round, episodes=1, out=tmp_path / "dot.mp4", trust=True).video.stat().st_size > 0
-    with pytest.raises(InputError, match="one network"):
-        lab.export(one_round, out=tmp_path / "dot.onnx")
+
+
+@pytest.mark.parametrize("values", [BOX, {"env.kwargs.masked": True}, BOX | {"agent.controller.use_memory": False}])
+def test_an_exported_world_model_acts_as_the_policy_does_step_by_step(values, tmp_path):
+    folder = train(tmp_path, values)
+    lab.export(folder, checkpoint="latest", out=tmp_path / "dot.onnx")
+    exported, policy = onnxruntime.InferenceSession(tmp_path / "dot.onnx"), lab.load_policy(folder, "latest")
+    env, taken = Dot(**tiny(values)["env"].get("kwargs", {})), set()
+    for seed in range(3):
+        policy.reset()
+        (frame, info), ended = env.reset(seed=seed), False
+        state = [np.zeros((1, each.shape[1]), np.float32) for each in exported.get_inputs() if each.name == "state"]
+        while not ended:
+            inputs = {"observation": frame[None]} | {name: each[None] for name, each in info.items()}
+            action, *state = exported.run(None, inputs | dict(zip(["state"], state, strict=False)))
+            np.testing.assert_allclose(action[0], policy.act(frame, info.get("action_mask")), atol=1e-4)
+            taken.add(action.item())
+            frame, _, ended, _, info = env.step(action[0])
+    assert len(taken) > 1
 
 
 def test_reused_parts_are_not_trained_and_resuming_does_not_need_their_run(one_round, tmp_path):
@@ -238,6 +256,7 @@ def test_a_candidates_episode_is_truncated_after_so_many_frames_without_reward()
     ("values", "message"),
     [
         ({"env.name": "CartPole-v1"}, "env.from_pixels"),
+        ({"env.wrappers": [{"name": "tests.world_model.toys:InTuple"}]}, "Dict or Tuple actions"),
         ({"env.frame_op": "stack"}, "single frames"),
         ({"agent.vision.latent_sise": 4}, "agent.vision.latent_sise.*latent_size"),
         ({"agent.controller.initial_action": [0.0]}, "Box action"),

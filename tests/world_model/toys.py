@@ -13,7 +13,8 @@ class Dot(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
-    def __init__(self, continuous=False, render_mode=None):
+    def __init__(self, continuous=False, masked=False, render_mode=None):
+        self._masked = masked
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
         self.action_space = gym.spaces.Box(0.0, 2.0, (1,)) if continuous else gym.spaces.Discrete(3)
@@ -21,18 +22,30 @@ class Dot(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._place, self._left = self.np_random.integers(3, 9), self.np_random.integers(4, 9)
-        return self.render(), {}
+        return self.render(), self._info()
 
     def step(self, action):
         assert self.action_space.contains(action)
         self._place = np.clip(self._place + np.asarray(action).item() - 1, 0, SIDE - 1)
         self._left -= 1
-        return self.render(), float(self._place) / SIDE, self._left == 0, False, {}
+        return self.render(), float(self._place) / SIDE, self._left == 0, False, self._info()
+
+    def _info(self):
+        return {"action_mask": np.arange(3) != self._left % 3} if self._masked else {}
 
     def render(self):
         frame = np.zeros(self.observation_space.shape, np.uint8)
         frame[4:8, round(self._place)] = (255, 128, 0)
         return frame
+
+
+class InTuple(gym.ActionWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = gym.spaces.Tuple([env.action_space])
+
+    def action(self, action):
+        return action[0]
 
 
 def tiny(values=None):

@@ -122,9 +122,9 @@ class ControllerStage(IncrementalStage):
 
     def _play(self, candidates: np.ndarray) -> Iterator[dict[str, Any]]:
         config, model = self._config, self.context.acting_model()
-        env = shortened(self.context.env, config.max_t, config.patience)
+        common = {"env": shortened(self.context.env, config.max_t, config.patience), "replays": self.context.replays}
         episodes = [
-            {"env": env, "model": model | {"controller": self._controller(each)}, "seed": self._seed("episode", number)}
+            common | {"model": model | {"controller": self._controller(each)}, "seed": self._seed("episode", number)}
             for each in candidates
             for number in range(config.episodes)
         ]

@@ -35,7 +35,8 @@ class LatentStage(IncrementalStage):
         name = context.rollout_files[self._files_done]
         episodes = read_rollouts(context.rollout_folder / name)
         statistics = self._encode(np.concatenate([episode.observations for episode in episodes]))
-        actions = action_features(context.actions, np.concatenate([episode.actions for episode in episodes]))
+        taken = torch.tensor(np.concatenate([episode.actions for episode in episodes]))
+        actions = action_features(context.actions, taken).numpy()
         lengths = np.array([len(episode.actions) for episode in episodes])
         context.latent_folder.mkdir(exist_ok=True)
         state = {"statistics": statistics, "actions": actions, "lengths": lengths}

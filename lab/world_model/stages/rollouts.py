@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.wrappers.preprocessing import crop
+from lab.env.wrappers.preprocessing import transform_picture
 from lab.experience.dataset import Dataset
 from lab.experience.episode import Episode
 from lab.experience.formats import chunks
 from lab.experience.schema import Schema
 from lab.experience.spaces import space_fields
 from lab.runtime.state import State
-from lab.util import files, images
+from lab.util import files
 from lab.util.errors import InputError
 from lab.world_model.context import PipelineContext
 from lab.world_model.playing import in_order, roll_out, shortened
@@ -87,6 +87,7 @@ class CollectStage(RolloutStage):
         context, config = self.context, self.context.config.rollouts
         common = {
             "env": shortened(context.env, config.max_t),
+            "replays": context.replays,
             "actions": context.actions,
             "rollouts": config,
             "model": context.acting_model() if "controller" in context.model else None,
@@ -133,13 +134,9 @@ class ImportStage(RolloutStage):
         )
 
     def _preprocess(self, frame: np.ndarray) -> np.ndarray:
-        env = self.context.env
-        if frame.ndim == 3 and frame.shape[2] not in (1, 3):
-            frame = images.channels_last(frame)
-        if frame.shape[:2] != self.context.frames.shape[:2]:
-            frame = crop(frame, env.image_crop) if env.image_crop else frame
-            frame = images.resize(frame, env.image_downsize) if env.image_downsize else frame
-        return images.to_grey(frame) if env.grayscale and frame.shape[2:] in ((1,), (3,)) else frame
+        env, size = self.context.env, self.context.frames.shape[:2]
+        is_cropped = size in (frame.shape[:2], frame.shape[1:])
+        return transform_picture(frame, None if is_cropped else env.image_crop, env.grayscale, env.image_downsize)
 
     def _actions_of(self, episode: Episode) -> np.ndarray:
         space, taken = self.context.actions.space, episode.actions
