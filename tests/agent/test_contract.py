@@ -36,7 +36,9 @@ TASKS = {space: toy(bandit)["name"] for space, bandit in BANDITS.items()} | {
     spaces.Box: "Pendulum-v1",
 }
 LEARNERS = [name for name in NAMES if name != "Random"]
-PAIRS = [(name, BANDITS[space]) for name in LEARNERS for space in algorithm_class(name).action_spaces]
+# Dict and Tuple are in test_nested_actions.py.
+SPACES = {name: [space for space in algorithm_class(name).action_spaces if space in BANDITS] for name in NAMES}
+PAIRS = [(name, BANDITS[space]) for name in LEARNERS for space in SPACES[name]]
 CHOOSERS = [name for name in NAMES if spaces.Discrete in algorithm_class(name).action_spaces]
 CONTEXTS = [np.array([1, 0], np.float32), np.array([0, 1], np.float32)]
 
@@ -88,7 +90,7 @@ print(json.dumps({name: np.array([each.act([1, 0]), each.act([0, 1])]).tolist() 
 
 @pytest.mark.parametrize(
     ("name", "env"),
-    [(name, env) for name in NAMES for env in (TASKS[space] for space in algorithm_class(name).action_spaces)],
+    [(name, TASKS[space]) for name in NAMES for space in SPACES[name]],
 )
 def test_resumes_bit_for_bit(name, env, engine, tmp_path):
     env = {"name": env, "num_envs": 2, "max_t": 13, "normalize_obs": True, "normalize_reward": True}

@@ -31,7 +31,12 @@ BANDITS = {
     spaces.MultiDiscrete: "MultiDiscreteBandit",
     spaces.MultiBinary: "MultiBinaryBandit",
 }
-PAIRS = [(name, BANDITS[space]) for name in OFFLINE_NAMES for space in algorithm_class(name).action_spaces]
+PAIRS = [
+    (name, BANDITS[space])
+    for name in OFFLINE_NAMES
+    for space in algorithm_class(name).action_spaces
+    if space in BANDITS
+]
 GAMES = {spaces.Discrete: {"name": "CartPole-v1", "max_t": 12}, spaces.Box: {"name": "Pendulum-v1", "max_t": 12}}
 
 
