@@ -38,8 +38,8 @@ class IQL(Offline, StochasticActor):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        shape = {"action_size": setup.actions.size} if self.continuous else {"outputs": self.distribution.outputs}
-        self.critics = Critics(setup.critic(**shape) for _ in range(2))
+        shape = (1, setup.actions.size) if self.continuous else (self.distribution.outputs, 0)
+        self.critics = Critics(setup.critic(*shape) for _ in range(2))
         self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
         self.target = Target(self.critics, self.critic_optimiser, setup.critic_net)
         self.value = setup.critic()

@@ -23,8 +23,8 @@ from lab.spec.validation import validate
 from lab.util.errors import InputError
 
 
-def policy_state(algorithm: Algorithm, agent: AgentConfig) -> State:
-    """Return all that `Policy.from_state` needs, and the other weights that questions and a warm start use."""
+def policy_state(algorithm: Algorithm) -> State:
+    """Return the policy with its spaces, and the other weights that questions and a warm start use."""
     setup, observations = algorithm.setup, algorithm.setup.observations
     state: State = {
         "kind": "network",
@@ -35,7 +35,6 @@ def policy_state(algorithm: Algorithm, agent: AgentConfig) -> State:
         "squashed": algorithm.squashed,
         "masked": setup.masked,
         "num_envs": setup.num_envs,
-        "agent": agent.model_dump(mode="json", exclude={"warm_start"}),
         "weights": {name: weights_of(module) for name, module in trained_modules(algorithm).items()},
         "critic_activation": setup.critic_net.hid_layers_activation,
         "net": None,

@@ -18,7 +18,7 @@ from lab.agent.policy.intake import Intake
 from lab.agent.policy.questions import Respondent
 from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
 from lab.agent.policy.units import stated_units
-from lab.agent.records import STARTS, STATE, Features, to_tensors
+from lab.agent.records import STARTS, STATE, Features
 from lab.engine import Captured, Engine
 from lab.env.action_rows import one_action
 from lab.env.random_actor import RandomActor
@@ -27,8 +27,6 @@ from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 from lab.spec.trust import Trust
 from lab.util.errors import InputError
-
-_CPU = torch.device("cpu")
 
 
 class _Situation(NamedTuple):
@@ -203,11 +201,9 @@ class Policy:
         return _Situation(observations.remember(self._past, newest, starts), states, starts, mask)
 
     def _tensors(self, now: _Situation) -> tuple[Features, Features, Tensor, Tensor | None]:
-        features, states = (
-            {key: torch.from_numpy(array) for key, array in arrays.items()}
-            for arrays in (self.observations.normalise(now.raw), now.states)
-        )
-        return features, states, torch.from_numpy(now.starts), to_tensors(now.mask, _CPU)
+        features = {key: torch.from_numpy(part) for key, part in self.observations.normalise(now.raw).items()}
+        states = {key: torch.from_numpy(state) for key, state in now.states.items()}
+        return features, states, torch.from_numpy(now.starts), None if now.mask is None else torch.from_numpy(now.mask)
 
     @torch.no_grad()
     def _question(self, now: _Situation, critics: dict[str, Any]) -> tuple[Question, dict[str, np.ndarray]]:

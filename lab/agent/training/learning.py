@@ -30,7 +30,8 @@ class LearningStage(Stage):
         self.algorithm, self.context = algorithm, context
         self._optimisers = algorithm.parts(Optimiser)
         self._inventory = Inventory(algorithm)
-        self._agent = agent
+        self._warm_start = agent.warm_start
+        self._blocks = agent.model_dump(mode="json", exclude={"warm_start"})
         self._engine = algorithm.setup.engine
         self._late: list[str] = []
         self.carrier = Carrier(algorithm, networks_of(self.algorithm))
@@ -59,8 +60,8 @@ class LearningStage(Stage):
         return self.algorithm.frame
 
     def begin(self) -> None:
-        if self._agent.warm_start is not None:
-            warm_start(self.algorithm, self._agent, self._agent.warm_start)
+        if self._warm_start is not None:
+            warm_start(self.algorithm, self._warm_start)
 
     def update(self) -> None:
         algorithm = self.algorithm
@@ -111,7 +112,7 @@ class LearningStage(Stage):
         return row | algorithm.scheduled() | algorithm.diagnostics
 
     def policy_state(self) -> State:
-        return policy_state(self.algorithm, self._agent)
+        return policy_state(self.algorithm) | {"agent": self._blocks}
 
     def state_dict(self) -> State:
         normaliser = self.algorithm.setup.observations.normaliser

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from lab.agent.algorithms.base import Algorithm
-from lab.agent.config import AgentConfig
 from lab.agent.distributions import Gaussian
 from lab.agent.nets.network import describe_misfit, load_weights, weights_of
 from lab.agent.nets.optimiser import Optimiser
@@ -26,12 +25,12 @@ Weights = dict[str, np.ndarray]
 _NARROW_LOG_STD = -2.0
 
 
-def warm_start(algorithm: Algorithm, agent: AgentConfig, policy_file: str) -> None:
+def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     """Take the policy's actor and normaliser, and any of its critics that fit. Optimisers and memory start afresh."""
     path = Path(policy_file).expanduser()
     if not path.is_file():
         raise InputError(f"agent.warm_start: there is no policy file at {policy_file}")
-    saved, own = read_state(path), policy_state(algorithm, agent)
+    saved, own = read_state(path), policy_state(algorithm)
     whole = "own_policy" in saved and "own_policy" in own
     if saved.get("kind") != own["kind"] or not (whole or (saved["net"] and own["net"])):
         raise InputError(
@@ -50,7 +49,7 @@ def warm_start(algorithm: Algorithm, agent: AgentConfig, policy_file: str) -> No
     pair = (saved["own_policy"], own["own_policy"]) if whole else (actor, own["weights"]["actor"])
     if misfit := describe_misfit(*pair):
         raise InputError(f"agent.warm_start: the network in {policy_file} is not like this one: {misfit}")
-    taken = []
+    taken: list[str] = []
     # The actor comes last, so that layers which it shares with a critic end up as its own.
     for name, module in sorted(trained_modules(algorithm).items(), key=lambda item: item[0] == "actor"):
         weights = actor if name == "actor" else saved["weights"].get(name)
