@@ -111,8 +111,7 @@ def test_a_new_process_sees_the_observation_statistics_of_training_and_never_mov
     script.write_text(
         "import lab\n"
         f"policy, inputs = lab.load_policy({str(result.folder)!r}), []\n"
-        "predict = policy.network.predict\n"
-        "policy.network.predict = lambda features: inputs.extend(features.values()) or predict(features)\n"
+        "policy.network.register_forward_pre_hook(lambda _, given: inputs.extend(given[0].values()))\n"
         "for step in range(1001):\n"
         "    policy.act([5.0 + step % 1000])\n"
         "print([inputs[0].item(), inputs[-1].item()])\n"
