@@ -59,8 +59,10 @@ class DiscreteActions:
 
     def greedy(self, outputs: Tensor, mask: Tensor | None, squashed: bool) -> Tensor:
         """Return the action that a policy's first outputs stand for: here, what `best` gives for them as scores."""
-        scores = outputs[:, : self.outputs]
+        scores = _first(outputs, self.outputs)
         scores = scores if mask is None else scores.masked_fill(~mask, -torch.inf)
+        if self.size == 1:
+            return scores.argmax(1, keepdim=True)
         return torch.stack([scores[:, slot].argmax(1) for slot in self.slots], 1)
 
     def to_env_tensors(self, action: Tensor) -> dict[str, Tensor]:
@@ -102,7 +104,7 @@ class BoxActions:
         return 2 * rng.random((copies, self.size), dtype=np.float32) - 1
 
     def greedy(self, outputs: Tensor, mask: Tensor | None, squashed: bool) -> Tensor:
-        action = outputs[:, : self.size]
+        action = _first(outputs, self.size)
         return action.tanh() if squashed else action
 
     def to_env_tensors(self, action: Tensor) -> dict[str, Tensor]:
@@ -171,6 +173,11 @@ def describe_actions(space: Space) -> Actions:
 
 def _describe_leaf(space: Any) -> DiscreteActions | BoxActions:
     return BoxActions(space) if isinstance(space, spaces.Box) else DiscreteActions(space)
+
+
+def _first(outputs: Tensor, count: int) -> Tensor:
+    """Evaluation asks at every step, and a slice takes microseconds."""
+    return outputs[:, :count] if outputs.shape[1] > count else outputs
 
 
 def _as_values_of(space: Space, flat: Tensor) -> Tensor:
