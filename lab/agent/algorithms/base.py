@@ -162,7 +162,10 @@ class Algorithm(ABC):
         return NetworkPolicy(self.actor, self.setup.actions, self.squashed)
 
     def make_answers(self) -> Answers:
-        """Return what the trained policy can be asked. By default, whatever follows from `self.distribution`."""
+        """Return what the trained policy can be asked. By default, whatever follows from `self.distribution`.
+
+        This is called on a new instance, whose modules have the trained weights and whose other attributes are fresh.
+        """
         distribution = getattr(self, "distribution", None)
         return distribution_answers(distribution, self.squashed) if isinstance(distribution, Distribution) else {}
 

@@ -19,15 +19,13 @@ _NAMES = {"probabilities": "probabilities", "value": "value", "q_values": "q_val
 
 
 class Respondent:
-    """`critics` are the recurrent networks that acting does not need, by the keys of their states."""
+    """`critics` are its recurrent networks other than a default policy's, by the keys of their states."""
 
     def __init__(self, algorithm: Algorithm, policy: PolicyModule, units: State) -> None:
         self._name, self._actions, self._policy = type(algorithm).__name__, algorithm.setup.actions, policy
         self._answers: dict[str, Any] = {str(key): answer for key, answer in algorithm.make_answers().items()}
         self._scale, self._lost = units["scale"], units["lost"]
-        acting = set(policy.modules())
-        carried = carried_networks(policy, networks_of(algorithm))
-        self.critics = {key: each for key, each in carried.items() if each.network not in acting}
+        self.critics = carried_networks(algorithm.make_policy(), networks_of(algorithm))
 
     def sample(self, asked: Question) -> np.ndarray:
         return self._answer("sample", asked, self._actions.size)

@@ -15,6 +15,7 @@ from lab.agent.memory.config import ReplaySettings
 from lab.agent.nets.build import build_network
 from lab.agent.nets.config import net_kind
 from lab.agent.nets.network import Network, describe_misfit, load_weights, weights_of
+from lab.agent.nets.target import Target
 from lab.agent.observations import Observations
 from lab.experience.spaces import space_to_json
 from lab.runtime.state import State
@@ -95,6 +96,8 @@ def rebuild_algorithm(state: State, observations: Observations, actions: Actions
         )
     for name, module in trained_modules(algorithm).items():
         restore(module, state["weights"].get(name, {}), f"{type(algorithm).__name__}.{name}")
+    for target in algorithm.parts(Target).values():
+        target.follow(rate=1.0)
     return algorithm
 
 

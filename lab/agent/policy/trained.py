@@ -1,8 +1,7 @@
 """A trained policy: from an environment's observation to its action, and to what its algorithm makes of it."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -64,8 +63,8 @@ class Policy:
         self._remembers = observations.history > 1 or bool(initial_states(self.modules, 1))
         self._intake = Intake(observations.space, actions.space, masked)
         self._random, self._rng = RandomActor(actions.space, seed=0), np.random.default_rng()
-        self._respondent: Callable[[], Respondent] = _no_algorithm
-        self._critics: dict[str, NetworkPolicy] = {}
+        self._saved: State = {}  # from which the algorithm is rebuilt at the first question
+        self._trust: Trust = False
         self._captured: Captured | None = None
         self.reset()
 
@@ -75,21 +74,15 @@ class Policy:
         if observations.normaliser is not None:
             observations.normaliser.load_state_dict(state["normaliser"])
         actions = describe_actions(space_from_json(state["action_space"]))
-        algorithm = cache(partial(rebuild_algorithm, state, observations, actions, trust))
         module: PolicyModule | Network | None = None
         if "own_policy" in state:
-            module = algorithm().make_policy()
+            module = rebuild_algorithm(state, observations, actions, trust).make_policy()
             restore(module, state["own_policy"], type(module).__name__)
         elif state["net"] is not None:
             module = rebuild_actor(state, observations, trust)
         policy = cls(observations, actions, module, state["squashed"], state["masked"])
         policy._intake.learn_preprocessing(state)
-        units = state.get("rewards") or stated_units({}, {})
-        own = module if isinstance(module, PolicyModule) else None
-        policy._respondent = cache(lambda: Respondent(algorithm(), own or algorithm().make_policy(), units))
-        if _has_recurrent_critic(state.get("agent", {})):
-            with suppress(InputError):  # acting needs no critic, and a question will say what is wrong
-                policy._critics = policy._respondent().critics
+        policy._saved, policy._trust = state, trust
         return policy
 
     def act(self, observation: Any, mask: Any = None, *, stochastic: bool = False) -> Any:
@@ -142,6 +135,26 @@ class Policy:
         outputs, states = step_modules(self.modules, _with_mask(features, mask), states, starts)
         return self.modules[STATE].greedy(outputs, mask), states
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy rebuilds the algorithm when it needs it."""
+        return {name: value for name, value in vars(self).items() if name != "_respondent"}
+
+    @cached_property
+    def _respondent(self) -> Respondent:
+        if not self._saved:
+            raise InputError("this policy has only `act`, and no stochastic actions, probabilities or values")
+        algorithm = rebuild_algorithm(self._saved, self.observations, self.actions, self._trust)
+        return Respondent(algorithm, self.modules[STATE], self._saved.get("rewards") or stated_units({}, {}))
+
+    @cached_property
+    def _critics(self) -> dict[str, NetworkPolicy]:
+        """The algorithm's own recurrent networks, which must see every step that is acted on."""
+        nets = (self._saved.get("agent", {}).get(block) or {} for block in ("net", "critic_net"))
+        try:
+            return self._respondent.critics if any(net.get("recurrent") for net in nets) else {}
+        except InputError:  # acting needs no critic, and a question will say what is wrong
+            return {}
+
     def _act(
         self, batch: Batched, mask: np.ndarray | None, starts: np.ndarray, stochastic: bool, critics: dict[str, Any]
     ) -> Batched:
@@ -150,7 +163,7 @@ class Policy:
         now = self._situation(batch, mask, starts, critics)
         if stochastic or critics:
             asked, states = self._question(now, critics)
-            action = self._respondent().sample(asked) if stochastic else self._greedy(asked)
+            action = self._respondent.sample(asked) if stochastic else self._greedy(asked)
         elif self._captured is not None:
             action, states = self._captured.arrays(self.observations.normalise(now.raw), *now[1:])
         else:
@@ -168,7 +181,7 @@ class Policy:
     def _ask(self, answer: Callable[..., np.ndarray], observation: Any, mask: Any, action: Any = None) -> Any:
         if self.module is None:
             raise InputError("this policy acts at random, and has only `act`")
-        respondent = self._respondent()
+        respondent = self._respondent
         batch, allowed, count = self._intake.read(observation, mask)
         now = self._situation(batch, allowed, np.zeros(count or 1, bool), self._critics)
         asked = self._question(now, self._critics)[0]
@@ -202,7 +215,7 @@ class Policy:
 
     def _tensors(self, now: _Situation) -> tuple[Features, Features, Tensor, Tensor | None]:
         features = {key: torch.from_numpy(part) for key, part in self.observations.normalise(now.raw).items()}
-        states = {key: torch.from_numpy(state) for key, state in now.states.items()}
+        states = {key: torch.from_numpy(state.copy()) for key, state in now.states.items()}
         return features, states, torch.from_numpy(now.starts), None if now.mask is None else torch.from_numpy(now.mask)
 
     @torch.no_grad()
@@ -216,11 +229,3 @@ class Policy:
 
 def _with_mask(features: Features, mask: Tensor | None) -> Features:
     return features if mask is None else features | {MASK: mask}
-
-
-def _has_recurrent_critic(agent: State) -> bool:
-    return bool((agent.get("critic_net") or agent.get("net") or {}).get("recurrent"))
-
-
-def _no_algorithm() -> Respondent:
-    raise InputError("this policy has only `act`, and no stochastic actions, probabilities or values")

@@ -137,3 +137,12 @@ def test_an_algorithm_with_the_default_policy_acts_without_trust_and_answers_wit
 def test_a_policy_whose_weights_nothing_trains_is_refused():
     with pytest.raises(InputError, match="makes new weights at each call"):
         make_stage(own("Forgetful"), toy("DiscreteBandit"), dry_run=True)
+
+
+def test_an_own_policy_is_trained_in_subprocesses_and_filmed(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    meta = {"max_session": 2, "final_eval_episodes": 1, "engine": "torch"}
+    spec = {"agent": own("Atoms"), "env": {"name": "CartPole-v1", "max_t": 4, "max_frame": 40}, "meta": meta}
+    result = lab.train(spec, data_dir=tmp_path, workers=2)
+    assert [session.eval_mean for session in result.sessions] == [4, 4]
+    assert lab.enjoy(result, episodes=1, out=tmp_path / "play.mp4", trust=True).video.stat().st_size

@@ -1,5 +1,7 @@
 """A policy with state acts alike in training, in evaluation, once it is loaded, and as ONNX."""
 
+import pickle
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -79,6 +81,7 @@ def test_questions_follow_the_states_of_training_and_do_not_move_them(shared):
         policy.act(observation, mask)
         stage.advance(stage.position + 1, np.inf)
         policy.reset(seen[-1].ended)
+        policy = pickle.loads(pickle.dumps(policy))  # as when a user hands it to another process
         odds = np.exp(seen[-1].outputs[:, :3]) * mask
         for value, probabilities in answers:
             np.testing.assert_allclose(value, algorithm.values(seen[-1].observation), atol=1e-5)
