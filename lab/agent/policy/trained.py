@@ -18,7 +18,7 @@ from lab.agent.policy.questions import Respondent
 from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
 from lab.agent.policy.units import stated_units
 from lab.agent.records import STARTS, STATE, Features
-from lab.engine import Captured, Engine
+from lab.engine import Captured
 from lab.env.action_rows import one_action
 from lab.env.random_actor import RandomActor
 from lab.env.spaces import Batched
@@ -65,7 +65,7 @@ class Policy:
         self._random, self._rng = RandomActor(actions.space, seed=0), np.random.default_rng()
         self._saved: State = {}  # from which the algorithm is rebuilt at the first question
         self._trust: Trust = False
-        self._captured: Captured | None = None
+        self._captured: Captured | None = None  # `step` on the engine, for a subclass that has one
         self.reset()
 
     @classmethod
@@ -123,10 +123,6 @@ class Policy:
     def q_values(self, observation: Any, action: Any = None, *, mask: Any = None) -> Any:
         """Return the value of the environment's `action`; by default of every choice, or of its own Box action."""
         return self._ask(Respondent.q_values, observation, mask, action)
-
-    def capture(self, engine: Engine) -> None:
-        """Have greedy acting recorded and replayed."""
-        self._captured = engine.capture(torch.no_grad()(self.step), optional=True)
 
     def step(
         self, features: Features, states: Features, starts: Tensor, mask: Tensor | None
