@@ -51,6 +51,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
     add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
     add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
+    add("--stochastic", action="store_true", help="let eval sample actions, in place of taking the greedy ones")
     add("--out", metavar="PATH", help="where record, export, enjoy and report write")
     add("--force", action="store_true", help="let record replace an existing dataset")
     add("--json", action="store_true", help="make standard output one JSON object")

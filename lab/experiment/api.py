@@ -83,13 +83,17 @@ def evaluate(
     run: Run = LATEST,
     *,
     episodes: int = DEFAULT_EPISODES["eval"],
+    stochastic: bool = False,
     checkpoint: str | None = None,
     settings: Settings = (),
     data_dir: str | Path = "data",
     trust: bool = False,
 ) -> Evaluation:
-    """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy."""
-    options = Options(data_dir, episodes=episodes, checkpoint=checkpoint)
+    """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy.
+
+    With `stochastic`, actions are sampled from the policy's distribution. They too follow from `meta.seed`.
+    """
+    options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, stochastic=stochastic)
     return playback.evaluate(_path(run), Request.of(None, settings, trust), options)
 
 

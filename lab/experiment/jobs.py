@@ -32,6 +32,7 @@ _OPTION_MODES = {
     "episodes": ("eval", "enjoy", "record"),
     "checkpoint": PLAYBACK_MODES,
     "force": ("record",),
+    "stochastic": ("eval",),
     "out": ("enjoy", "record", "export"),
 }
 

@@ -26,6 +26,7 @@ class Options:
     checkpoint: str | None = None
     out: str | Path | None = None
     force: bool = False
+    stochastic: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("workers", self.workers), ("episodes", self.episodes)):

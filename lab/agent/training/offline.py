@@ -15,6 +15,7 @@ from lab.agent.datasets.config import DatasetConfig
 from lab.agent.datasets.fitting import first_action_space, own_action_space
 from lab.agent.datasets.reading import offline_rewards, read_steps
 from lab.agent.memory.recorded import Steps
+from lab.agent.policy.units import measured_units
 from lab.agent.records import VECTOR, select
 from lab.agent.training.assembly import assemble
 from lab.agent.training.learning import LearningStage
@@ -60,6 +61,7 @@ class OfflineStage(LearningStage):
         algorithm: Any = assemble(agent, env, *spaces, context, masked=masked, dataset=config)
         self._replay = replay = algorithm.replay
         replay.recorded = read_steps(dataset, config, algorithm.setup, needs_rewards=algorithm.bootstraps, env=env)
+        given = replay.recorded.select(config.subsample, algorithm.bootstraps).reward
         if env is not None and version > 1:
             whole = replay.recorded.steps
             replay.recorded.steps = whole._replace(reward=offline_rewards(whole, env, agent.algorithm.gamma))
@@ -67,6 +69,7 @@ class OfflineStage(LearningStage):
         if env is not None and version == 1:  # which divided by the standard deviation of single rewards
             transform = RewardTransform(env, agent.algorithm.gamma, len(steps.row))
             steps = steps._replace(reward=transform.apply(steps.reward, steps.terminal, steps.terminal))
+        self._units = measured_units(given, steps.reward, config.reward_shift)
         replay.steps, self._held_out = _split(steps, config, algorithm.bootstraps)
         self._fit_normaliser(algorithm)
         super().__init__(agent, algorithm, context)
@@ -103,7 +106,7 @@ class OfflineStage(LearningStage):
         return torch.cat(losses).mean().item()
 
     def policy_state(self) -> State:
-        return super().policy_state() | self._preprocessing
+        return super().policy_state() | self._preprocessing | {"rewards": self._units}
 
     def state_dict(self) -> State:
         version = {"version": self._version} if self._version > 1 else {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.replay import Replay
+from lab.agent.policy.units import stated_units
 from lab.agent.records import ChoiceWithExtras, Transition
 from lab.agent.training.assembly import assemble
 from lab.agent.training.frame_stack import FrameStack
@@ -113,7 +114,8 @@ class OnlineStage(LearningStage):
 
     def policy_state(self) -> State:
         preprocessing = {"image_crop": self._env_config.image_crop, "raw_shapes": self.collector.raw_shapes}
-        return super().policy_state() | preprocessing
+        rewards = stated_units(dict(self._env_config), {}, self._rewards.return_std)
+        return super().policy_state() | preprocessing | {"rewards": rewards}
 
     def state_dict(self) -> State:
         return super().state_dict() | {

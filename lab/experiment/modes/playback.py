@@ -10,11 +10,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from lab.agent.policy.trained import Policy
 from lab.agent.policy.units import stated_units
 from lab.env import evaluation
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
+from lab.env.spaces import Batched
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
 from lab.experiment.session.plan import session_seed
@@ -131,13 +134,25 @@ class Evaluation:
     video: Path | None = None
 
 
+class _Sampling:
+    """Plays a session's stochastic policy."""
+
+    def __init__(self, session: SavedSession) -> None:
+        self._policy = session.policy
+        self._policy.seed(session.seed("actions"))
+
+    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> Batched:
+        return self._policy.act_batch(observation, mask, starts, stochastic=True)
+
+
 @playing("eval")
 def evaluate(run: str | Path, request: Request, options: Options) -> Evaluation:
     sessions = sorted(find_sessions(run, request, options), key=lambda session: session.prepath.session or 0)
     episodes = options.episodes or DEFAULT_EPISODES["eval"]
+    actors = (_Sampling(each) if options.stochastic else each.policy for each in sessions)
     played = [
-        run_episodes(each.env, each.policy, episodes, each.seed("eval"), progress=logging_progress(episodes))
-        for each in sessions
+        run_episodes(each.env, actor, episodes, each.seed("eval"), progress=logging_progress(episodes))
+        for each, actor in zip(sessions, actors, strict=True)
     ]
     return _summarise(sessions, played)
 
