@@ -28,14 +28,19 @@ FILES = (
     "test_processes.py",
     "test_ray.py",
     "test_workers.py",
+    "test_nested_actions.py",
+    "test_own_policy.py",
+    "test_questions.py",
     # ONNX
     "test_export.py",
+    "policy/test_state.py",
 )
 
 # Parts of the names of test functions
 NAMES = (
     # training to a threshold
     "learns_the_known_answer",
+    "learning_a_cue",
     "the_example_trains",
     # other processes, and servers
     "a_command_and_its_worker",
