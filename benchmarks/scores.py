@@ -37,7 +37,8 @@ class Row(NamedTuple):
     env: str
     spec: Spec
     episodes: int
-    target: float
+    target: float | None
+    decimals: int
 
     def folder(self, out: Path) -> Path:
         """Named after all that the scores depend on, but for the code."""
@@ -79,7 +80,8 @@ def read_rows(seed: int) -> Iterator[Row]:
         settings = {"meta.seed": seed, "meta.max_session": group.get("seeds", 5), "meta.final_eval_episodes": 0}
         for name, target in group["targets"].items():
             spec = lab.load_spec(ROOT / "specs" / group["file"], name, settings=settings)
-            yield Row(env, spec.model_copy(update={"search": None}), group.get("episodes", 100), target)
+            spec = spec.model_copy(update={"search": None})
+            yield Row(env, spec, group.get("episodes", 100), target, group.get("decimals", 0))
 
 
 def measure(row: Row, folder: Path, workers: int | None) -> dict[str, Any]:
@@ -89,7 +91,7 @@ def measure(row: Row, folder: Path, workers: int | None) -> dict[str, Any]:
         sys.exit(f"{result.folder} failed: {result.failed[0].error}")
     scores: dict[str, Any] = {"minutes": sum(session.wall_t for session in result.sessions) / 60}
     for checkpoint in ("best", "latest") if row.spec.agent.algorithm.name in JUDGED_AT_THEIR_BEST else ("latest",):
-        evaluation = lab.evaluate(result, episodes=row.episodes, checkpoint=checkpoint)
+        evaluation = lab.evaluate(result, episodes=row.episodes, checkpoint=checkpoint, trust=True)  # our own run
         scores[checkpoint] = [session["mean"] for session in evaluation.sessions]
     return scores
 
@@ -99,19 +101,19 @@ def counted(scores: dict[str, Any]) -> list[float]:
 
 
 def meets_target(row: Row, scores: dict[str, Any]) -> bool:
-    return interquartile_mean(counted(scores)) >= row.target
+    return row.target is None or interquartile_mean(counted(scores)) >= row.target
 
 
 def line(row: Row, scores: dict[str, Any]) -> str:
     def listed(values: list[float]) -> str:
-        return ", ".join(f"{value:.0f}" for value in values)
+        return ", ".join(f"{value:.{row.decimals}f}" for value in values)
 
-    seeds, centre = listed(counted(scores)), f"**{interquartile_mean(counted(scores)):.1f}**"
+    seeds, centre = listed(counted(scores)), f"**{interquartile_mean(counted(scores)):.{row.decimals or 1}f}**"
     if interval := bootstrap_interval(counted(scores)):
         centre += f" [{listed(interval)}]"
     if "best" in scores:
         seeds += f" (final: {listed(scores['latest'])})"
-    target = f"{row.target}{'' if meets_target(row, scores) else f' {MISSED}'}"
+    target = "" if row.target is None else f"{row.target}{'' if meets_target(row, scores) else f' {MISSED}'}"
     cells = row.env, f"`{row.spec.name}`", f"{row.spec.budget:,}", seeds, centre, target, f"{scores['minutes']:.1f}"
     return f"| {' | '.join(cells)} |"
 

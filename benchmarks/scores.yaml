@@ -1,4 +1,4 @@
-# What benchmarks/scores.py trains, by environment: the spec's file under specs/, and each spec's least score.
+# What benchmarks/scores.py trains, by environment: the spec's file under specs/, and each spec's least score, if any.
 CartPole-v1:
   file: classic/cartpole.yaml
   targets:
@@ -20,6 +20,22 @@ MountainCar-v0:
 Pendulum-v1:
   file: classic/pendulum.yaml
   targets: {sac_pendulum: -165, td3_pendulum: -165, crossq_pendulum: -165, ppo_pendulum: -165}
+CartPoleNoVel-v1:
+  file: memory/cartpole.yaml
+  targets: {ppo_lstm_cartpole_no_vel: 490, ppo_cartpole_no_vel: null}
+PendulumNoVel-v1:
+  file: memory/pendulum.yaml
+  targets: {ppo_gru_pendulum_no_vel: -230, ppo_pendulum_no_vel: null}
+popgym-RepeatFirstEasy-v0:
+  file: memory/repeat_first.yaml
+  seeds: 3
+  decimals: 2
+  targets: {ppo_gru_repeat_first: 0.9, ppo_repeat_first: null}
+MiniGrid-MemoryS7-v0:
+  file: memory/minigrid.yaml
+  seeds: 3
+  decimals: 2
+  targets: {ppo_gru_minigrid_memory: 0.9, ppo_minigrid_memory: null}
 LunarLander-v3:
   file: box2d/lunar_lander.yaml
   targets: {ddqn_per_lunar: 265, ppo_lunar: 265}
