@@ -11,7 +11,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
-from lab.env.spaces import Batched, batch_leaves, choice_counts, is_action_space, nest_leaves, space_leaves
+from lab.env.spaces import Batched, batch_leaves, choice_counts, is_action_space, nest_leaves, space_leaves, subspaces
 from lab.util.errors import InputError
 
 # Spaces often say "no bound" with their type's largest number, and integer ones have no other way.
@@ -168,7 +168,16 @@ def describe_actions(space: Space) -> Actions:
             f"the action space is {space}; it must be Discrete, Box, MultiDiscrete or MultiBinary, "
             "or a Dict or Tuple of them"
         )
+    _check_keys(space)
     return NestedActions(space) if isinstance(space, spaces.Dict | spaces.Tuple) else _describe_leaf(space)
+
+
+def _check_keys(space: Space) -> None:
+    """A saved policy holds its spaces as JSON, and would give actions under other keys than the environment's."""
+    for key, part in subspaces(space).items():
+        if isinstance(space, spaces.Dict) and not isinstance(key, str):
+            raise InputError(f"the keys of a Dict of actions must be strings, but {space} has the key {key!r}")
+        _check_keys(part)
 
 
 def _describe_leaf(space: Any) -> DiscreteActions | BoxActions:

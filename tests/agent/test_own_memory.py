@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import lab
-from lab.agent import PrioritisedSampler, Replay, Rollout, Sampler
+from lab.agent import PrioritisedSampler, Replay, Rollout, Sampler, VanillaDQN
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, trained
 from tests.agent.test_memory import count, make_replay
@@ -152,11 +152,46 @@ def test_an_index_of_an_empty_row_is_refused():
 
 
 def test_a_later_attribute_that_was_not_saved_is_named(caplog):
-    saved, loaded = (make_stage(with_memory("DQN", Sweeping), CARTPOLE).algorithm.replay for _ in range(2))
-    saved.sampler.lock = threading.Lock()
+    saved, loaded = (make_stage(with_memory("DQN", Sweeping), CARTPOLE) for _ in range(2))
+    loaded.load_state_dict(saved.state_dict())
+    assert loaded.exact_resume
+    saved.algorithm.replay.sampler.lock = threading.Lock()
     with caplog.at_level(logging.WARNING):
         loaded.load_state_dict(saved.state_dict())
-    assert "Sweeping's `lock` was not restored" in caplog.text
+    assert "Sweeping's `lock` was not restored" in caplog.text and not loaded.exact_resume
+
+
+class SelfBuilt(VanillaDQN):
+    def make_replay(self):
+        return Replay(self.setup.memory, self.setup.observations, self.setup.actions, 1, gamma=0.9)
+
+
+def test_a_class_that_the_algorithm_would_ignore_is_refused():
+    agent = with_memory("VanillaDQN", Sweeping)
+    agent["algorithm"]["name"] = SelfBuilt
+    with pytest.raises(InputError, match="SelfBuilt does not use Sweeping"):
+        make_stage(agent, CARTPOLE)
+
+
+def test_a_replay_may_keep_something_else_as_its_sampler():
+    replay = make_replay(10)
+    replay.sampler = own = np.random.default_rng(0)
+    replay.add(count(np.arange(4)))
+    replay.load_state_dict(replay.state_dict())
+    assert replay.sampler is own and replay.choose(np.array([0.9])) == 3
+
+
+class OddExtras(VanillaDQN):
+    def act(self, observation, mask):
+        choice = super().act(observation, mask)
+        return choice.with_extras(**dict.fromkeys(["a/b", "a.b", "é +", "", "../next"], choice.action))
+
+
+def test_extras_of_any_name_go_through_a_checkpoint(tmp_path):
+    agent = quick_agent("VanillaDQN")
+    agent["algorithm"]["name"] = OddExtras
+    batch = assert_resumes_exactly(agent, CARTPOLE, tmp_path, pause=70, end=90).algorithm.replay.read(np.arange(90))
+    np.testing.assert_equal(batch.extras["a/b"], batch.action)
 
 
 def test_a_run_with_an_own_class_resumes_only_on_trust(tmp_path):

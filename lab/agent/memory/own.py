@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ class Extensible:
 
     _managed: ClassVar[tuple[str, ...]] = ()  # the attributes that the built-in class saves or makes anew
     _saves_attributes = False  # a memory that an algorithm builds itself may refer to anything
+    _restored = True  # whether loading brought back every attribute
 
     def _own_state(self) -> State:
         kind: Any = type(self)
@@ -30,7 +32,7 @@ class Extensible:
         labels = {id(each): label for label, each in self._given().items()}
         values, unsaved = {}, []
         for name, each in vars(self).items():
-            if name not in (*self._managed, "_saves_attributes") and not _is_constant(each):
+            if name not in (*self._managed, "_saves_attributes", "_restored") and not _is_constant(each):
                 try:
                     values[name] = pack(name, each, labels)
                 except NotPlainError:
@@ -45,12 +47,30 @@ class Extensible:
             with suppress(NotPlainError):
                 setattr(self, name, unpack(saved, getattr(self, name, None), labelled, torch.device("cpu")))
                 lost.remove(name)
+        self._restored = not lost
         for name in sorted(lost):
-            logger.warning("This resume may not be exact: %s's `%s` was not restored", type(self).__name__, name)
+            logger.warning("This resume is not exact: %s's `%s` was not restored", type(self).__name__, name)
+
+    def _extensibles(self) -> "list[Extensible]":
+        return [self]
 
     def _given(self) -> dict[str, Any]:
         """Return what attributes may refer to without owning it."""
         return {"@self": self} | {f"@{name}": each for name, each in vars(self).items() if name in self._managed}
+
+
+def were_restored(memories: Iterable[Extensible]) -> bool:
+    return all(each._restored for memory in memories for each in memory._extensibles())
+
+
+def check_used(name: Any, memories: Iterable[Extensible], algorithm: str) -> None:
+    """An algorithm that builds a `Replay` or a `Rollout` itself would ignore the class that the spec names."""
+    kind = own_class(name, object)
+    if not any(isinstance(each, kind) for memory in memories for each in memory._extensibles()):
+        raise InputError(
+            f"agent.memory.name: {algorithm} does not use {kind.__name__}. It must build its memory with "
+            "lab.agent.replay_for or rollout_for, and keep that as an attribute"
+        )
 
 
 def _is_built_in(each: Any) -> bool:

@@ -19,7 +19,7 @@ class Replay(Storage, Extensible):
     """The newest `max_size` frames, from which `sampler` draws batches."""
 
     _managed = (
-        *("config", "observations", "num_envs", "masked", "capacity", "ring", "frames", "sampler"),
+        *("config", "observations", "num_envs", "masked", "capacity", "ring", "frames", "_sampler"),
         *("_actions", "_device", "_ages", "_tensors", "_vectors", "_carried", "_input_count"),
     )
 
@@ -36,19 +36,28 @@ class Replay(Storage, Extensible):
         masked: bool = False,
     ) -> None:
         super().__init__(config, observations, actions, copies, gamma=gamma, n_step=n_step, masked=masked)
-        self.sampler = PrioritisedSampler(self) if prioritised else Sampler(self)
+        self._sampler = PrioritisedSampler(self) if prioritised else Sampler(self)
+
+    @property
+    def sampler(self) -> Any:
+        """The `Sampler`. A subclass may keep something else under this name, which then has no say in the draws."""
+        return vars(self).get("sampler", self._sampler)
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        vars(self)["_sampler" if isinstance(sampler, Sampler) else "sampler"] = sampler
 
     @property
     def priorities(self) -> Priorities | None:
-        return self.sampler.priorities if isinstance(self.sampler, PrioritisedSampler) else None
+        return self._sampler.priorities if isinstance(self._sampler, PrioritisedSampler) else None
 
     @priorities.setter
     def priorities(self, priorities: Priorities | None) -> None:
         if priorities is None:
-            self.sampler = Sampler(self)
+            self._sampler = Sampler(self)
         else:
-            self.sampler = PrioritisedSampler(self)
-            self.sampler.priorities = priorities
+            self._sampler = PrioritisedSampler(self)
+            self._sampler.priorities = priorities
 
     @property
     def forced(self) -> int:
@@ -57,7 +66,7 @@ class Replay(Storage, Extensible):
 
     def choose(self, fractions: np.ndarray) -> np.ndarray:
         """Return the indices of a batch, given a uniform random number in [0, 1) for each sample."""
-        indices = self.sampler.choose(fractions)
+        indices = self._sampler.choose(fractions)
         if not self.has_built_in_sampler:
             indices = self._checked(np.asarray(indices))
         if forced := self.forced:
@@ -68,7 +77,7 @@ class Replay(Storage, Extensible):
         """An empty row of the ring would be learnt from without complaint."""
         if indices.ndim != 1 or indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= len(self):
             raise InputError(
-                f"{type(self.sampler).__name__}.choose must return a vector of integers from 0 to {len(self) - 1}, "
+                f"{type(self._sampler).__name__}.choose must return a vector of integers from 0 to {len(self) - 1}, "
                 f"but gave {indices.dtype} of shape {indices.shape}, from {indices.min()} to {indices.max()}"
             )
         return indices.astype(np.int64)
@@ -76,34 +85,37 @@ class Replay(Storage, Extensible):
     def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch[np.ndarray], np.ndarray]:
         """Return a batch, and its indices for `reprioritise`."""
         indices = self.choose(rng.random(self.config.batch_size))
-        return self.sampler.rewrite(self.read(indices, frame), indices, rng), indices
+        return self._sampler.rewrite(self.read(indices, frame), indices, rng), indices
 
     def read(self, places: np.ndarray, frame: int = 0) -> Batch[np.ndarray]:
-        return self.read_batch(places, self.sampler.weights(places, frame))
+        return self.read_batch(places, self._sampler.weights(places, frame))
 
     def reprioritise(self, places: np.ndarray, errors: Any) -> None:
         """Tell the sampler the errors (a tensor) that the batch at `places` gave."""
-        self.sampler.update(places, errors)
+        self._sampler.update(places, errors)
 
     @property
     def has_built_in_sampler(self) -> bool:
-        return type(self.sampler) in (Sampler, PrioritisedSampler)
+        return type(self._sampler) in (Sampler, PrioritisedSampler)
 
     @property
     def can_gather(self) -> bool:
         """Whether `gather` gives all that `sample` would."""
-        return self.n_step == 1 and not self.frames and self._device is None and only_chooses(self.sampler)
+        return self.n_step == 1 and not self.frames and self._device is None and only_chooses(self._sampler)
+
+    def _extensibles(self) -> list[Extensible]:
+        return [self, self._sampler]
 
     def state_dict(self) -> State:
         state = super().state_dict() | {"priorities": None if self.priorities is None else self.priorities.state_dict()}
-        sampler = self.sampler.state_dict()
+        sampler = self._sampler.state_dict()
         return state | ({"sampler": sampler} if sampler else {}) | self._own_state()
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         if self.priorities is not None:
             self.priorities.load_state_dict(state["priorities"])
-        self.sampler.load_state_dict(state.get("sampler", {}))
+        self._sampler.load_state_dict(state.get("sampler", {}))
         self._load_own_state(state)
 
 
@@ -118,5 +130,5 @@ def replay_for(
     if issubclass(kind, Replay):
         return build_own(kind, *arguments, **options | config.kwargs)
     replay = Replay(*arguments, **options)
-    replay.sampler = build_own(kind, replay, **config.kwargs)
+    replay._sampler = build_own(kind, replay, **config.kwargs)
     return replay

@@ -66,6 +66,6 @@ class Respondent:
 
     def _in_rewards(self, values: np.ndarray) -> np.ndarray:
         if self._lost:
-            logger.warning("Values are of the rewards as they were learnt, in that %s", ", and ".join(self._lost))
+            logger.warning("Values may differ from the environment's returns, as %s", ", and ".join(self._lost))
             self._lost = []
         return values / self._scale

@@ -13,13 +13,13 @@ from lab.runtime.state import State
 
 def stated_units(env: Mapping[str, Any], dataset: Mapping[str, Any], return_std: float | None = None) -> State:
     """Go by a resolved spec's blocks. `return_std` is what `normalize_reward` divides by."""
-    scale = env.get("reward_scale")
+    scale, clip = env.get("reward_scale"), env.get("clip_reward")
     divides = env.get("normalize_reward")
     changes = {
         f"env.reward_scale is {scale}": scale in ("sign", 0),
         "env.normalize_reward divided them by a number that this file does not hold": divides and not return_std,
-        "env.clip_reward clipped any that were large": env.get("clip_reward") is not None,
         "dataset.reward_shift was added": dataset.get("reward_shift"),
+        f"env.clip_reward is {clip}, which matters only if a reward went beyond that once scaled": clip is not None,
     }
     factor = 1.0 if scale in ("sign", 0, None) else scale
     return {

@@ -15,7 +15,8 @@ from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.idle_settings import idle_settings
-from lab.agent.memory.config import RolloutConfig
+from lab.agent.memory.config import ReplayConfig, RolloutConfig, is_own
+from lab.agent.memory.own import Extensible, check_used
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig
 from lab.agent.nets.network import Network
 from lab.agent.observations import Observations
@@ -65,6 +66,8 @@ def assemble(
     engine = Engine.for_stage(context, device)
     setup = Setup(agent.algorithm, *nets, agent.memory, observations, actions, num_envs, masked, device, rng, engine)
     algorithm = agent.algorithm_class(setup)
+    if isinstance(agent.memory, ReplayConfig | RolloutConfig) and is_own(agent.memory.name):
+        check_used(agent.memory.name, algorithm.parts(Extensible).values(), type(algorithm).__name__)
     plain = not (isinstance(algorithm, Random) or supplies_policy(algorithm))
     if plain:
         _check_actor(algorithm)

@@ -10,6 +10,7 @@ import torch
 
 from lab.agent.algorithms.base import Algorithm, networks_of
 from lab.agent.config import AgentConfig
+from lab.agent.memory.own import Extensible, were_restored
 from lab.agent.memory.replay import Replay
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.policy.saved import policy_state
@@ -127,8 +128,8 @@ class LearningStage(Stage):
         self._late = state.get("late_networks", [])
         for name in networks_of(self.algorithm).keys() & self._late:
             networks_of(self.algorithm)[name].captured = None
-        if not self._inventory.load(state["algorithm"]):
-            self.exact_resume = False
+        self.exact_resume &= self._inventory.load(state["algorithm"])
+        self.exact_resume &= were_restored(self.algorithm.parts(Extensible).values())
         if normaliser := self.algorithm.setup.observations.normaliser:
             normaliser.load_state_dict(state["normaliser"])
 

@@ -97,7 +97,7 @@ def test_a_box_action_is_valued_in_the_environments_units():
 def test_what_cannot_be_undone_is_said_once(setting, caplog):
     policy = policy_of(make_stage(quick_agent("PPO"), chain(**setting)))
     assert policy.value(PLACES[0]) == policy.value(PLACES[0])
-    assert caplog.text.count(f"as they were learnt, in that env.{next(iter(setting))}") == 1
+    assert caplog.text.count(f"environment's returns, as env.{next(iter(setting))}") == 1
 
 
 def test_samples_follow_the_probabilities_the_mask_and_the_seed():
