@@ -45,7 +45,7 @@ def test_a_failed_session_shows_the_users_frames_and_logs_them_all(tmp_path):
     ran = cli(spec_file(tmp_path, {"env.name": f"{HERE}:Raises"}), "train", "--json")
     assert ran.status == 1 and shows_only(ran.err, "[1, 2][self.t + 5]")
     log = Path(ran.json["folder"], "log/tiny_t0_s0.log").read_text()
-    assert "Traceback" in log and "session.py" in log and "[1, 2][self.t + 5]" in log
+    assert "Traceback" in log and "runner.py" in log and "[1, 2][self.t + 5]" in log
     assert shows_only(cli("eval", "--trust").err, "[1, 2][self.t + 5]")
 
 
