@@ -6,8 +6,8 @@ from torch import Tensor
 
 from lab.experience.episode import Episode
 from lab.util.images import save_picture
-from lab.world_model.acting import action_features
 from lab.world_model.context import PipelineContext
+from lab.world_model.policy import action_features
 from lab.world_model.shards import read_rollouts
 
 COLUMNS = 10

@@ -9,9 +9,9 @@ from lab.agent.nets.config import NetConfig
 from lab.agent.nets.optimiser import Optimiser
 from lab.experience import Episode
 from lab.util.errors import InputError
-from lab.world_model.acting import action_features
 from lab.world_model.config import MemoryConfig, VisionConfig
 from lab.world_model.memory import MemoryRNN, Mixture
+from lab.world_model.policy import action_features
 from lab.world_model.shards import STEPS_PER_DRAW, Stream, sequences
 from lab.world_model.vision import Vision
 

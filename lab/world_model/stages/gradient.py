@@ -16,7 +16,6 @@ from lab.engine import Engine
 from lab.runtime.state import State
 from lab.util.errors import NotFiniteError
 from lab.world_model import pictures
-from lab.world_model.acting import Weights
 from lab.world_model.config import LearningConfig
 from lab.world_model.context import PipelineContext
 from lab.world_model.memory import MemoryRNN
@@ -38,7 +37,7 @@ class GradientStage(IncrementalStage):
         self._config: LearningConfig = getattr(context.config, self.part)
         super().__init__(context, name, round_number, self._config.steps)
         self._losses: dict[str, float] = {}
-        self._result: Weights | None = None
+        self._result: State | None = None
         self._operator_seconds: dict[str, float] = {}
 
     @property

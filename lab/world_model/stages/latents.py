@@ -7,8 +7,8 @@ import torch
 
 from lab.runtime.checkpoint import write_state
 from lab.runtime.state import State
-from lab.world_model.acting import action_features
 from lab.world_model.context import PipelineContext
+from lab.world_model.policy import action_features
 from lab.world_model.shards import latent_path, read_rollouts
 from lab.world_model.stages.base import IncrementalStage
 from lab.world_model.vision import Vision

@@ -8,10 +8,10 @@ from gymnasium import spaces
 from lab.agent.actions import describe_actions
 from lab.agent.nets.network import weights_of
 from lab.experience.spaces import space_to_json
-from lab.world_model.acting import action_features
 from lab.world_model.config import MemoryConfig, VisionConfig
 from lab.world_model.memory import MemoryRNN
 from lab.world_model.playing import _policy
+from lab.world_model.policy import action_features
 from lab.world_model.vision import Vision
 
 CASES = {
