@@ -136,7 +136,7 @@ class CountingPolicy(NetworkPolicy):
 
 
 class Counting(NotingDQN):
-    def make_policy(self):
+    def make_policy_module(self):
         return CountingPolicy(self.actor, self.setup.actions)
 
 

@@ -136,7 +136,9 @@ class Algorithm(ABC):
     _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew
 
     config: AlgorithmConfig  # a subclass declares its own `Config` here too, for type checkers
-    actor: Network  # unless `make_policy` says otherwise, its first outputs score each choice or are the Box action
+    actor: (
+        Network  # unless `make_policy_module` says otherwise, its first outputs score each choice or are the Box action
+    )
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.config, self.rng = setup, setup.config, setup.rng
@@ -157,7 +159,7 @@ class Algorithm(ABC):
     def update(self) -> dict[str, Any]:
         """Do a round of learning, add its minibatches to `opt_step`, and return its diagnostics."""
 
-    def make_policy(self) -> PolicyModule:
+    def make_policy_module(self) -> PolicyModule:
         """Return the module that acts, made of this algorithm's own networks."""
         return NetworkPolicy(self.actor, self.setup.actions, self.squashed)
 
@@ -169,7 +171,7 @@ class Algorithm(ABC):
         distribution = getattr(self, "distribution", None)
         return distribution_answers(distribution, self.squashed) if isinstance(distribution, Distribution) else {}
 
-    def policy_outputs(self, observation: Features) -> np.ndarray:
+    def acting_outputs(self, observation: Features) -> np.ndarray:
         """Within `act`, return the policy's (N, outputs). One that is more than a plain actor has already been run."""
         return observation[OUTPUTS] if OUTPUTS in observation else self.actor.predict(observation)
 

@@ -47,7 +47,7 @@ class VanillaDQN(OffPolicy):
         self.step = self.captured(self._step)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        values = self.policy_outputs(observation)
+        values = self.acting_outputs(observation)
         return Choice(explore(values, mask, self.actions, self.config, self.frame, self.rng))
 
     def make_answers(self) -> Answers:

@@ -98,7 +98,7 @@ class PolicyGradient(Algorithm):
         self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
-        outputs = self.policy_outputs(observation)
+        outputs = self.acting_outputs(observation)
         return Choice(self.distribution.sample(outputs, mask, self.rng), outputs)
 
     def observe(self, transition: Transition) -> bool:

@@ -30,7 +30,7 @@ class StochasticActor(OffPolicy):
         if type(self.distribution) is Gaussian and self.acting_step.is_replayed and OUTPUTS not in observation:
             shape = len(next(iter(observation.values()))), self.distribution.size  # replayed sampling beats NumPy's
             return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
-        sample = self.distribution.sample(self.policy_outputs(observation), mask, self.rng)
+        sample = self.distribution.sample(self.acting_outputs(observation), mask, self.rng)
         return Choice(np.tanh(sample) if self.continuous else sample)
 
     @torch.no_grad()

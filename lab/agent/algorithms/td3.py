@@ -64,7 +64,7 @@ class TD3(OffPolicy):
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
             return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
-        action = np.tanh(self.policy_outputs(observation))
+        action = np.tanh(self.acting_outputs(observation))
         noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)
         return Choice((action + noise).clip(-1, 1))
 

@@ -25,7 +25,7 @@ class Respondent:
         self._name, self._actions, self._policy = type(algorithm).__name__, algorithm.setup.actions, policy
         self._answers: dict[str, Any] = {str(key): answer for key, answer in algorithm.make_answers().items()}
         self._scale, self._lost = units["scale"], units["lost"]
-        self.critics = carried_networks(algorithm.make_policy(), networks_of(algorithm))
+        self.critics = carried_networks(algorithm.make_policy_module(), networks_of(algorithm))
 
     def sample(self, asked: Question) -> np.ndarray:
         return self._answer("sample", asked, self._actions.size)

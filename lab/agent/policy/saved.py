@@ -41,7 +41,7 @@ def policy_state(algorithm: Algorithm) -> State:
         "net": None,
     }
     if supplies_policy(algorithm):
-        state["own_policy"] = weights_of(algorithm.make_policy())
+        state["own_policy"] = weights_of(algorithm.make_policy_module())
     if isinstance(actor := getattr(algorithm, "actor", None), Network):
         outputs = actor.head.out_features - actor.config.dueling
         distribution = getattr(algorithm, "distribution", None)
@@ -54,7 +54,7 @@ def policy_state(algorithm: Algorithm) -> State:
 
 
 def supplies_policy(algorithm: Algorithm) -> bool:
-    return type(algorithm).make_policy is not Algorithm.make_policy
+    return type(algorithm).make_policy_module is not Algorithm.make_policy_module
 
 
 def trained_modules(algorithm: Algorithm) -> dict[str, nn.Module]:

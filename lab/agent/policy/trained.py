@@ -76,7 +76,7 @@ class Policy:
         actions = describe_actions(space_from_json(state["action_space"]))
         module: PolicyModule | Network | None = None
         if "own_policy" in state:
-            module = rebuild_algorithm(state, observations, actions, trust).make_policy()
+            module = rebuild_algorithm(state, observations, actions, trust).make_policy_module()
             restore(module, state["own_policy"], type(module).__name__)
         elif state["net"] is not None:
             module = rebuild_actor(state, observations, trust)

@@ -103,19 +103,22 @@ def _check_actor(algorithm: Algorithm) -> None:
     if not isinstance(getattr(algorithm, "actor", None), Network):
         raise InputError(
             f"agent.algorithm.name: {type(algorithm).__name__} must set `self.actor = setup.actor(outputs)`, the "
-            "network that is saved and evaluated, or define `make_policy`. For layers of your own, set "
+            "network that is saved and evaluated, or define `make_policy_module`. For layers of your own, set "
             "agent.net.type to module:Class"
         )
 
 
 def _check_policy(algorithm: Algorithm) -> None:
     """It is made anew for training and for each save, so weights of its own would never be the trained ones."""
-    name, first, second = type(algorithm).__name__, algorithm.make_policy(), algorithm.make_policy()
+    name, first, second = type(algorithm).__name__, algorithm.make_policy_module(), algorithm.make_policy_module()
     if not isinstance(first, PolicyModule):
-        raise InputError(f"{name}.make_policy must return a lab.agent.PolicyModule (found {type(first).__name__})")
+        raise InputError(
+            f"{name}.make_policy_module must return a lab.agent.PolicyModule (found {type(first).__name__})"
+        )
     if set(first.parameters()) != set(second.parameters()):
         raise InputError(
-            f"{name}.make_policy makes new weights at each call. Make them in {name}.__init__, as attributes, and "
+            f"{name}.make_policy_module makes new weights at each call. Make them in {name}.__init__, as "
+            "attributes, and "
             "hand them to the policy"
         )
 
@@ -130,7 +133,7 @@ def _check_width(algorithm: Algorithm) -> None:
         logger.warning(
             "%s's actor has %d outputs, but evaluation, saved policies and export read its first %d as %s. If they "
             "mean something else, those will act wrongly; declare values as setup.actor(%d, value_outputs), "
-            "or define `make_policy`",
+            "or define `make_policy_module`",
             *(type(algorithm).__name__, outputs, needed, meaning, needed),
         )
 

@@ -88,7 +88,7 @@ class Carrier:
 def _modules(algorithm: Algorithm, networks: dict[str, Network]) -> dict[str, PolicyModule]:
     """Return what must run at each step, by the key of its state."""
     recurrent = any(network.recurrent is not None for network in networks.values())
-    if not recurrent and type(algorithm).make_policy is Algorithm.make_policy:
+    if not recurrent and type(algorithm).make_policy_module is Algorithm.make_policy_module:
         return {}
-    policy = algorithm.make_policy()
+    policy = algorithm.make_policy_module()
     return {STATE: policy} | carried_networks(policy, networks)

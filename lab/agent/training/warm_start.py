@@ -58,7 +58,7 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
             load_weights(module, weights)
             taken.insert(0 if name == "actor" else len(taken), name)
     if whole:
-        load_weights(algorithm.make_policy(), saved["own_policy"])
+        load_weights(algorithm.make_policy_module(), saved["own_policy"])
     elif plain:
         _narrow_new_stds(algorithm, saved["policy_outputs"])
     else:

@@ -45,7 +45,7 @@ class Atoms(OffPolicy):
         self.logits = setup.actor(0, 2 * setup.actions.outputs)
         self.optimiser = Optimiser(self.logits.parameters(), setup.net)
 
-    def make_policy(self):
+    def make_policy_module(self):
         return AtomPolicy(self.logits, self.setup.actions)
 
     def make_answers(self):
@@ -76,7 +76,7 @@ class CountingPolicy(PolicyModule):
 
 
 class Counting(PPO):
-    def make_policy(self):
+    def make_policy_module(self):
         return CountingPolicy(self.actor, self.setup.actions)
 
 
@@ -85,7 +85,7 @@ class Plain(DQN):
 
 
 class Forgetful(DQN):
-    def make_policy(self):
+    def make_policy_module(self):
         return AtomPolicy(self.setup.actor(0, 6), self.setup.actions)
 
 
