@@ -118,8 +118,7 @@ def _check_policy(algorithm: Algorithm) -> None:
     if set(first.parameters()) != set(second.parameters()):
         raise InputError(
             f"{name}.make_policy_module makes new weights at each call. Make them in {name}.__init__, as "
-            "attributes, and "
-            "hand them to the policy"
+            "attributes, and hand them to the policy"
         )
 
 
