@@ -25,6 +25,35 @@ def soft_q_value(values: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
     return torch.addcmul(values.min(0).values, alpha, log_prob, value=-1)
 
 
+def categorical_projection(probabilities: Tensor, values: Tensor, support: Tensor) -> Tensor:
+    """Move (..., N) `probabilities` of `values` onto an evenly spaced (atoms,) `support`, giving (..., atoms).
+
+    Each is shared between the two nearest atoms, or goes to the nearer end if beyond (Bellemare et al., 2017, eq. 7).
+    """
+    last = len(support) - 1
+    position = ((values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last).expand_as(probabilities)
+    lower = position.long().clamp(0, last - 1)
+    upper_share = probabilities * (position - lower)
+    projected = probabilities.new_zeros(*probabilities.shape[:-1], last + 1)
+    return projected.scatter_add(-1, lower, probabilities - upper_share).scatter_add(-1, lower + 1, upper_share)
+
+
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor, kappa: float = 1.0) -> Tensor:
+    """Return (...,) losses that fit (..., N) `quantiles` to (..., M) fixed `targets` (Dabney et al., 2018, eq. 10).
+
+    The quantiles are at the fractions (i + ½) / N, and the loss is the mean over all pairs. Leading axes broadcast.
+    """
+    count = quantiles.shape[-1]
+    with torch.no_grad():
+        fractions = (torch.arange(count, dtype=quantiles.dtype, device=quantiles.device)[:, None] + 0.5) / count
+        errors = targets[..., None, :] - quantiles[..., None]
+        pulls = errors.clamp(-kappa, kappa)
+        weighted = torch.where(errors < 0, 1 - fractions, fractions) * pulls
+        losses = (weighted * errors.add(pulls, alpha=-0.5)).mean(-1)
+    # The slope is known, which spares a backward pass through all N × M pairs.
+    return (losses - weighted.mean(-1) * (quantiles - quantiles.detach())).mean(-1) / kappa
+
+
 def temperature_loss(log_alpha: Tensor, entropy: Tensor, target_entropy: Scalar) -> Tensor:
     """Lowers α while the entropy is above its target (Haarnoja et al., 2018, eq. 18, in log α)."""
     return log_alpha * (entropy - target_entropy)
