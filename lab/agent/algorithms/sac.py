@@ -31,7 +31,9 @@ class SoftActorCriticConfig(OffPolicyConfig):
     target_entropy: Number | Literal["auto"] = "auto"
     """The entropy that the temperature steers towards: by default -1 per Box dimension, or 0.6·ln(allowed choices)."""
     fixed_alpha: Positive | None = None
-    """A constant temperature, in place of a learned one that starts at 1."""
+    """A constant temperature, in place of a learned one that starts at `initial_alpha`."""
+    initial_alpha: Positive = 1.0
+    """Where the learned temperature starts."""
     alpha_lr: NonNegative | None = None
     """The temperature's learning rate; by default the actor's."""
     log_alpha_min: Number = -20.0
@@ -73,20 +75,25 @@ class SoftActorCritic(StochasticActor):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.critics = Critics(self._critic() for _ in range(2))
+        self.critics = self.make_critics()
         self.critic_optimiser = Optimiser(self.critics.parameters(), setup.critic_net)
         self.target = self.make_target()
         self.value_loss = ValueLoss(setup.critic_net.loss_spec, self.config.symlog)
-        self.log_alpha = nn.Parameter(torch.full((1,), math.log(self.config.fixed_alpha or 1), device=setup.device))
+        alpha = self.config.fixed_alpha or self.config.initial_alpha
+        self.log_alpha = nn.Parameter(torch.full((1,), math.log(alpha), device=setup.device))
         alpha_lr = setup.net.optim_spec.lr if self.config.alpha_lr is None else self.config.alpha_lr
         plain_adam = {"optim_spec": OptimiserConfig(lr=alpha_lr), "clip_grad_val": None}
         self.alpha_optimiser = Optimiser([self.log_alpha], setup.net.model_copy(update=plain_adam))
         self.critic_step, self.actor_step = self.captured(self._critic_step), self.captured(self._actor_step)
 
-    def _critic(self) -> nn.Module:
+    def make_critics(self) -> Critics:
+        return Critics(self._critic() for _ in range(2))
+
+    def _critic(self, outputs: int = 1) -> nn.Module:
+        """A critic of Box actions has this many `outputs`; another has one for each choice."""
         setup = self.setup
         critic = (
-            setup.critic(action_size=setup.actions.size) if self.continuous else setup.critic(self.distribution.outputs)
+            setup.critic(outputs, setup.actions.size) if self.continuous else setup.critic(self.distribution.outputs)
         )
         if self.config.spectral_norm:
             for layer in [layer for layer in critic.body if isinstance(layer, nn.Linear)][-1:]:

@@ -32,6 +32,7 @@ _DQN_SMALLEST_SIDE = 36
 _SMALL_CONVOLUTIONS = [(16, 3, 1, 1, 1), (32, 3, 2, 1, 1)]
 # A critic must mix the action with what its encoder found, so it gets a hidden layer even if its kind has none.
 _MIXING_WIDTH = 256
+_XQC_BATCH_NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
 
 
 def build_network(
@@ -192,9 +193,13 @@ def _body(config: NetConfig, width: int, mixes: bool) -> nn.Sequential:
 def _dense(config: NetConfig, inputs: int, widths: list[int]) -> list[nn.Module]:
     options = config if isinstance(config, DenseConfig) else DenseConfig(type="MLPNet")
     layers: list[nn.Module] = [BatchRenorm(inputs)] if options.batch_renorm else []
+    if options.full_batch_norm:
+        layers.append(BatchNorm(inputs, **_XQC_BATCH_NORM))
     for width in widths:
-        layers.append(dense_layer(inputs, width))
-        if isinstance(config, MLPConfig) and config.batch_norm:
+        layers.append(dense_layer(inputs, width, bias=not options.full_batch_norm))
+        if options.full_batch_norm:
+            layers.append(BatchNorm(width, **_XQC_BATCH_NORM))
+        elif isinstance(config, MLPConfig) and config.batch_norm:
             layers.append(BatchNorm(width))
         if options.layer_norm:
             layers.append(nn.LayerNorm(width))

@@ -184,6 +184,8 @@ class DenseConfig(NetConfig):
     """Layer normalisation before each dense layer's activation."""
     batch_renorm: bool = False
     """Batch renormalisation of the dense layers' input and after each of their activations, as in CrossQ."""
+    full_batch_norm: bool = False
+    """Batch normalisation of the dense layers' input and in place of each of their biases, as in XQC."""
 
 
 class MLPConfig(DenseConfig):

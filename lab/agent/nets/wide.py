@@ -16,9 +16,9 @@ _LEAST_WEIGHTS = 2**16
 _LEAST_PRODUCTS = 2**22  # below this, oneDNN's cost for each call outweighs its gain
 
 
-def dense_layer(inputs: int, outputs: int) -> nn.Linear:
+def dense_layer(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     wide = inputs * outputs >= _LEAST_WEIGHTS and _one_dnn_is_faster()
-    return (WideLinear if wide else nn.Linear)(inputs, outputs)
+    return (WideLinear if wide else nn.Linear)(inputs, outputs, bias)
 
 
 @cache
