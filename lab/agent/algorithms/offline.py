@@ -28,6 +28,7 @@ class OfflineConfig(AlgorithmConfig):
     training_batch_iter: ClassVar[int] = 1
     num_step_returns: ClassVar[int] = 1
     explore_var_spec: ClassVar[None] = None
+    action_noise: ClassVar[None] = None
 
 
 class BatchConfig(MemoryConfig):

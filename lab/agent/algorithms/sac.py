@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from lab.agent.algorithms.action_noise import ActionNoiseConfig
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
 from lab.agent.algorithms.stochastic_actor import StochasticActor
@@ -44,6 +45,8 @@ class SoftActorCriticConfig(OffPolicyConfig):
     """Compare values and targets on a symmetric log scale."""
     spectral_norm: bool = False
     """Spectral normalisation of each critic's last hidden layer."""
+    action_noise: ActionNoiseConfig | None = None
+    """Samples Box actions for acting with noise that is correlated over time, at the policy's own deviation."""
 
     @model_validator(mode="after")
     def _check_temperature_range(self) -> Self:

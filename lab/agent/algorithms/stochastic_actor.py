@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lab.agent.algorithms.action_noise import NoisyOffPolicy
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.off_policy import OffPolicy
 from lab.agent.distributions import Gaussian, distribution_for, free_parameters
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.records import OUTPUTS, Choice, Features
 
 
-class StochasticActor(OffPolicy):
+class StochasticActor(NoisyOffPolicy):
     """Explores by sampling its policy: a categorical one, or the tanh of a Gaussian."""
 
     squashed = True
@@ -26,7 +26,9 @@ class StochasticActor(OffPolicy):
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
-            return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
+            return Choice(self.random_actions(mask))
+        if (noise := self.correlated_noise) is not None:
+            return Choice(self.acting_step.arrays(observation, noise.sample(self.rng) / noise.std))
         if type(self.distribution) is Gaussian and self.acting_step.is_replayed and OUTPUTS not in observation:
             shape = len(next(iter(observation.values()))), self.distribution.size  # replayed sampling beats NumPy's
             return Choice(self.acting_step.arrays(observation, self.rng.standard_normal(shape, dtype=np.float32)))
@@ -36,4 +38,5 @@ class StochasticActor(OffPolicy):
     @torch.no_grad()
     def _acting_step(self, observation: Features, noise: Tensor) -> Tensor:
         assert isinstance(self.distribution, Gaussian)
-        return self.distribution.squash(self.actor(observation), noise)[0]
+        outputs = observation[OUTPUTS] if OUTPUTS in observation else self.actor(observation)
+        return self.distribution.squash(outputs, noise)[0]

@@ -4,8 +4,9 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from lab.agent.algorithms.action_noise import ActionNoiseConfig, NoisyOffPolicy
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
+from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig, fit_critics
 from lab.agent.algorithms.sac import SoftActorCritic
 from lab.agent.answers import Answers, critics_answers
 from lab.agent.memory.replay import Batch
@@ -21,6 +22,8 @@ from lab.spec.config import NonNegative, PositiveCount
 class TD3Config(OffPolicyConfig):
     explore_var_spec: Schedule = constant(0.1)
     """The standard deviation of the Gaussian noise on actions, whose bounds are ±1."""
+    action_noise: ActionNoiseConfig | None = None
+    """Noise that is correlated over time, in place of the Gaussian. `explore_var_spec` multiplies it."""
     policy_delay: PositiveCount = 2
     """Critic steps for each step of the actor and the targets."""
     target_noise: NonNegative = 0.2
@@ -40,7 +43,7 @@ class DDPGConfig(TD3Config):
     """Bootstrap from the lower of two critics."""
 
 
-class TD3(OffPolicy):
+class TD3(NoisyOffPolicy):
     Config = TD3Config
     config: TD3Config
     defaults = SoftActorCritic.defaults
@@ -63,10 +66,13 @@ class TD3(OffPolicy):
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
-            return Choice(self.setup.actions.random(self.setup.num_envs, mask, self.rng))
+            return Choice(self.random_actions(mask))
         action = np.tanh(self.acting_outputs(observation))
-        noise = self.config.explore_var_spec.at(self.frame) * self.rng.standard_normal(action.shape, dtype=np.float32)
-        return Choice((action + noise).clip(-1, 1))
+        if self.correlated_noise is None:
+            noise = self.rng.standard_normal(action.shape, dtype=np.float32)
+        else:
+            noise = self.correlated_noise.sample(self.rng)
+        return Choice((action + self.config.explore_var_spec.at(self.frame) * noise).clip(-1, 1))
 
     def make_answers(self) -> Answers:
         return super().make_answers() | critics_answers(self.critics)
