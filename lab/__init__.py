@@ -9,6 +9,7 @@ from lab.util.exports import lazy_exports
 TYPE_CHECKING = False  # not from `typing`: under `python -m lab`, the current folder could still supply that
 if TYPE_CHECKING:
     from lab import experience
+    from lab.analysis.comparison.api import compare
     from lab.analysis.report import write_report
     from lab.analysis.results import load_results
     from lab.experiment.api import (
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         train,
     )
     from lab.experiment.jobs import run
+    from lab.experiment.listing import listing
     from lab.util.errors import InputError, LabError
 
 # Imported on first use, so that `import lab` costs nothing and datasets need no torch.

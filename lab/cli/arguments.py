@@ -18,7 +18,8 @@ USAGE = """\
 %(prog)s SPEC [NAME] MODE [options]
        %(prog)s MODE@RUN [options]
        %(prog)s JOBFILE [options]
-       %(prog)s report FOLDER... [--out FILE]
+       %(prog)s report FOLDER... [--out FILE]... [--by KEY] [--reference FILE]
+       %(prog)s list [runs|specs|algorithms] [--where KEY=VALUE]
        %(prog)s dataset info|validate|convert|split ..."""
 
 DESCRIPTION = f"""\
@@ -52,7 +53,11 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
     add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
     add("--stochastic", action="store_true", help="let eval sample actions, in place of taking the greedy ones")
-    add("--out", metavar="PATH", help="where record, export, enjoy and report write")
+    add("--out", action="append", default=[], metavar="PATH", help="where record, export, enjoy and report write")
+    add("--by", action="append", default=[], metavar="KEY", help="the dotted key by which report labels methods")
+    add("--reference", metavar="FILE", help="for report: each environment's two scores that count as 0 and 1")
+    add("--where", action="append", default=[], metavar="KEY=VALUE", help="which rows list shows; repeatable")
+    add("--version", action="store_true", help="print the lab's version")
     add("--force", action="store_true", help="let record replace an existing dataset")
     add("--json", action="store_true", help="make standard output one JSON object")
     add("--trust", action="store_true", help="import the code that a saved run names")

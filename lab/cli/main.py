@@ -13,6 +13,7 @@ from typing import TextIO
 
 import lab
 from lab.cli.arguments import build_parser, read_words
+from lab.cli.listing import of_rows
 from lab.cli.output import Output, logging_to_terminal, report_error, respond
 from lab.cli.progress import show_progress
 from lab.runtime.options import Options
@@ -21,6 +22,8 @@ from lab.util.errors import InputError
 from lab.util.machine import tune_own_process
 from lab.util.python_path import drop_current_folder
 from lab.util.streams import open_output, outlive_readers
+
+OWN_OPTIONS = {"by": "report", "reference": "report", "where": "list"}
 
 
 def main() -> int:
@@ -52,11 +55,20 @@ def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
     parser = build_parser(program := _program())
     with redirect_stdout(out):  # for --help
         arguments = parser.parse_intermixed_args(argv)
+    if arguments.version:
+        from importlib.metadata import version
+
+        return Output({"version": version("rl-spec-lab")}, f"rl-spec-lab {version('rl-spec-lab')}")
     if not (words := arguments.words):
         raise InputError(f"there is no command\n\n{parser.format_help()}")
     level = arguments.log_level or ("DEBUG" if words[-1].lower() == "dev" else "INFO")
+    for option, command in OWN_OPTIONS.items():
+        if getattr(arguments, option) and words[0] != command:
+            raise InputError(f"--{option} is for {command}")
     with redirect_stdout(sys.stderr), logging_to_terminal(level):
-        return _report(words[1:], arguments.out) if words[0] == "report" else _run_jobs(arguments, program)
+        if words[0] == "report":
+            return _report(words[1:], arguments)
+        return _list(words[1:], arguments) if words[0] == "list" else _run_jobs(arguments, program)
 
 
 def _run_jobs(arguments: Namespace, program: str) -> Output:
@@ -66,7 +78,7 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
     options = {field.name: getattr(arguments, field.name) for field in fields(Options) if field.name in arguments}
     try:
         with show_progress(quiet=arguments.log_level not in (None, "DEBUG", "INFO")) as progress:
-            options |= {"progress": progress, "on_error": report_error}
+            options |= {"progress": progress, "on_error": report_error, "out": next(reversed(arguments.out), None)}
             results = lab.run(spec, mode, name=name, settings=arguments.set, trust=arguments.trust, **options)
     except JobsInterrupted as interruption:
         results = interruption.results
@@ -75,11 +87,19 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
     return of_jobs(results, program, arguments.profile)
 
 
-def _report(folders: list[str], out: str | None) -> Output:
+def _report(folders: list[str], arguments: Namespace) -> Output:
     if not folders:
         raise InputError("report needs the folder of an experiment, or of several to compare")
-    path = lab.write_report(folders, out or None)
-    return Output({"report": path}, f"Wrote {path}")
+    options = {"by": arguments.by, "reference": arguments.reference}
+    paths = [lab.write_report(folders, out or None, **options) for out in arguments.out or [None]]
+    return Output({"report": paths[-1], "reports": paths}, "\n".join(f"Wrote {path}" for path in paths))
+
+
+def _list(words: list[str], arguments: Namespace) -> Output:
+    what = " ".join(words) or "runs"
+    rows = lab.listing(what, where=arguments.where, data_dir=arguments.data_dir)
+    place = f" in {arguments.data_dir}" if what.lower() == "runs" else ""
+    return of_rows(rows, f"There are no {'such ' if arguments.where else ''}{what}{place}.")
 
 
 def _program() -> str:

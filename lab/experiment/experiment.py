@@ -93,7 +93,7 @@ def settings_to_save(request: Request) -> dict[str, Any]:
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder. The operating system lets go when the process ends, however it ends."""
     try:
-        held = filelock.FileLock(folder / layout.LOCK, timeout=0).acquire()
+        held = filelock.FileLock(folder / layout.LOCK, timeout=0.25).acquire()  # `list` takes it for an instant
     except filelock.Timeout:
         raise InputError(f"{folder} is in use: another process is running this experiment") from None
     except OSError as error:

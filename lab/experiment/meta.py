@@ -1,10 +1,15 @@
 """The `meta` block of a spec."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from lab.spec.config import Config, Count, NonNegative, Positive, PositiveCount
+from lab.spec.scalars import as_text
+
+
+def _as_tags(value: Any) -> list[Any]:
+    return [as_text(tag) for tag in (value if isinstance(value, list | tuple) else [value])]
 
 
 class SchedulerConfig(Config):
@@ -49,6 +54,8 @@ class ConfirmationConfig(Config):
 class Meta(Config):
     """How the experiment is run, apart from what is learnt."""
 
+    tags: Annotated[list[str], BeforeValidator(_as_tags)] = []
+    """Words to find the run by, with `list runs --where tag=WORD`."""
     max_trial: PositiveCount = 1
     """Trials in a search, for each point of its grid."""
     search_sampler: Literal["tpe", "random", "grid"] = "tpe"

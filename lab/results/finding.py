@@ -1,6 +1,7 @@
 """From RUN, as the user gives it, to an experiment, a trial or a session on disk."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +59,18 @@ def find_experiments(root: Path) -> list[Path]:
             subfolders.clear()  # a search's confirmation runs are part of it
         subfolders[:] = [each for each in subfolders if not folder.resolve().is_relative_to((folder / each).resolve())]
     return sorted(found)
+
+
+def read_experiments(roots: str | Path | Sequence[str | Path]) -> list[Experiment]:
+    """Read each experiment that is in or under any of these folders, once."""
+    if not roots:
+        raise InputError("a report needs at least one experiment's folder")
+    unique: dict[Path, Path] = {}
+    for root in (Path(each).expanduser() for each in ([roots] if isinstance(roots, str | Path) else roots)):
+        if not (found := find_experiments(root)):
+            raise InputError(f"{root} holds no experiment; give a folder such as data/NAME_YYYY_MM_DD_HHMMSS")
+        unique |= {folder.resolve(): folder for folder in found}
+    return [Experiment.read(folder) for folder in unique.values()]
 
 
 def best_first(run: Prepath, checkpoint: str) -> list[Session]:

@@ -197,11 +197,11 @@ class Experiment:
         reruns = self.search.confirmation if self.search else []
         return next((rerun for rerun in reruns if rerun.trial == trial.number), None)
 
-    def final_returns(self, trial: Trial) -> list[float]:
-        """Return a trial's scores on its confirmation seeds, which selection has not biased, or else its own."""
-        if (confirmed := self.confirmation(trial)) is None:
-            return trial.scores
-        return next((each.scores for each in self.reruns() if each.number == confirmed.rerun_as), None) or trial.scores
+    def confirmed(self, trial: Trial) -> Trial:
+        """Return a trial's rerun on new seeds, which selection has not biased, or else the trial itself."""
+        if (rerun := self.confirmation(trial)) is None:
+            return trial
+        return next((each for each in self.reruns() if each.number == rerun.rerun_as and each.scores), trial)
 
     def reruns(self) -> list[Trial]:
         """Return the trials that confirmed a search's best."""

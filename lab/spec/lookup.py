@@ -1,8 +1,11 @@
 """Finding a spec file: on disk first, then among the shipped specs."""
 
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from lab.spec.names import nearest_name
+from lab.spec.names import find_name, nearest_name
+from lab.spec.parsing import parse_file
 from lab.util.errors import InputError
 
 EXTENSIONS = (".json", ".yaml", ".yml")
@@ -19,8 +22,28 @@ def shipped_specs() -> list[Path]:
     return sorted(file for file in shipped_folder().rglob("[!.]*") if file.suffix in EXTENSIONS)
 
 
+@cache
+def shipped_names() -> dict[str, tuple[Path, dict[str, Any]]]:
+    """Each shipped spec's file and content, by the spec's own name."""
+    found = {}
+    for file in shipped_specs():
+        document = parse_file(file)
+        specs = {document.get("name", file.stem): document} if "agent" in document else document
+        found |= {name: (file, spec) for name, spec in specs.items() if not name.startswith(("_", "$"))}
+    return found
+
+
+def name_within(file: Path, given: str | Path) -> str | None:
+    """The spec that SPEC chooses in its file, if SPEC is a shipped spec's own name."""
+    return (
+        find_name(str(given), shipped_names())
+        if file.is_relative_to(shipped_folder()) and file != Path(given)
+        else None
+    )
+
+
 def find_spec_file(given: str | Path) -> Path:
-    """The file that SPEC means. A shipped spec may be named by any end of its path, with or without the extension."""
+    """The file that SPEC means. A shipped spec goes by its own name or any end of its path; an extension may go."""
     path = Path(given).expanduser() if str(given).startswith("~/") else Path(given)
     relative = path.relative_to(_SLM_LAB_FOLDER) if path.is_relative_to(_SLM_LAB_FOLDER) else path
     try:
@@ -31,10 +54,13 @@ def find_spec_file(given: str | Path) -> Path:
         raise InputError(f"{given}: cannot be read ({error})") from None
     if shipped := _find_shipped(relative):
         return shipped
+    if name := find_name(str(given), shipped_names()):
+        return shipped_names()[name][0]
     if path.is_dir():
         raise InputError(f"{given} is a folder, not a spec file")
     neighbours = [str(file) for extension in EXTENSIONS for file in path.parent.glob(f"[!.]*{extension}")]
     by_name = {file.name: file.name for file in shipped_specs()} | {Path(file).name: file for file in neighbours}
+    by_name = {name: name for name in shipped_names()} | by_name
     nearest = nearest_name(path.name, by_name)
     hint = f"; did you mean {by_name[nearest]}?" if nearest else ""
     raise InputError(f"{given}: no such file, on disk or among the shipped specs{hint}")

@@ -1,5 +1,6 @@
 """Short descriptions of objects, numbers and commands, for people to read."""
 
+import html
 import math
 import re
 import reprlib
@@ -7,7 +8,7 @@ import shlex
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -54,6 +55,26 @@ def format_bytes(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{format_number(count)} TB"
+
+
+def notebook_table(rows: Sequence[Mapping[str, Any]], caption: str = "", limit: int = 30) -> str:
+    """HTML for a `_repr_html_`: the first rows, without the columns that are blank in all of them."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return format_number(value) if math.isfinite(value) else ""
+        text = ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
+        return html.escape(text)
+
+    shown = [{key: cell(value) for key, value in row.items()} for row in rows[:limit]]
+    keys = dict.fromkeys(key for row in shown for key in row if any(each.get(key) for each in shown))
+    head = "".join(f"<th>{cell(key)}</th>" for key in keys)
+    body = "".join("<tr>" + "".join(f"<td>{row.get(key, '')}</td>" for key in keys) + "</tr>" for row in shown)
+    caption += f" (the first {limit} of {len(rows):,} rows)" * (len(rows) > limit)
+    # The classes keep Jupyter from typesetting what lies between dollar signs.
+    return (
+        f'<table class="tex2jax_ignore mathjax_ignore"><caption>{cell(caption)}</caption><tr>{head}</tr>{body}</table>'
+    )
 
 
 def _parts(item: Any) -> Iterable[object]:

@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import zlib
 
 from lab.util.paths import Prepath
 
@@ -43,10 +44,11 @@ def add_session(prepath, trial, number, returns, **result):
     return session
 
 
-def new_trial(root, scores, **settings):
+def new_trial(root, scores, first_seed=None, **settings):
     prepath = new_experiment(root, **settings)
     for number, score in enumerate(scores):
-        add_session(prepath, 0, number, [20, 30, 25, score])
+        seed = zlib.crc32(bytes(prepath.folder)) if first_seed is None else first_seed
+        add_session(prepath, 0, number, [20, 30, 25, score], seed=seed + number)
     return prepath
 
 

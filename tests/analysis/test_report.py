@@ -73,9 +73,9 @@ def test_comparison_normalises_scores_and_shows_what_differs(tmp_path):
     new_trial(tmp_path, [30] * 3, name="c", env="Other-v0", gamma=0.9)
     new_trial(tmp_path, [60] * 3, name="d", env="Other-v0", algorithm="DQN", gamma=0.5)
     text = words(write_report([tmp_path]))
-    assert "PPO 0.625 0.625 to 0.625 2 of 2 1 0.25 DQN 0.75 0.75 to 0.75 2 of 2 0.5 1" in text
-    assert "a – 100% b 0% –" in text
-    assert "agent.algorithm.gamma 0.9 0.5 0.9 0.5" in text
+    assert "DQN 0.75 0.75 to 0.75 2 of 2 0.5 1 PPO 0.625 0.625 to 0.625 2 of 2 1 0.25" in text
+    assert "DQN – 0% PPO 100% –" in text
+    assert "agent.algorithm.gamma 0.5 0.9" in text
     assert "meta.seed" not in text
 
 
@@ -140,14 +140,14 @@ def test_data_that_an_online_run_starts_with_is_part_of_its_method(tmp_path):
 
 def test_too_few_sessions_give_no_chance_of_beating(tmp_path):
     search = new_search(tmp_path)
-    new_trial(tmp_path, [90, 91, 92], name="other")
-    assert "demo – too few sessions other too few sessions –" in words(write_report(tmp_path))
+    new_trial(tmp_path, [90, 91, 92], name="other", algorithm="DQN")
+    assert "DQN – too few sessions PPO too few sessions –" in words(write_report(tmp_path))
     assert "0 done 9 too few sessions too few sessions" in words(write_report(search.folder))
 
 
-def test_a_format_other_than_html_is_refused_before_anything_is_read(tmp_path):
-    with pytest.raises(InputError, match=r"not as \.pdf"):
-        write_report(tmp_path / "absent", tmp_path / "fig.pdf")
+def test_an_unknown_format_is_refused_before_anything_is_read(tmp_path):
+    with pytest.raises(InputError, match=r"not as \.docx"):
+        write_report(tmp_path / "absent", tmp_path / "fig.docx")
 
 
 def test_the_notes_in_a_macs_archive_are_no_experiment(tmp_path):

@@ -2,54 +2,59 @@
 
 import base64
 import hashlib
+import logging
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
 from lab.analysis.charts import COLOURS
+from lab.analysis.comparison.api import FORMATS, Folders, compare
+from lab.analysis.comparison.scales import Reference
+from lab.analysis.comparison.scores import Scores
 from lab.analysis.report.comparison import comparison_sections
 from lab.analysis.report.markup import Html, join, plural, tag
 from lab.analysis.report.overview import describe, experiment_sections
 from lab.results import layout
-from lab.results.finding import find_experiments
-from lab.results.folder import Experiment
+from lab.results.finding import read_experiments
 from lab.util.errors import InputError
 from lab.util.files import write
 
+log = logging.getLogger(__name__)
 
-def write_report(folders: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Path:
+
+def write_report(
+    folders: Folders,
+    out: str | Path | None = None,
+    *,
+    by: str | Sequence[str] = (),
+    reference: Reference | None = None,
+) -> Path:
     """Write the report of one experiment, or a comparison of several, and return its path.
 
     A folder that holds experiments stands for all of them. Unless `out` is given, a report is report.html in its
-    experiment's folder, and a comparison is comparison.html beside the first.
+    experiment's folder, and a comparison is comparison.html beside the first. An `out` that ends in .pdf, .svg or .png
+    gets the figure of `lab.compare`, and one that ends in .csv, .tex or .md its table.
     """
     out = None if out is None else Path(out).expanduser()
     if out and out.suffix.lower() not in ("", ".html", ".htm") and not out.is_dir():
-        raise InputError(f"a report is written as HTML, not as {out.suffix}; name it {out.with_suffix('.html')}")
-    given = [folders] if isinstance(folders, str | Path) else folders
-    experiments = [Experiment.read(folder) for folder in _experiment_folders(given)]
+        if out.suffix.lower() not in FORMATS:
+            raise InputError(f"a report is written as .html, {', '.join(FORMATS)}, and not as {out.suffix}")
+        return compare(folders, by=by, reference=reference).save(out)
+    experiments = read_experiments(folders)
     first = experiments[0].prepath
     if len(experiments) == 1:
+        if by or reference is not None:
+            log.warning("--by and --reference mean nothing to the page of a single experiment")
         path = first.folder / layout.REPORT
         page = _page(first.name, describe(experiments[0]), experiment_sections(experiments[0]))
     else:
         path = first.folder.resolve().parent / "comparison.html"
-        page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(experiments))
+        sections = comparison_sections(Scores(experiments, by, reference))
+        page = _page("Comparison", plural(len(experiments), "experiment"), sections)
     if out is not None:
         path = out / path.name if out.is_dir() else out
     write(path, page.encode(errors="replace"))
     return path
-
-
-def _experiment_folders(given: Sequence[str | Path]) -> list[Path]:
-    if not given:
-        raise InputError("a report needs at least one experiment's folder")
-    unique: dict[Path, Path] = {}
-    for root in (Path(each).expanduser() for each in given):
-        if not (found := find_experiments(root)):
-            raise InputError(f"{root} holds no experiment; give a folder such as data/NAME_YYYY_MM_DD_HHMMSS")
-        unique |= {folder.resolve(): folder for folder in found}
-    return list(unique.values())
 
 
 def _page(title: str, subtitle: str, sections: Html) -> str:

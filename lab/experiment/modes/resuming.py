@@ -28,6 +28,7 @@ MAY_CHANGE = (
     "dataset.path",  # the fingerprint tells whether it is the same data
     "env.vector",
     "env.step_timeout",
+    "meta.tags",
     "meta.engine",
     "meta.executor",
     "meta.threads",
