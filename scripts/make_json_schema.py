@@ -80,11 +80,13 @@ def render() -> str:
         "else": reference(AgentConfig),
     }
     keys_of(Spec).update(spec_params={"type": "object"}, provenance={"type": "object"})
+    variants = {"type": ["object", "null"], "additionalProperties": {"type": ["object", "null"]}}
+    keys_of(Spec).update(extends={"type": "string"}, variants=variants)
     definitions[Spec.__name__]["patternProperties"] = skipped = {"^[_$]": {}}
     whole = {
         "$schema": ForEditors.schema_dialect,
         "title": "A spec, or a mapping of names to specs",
-        "if": {"required": ["agent"]},
+        "if": {"anyOf": [{"required": ["agent"]}, {"required": ["extends"]}]},
         "then": reference(Spec),
         "else": {"patternProperties": skipped, "additionalProperties": reference(Spec)},
         "$defs": definitions,

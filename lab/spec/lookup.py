@@ -42,12 +42,16 @@ def name_within(file: Path, given: str | Path) -> str | None:
     )
 
 
-def find_spec_file(given: str | Path) -> Path:
-    """The file that SPEC means. A shipped spec goes by its own name or any end of its path; an extension may go."""
+def find_spec_file(given: str | Path, folder: Path = Path()) -> Path:
+    """The file that SPEC means, seen from `folder`.
+
+    A shipped spec goes by its own name or any end of its path; an extension may go.
+    """
     path = Path(given).expanduser() if str(given).startswith("~/") else Path(given)
     relative = path.relative_to(_SLM_LAB_FOLDER) if path.is_relative_to(_SLM_LAB_FOLDER) else path
+    path = folder / path
     try:
-        for candidate in (path, _SLM_LAB_FOLDER / relative, relative):
+        for candidate in (path, folder / _SLM_LAB_FOLDER / relative, folder / relative):
             if candidate.exists() and not candidate.is_dir():
                 return candidate
     except (OSError, ValueError) as error:
@@ -57,13 +61,13 @@ def find_spec_file(given: str | Path) -> Path:
     if name := find_name(str(given), shipped_names()):
         return shipped_names()[name][0]
     if path.is_dir():
-        raise InputError(f"{given} is a folder, not a spec file")
+        raise InputError(f"{path} is a folder, not a spec file")
     neighbours = [str(file) for extension in EXTENSIONS for file in path.parent.glob(f"[!.]*{extension}")]
     by_name = {file.name: file.name for file in shipped_specs()} | {Path(file).name: file for file in neighbours}
     by_name = {name: name for name in shipped_names()} | by_name
     nearest = nearest_name(path.name, by_name)
     hint = f"; did you mean {by_name[nearest]}?" if nearest else ""
-    raise InputError(f"{given}: no such file, on disk or among the shipped specs{hint}")
+    raise InputError(f"{given if folder == Path() else path}: no such file, on disk or among the shipped specs{hint}")
 
 
 def _find_shipped(path: Path) -> Path | None:

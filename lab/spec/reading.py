@@ -2,17 +2,16 @@
 
 import itertools
 import logging
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from lab.spec.jobs import is_job_list
-from lab.spec.lookup import find_spec_file
+from lab.spec.loading import load, name_of
 from lab.spec.names import find_name, suggest
 from lab.spec.overrides import Settings, parse_settings, with_values
-from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab, upgrade
@@ -22,7 +21,7 @@ from lab.util.paths import check_name
 logger = logging.getLogger(__name__)
 
 MAX_COMBINATIONS = 1_000
-_BLOCKS = ("agent", "env", "meta", "search", "dataset", "record", "world_model")
+_MAX_LABEL_BYTES = 60  # of the part of a variant's label that goes into names
 
 
 @dataclass(frozen=True)
@@ -33,79 +32,44 @@ class RawSpec:
     data: dict[str, Any]
     source: str
     from_slm_lab: bool
+    variant: str | None = None  # its label among the spec's `variants`
+    variant_keys: tuple[str, ...] = ()  # that any of those sets
+    family: str = ""  # the spec's name, without what tells its combinations apart
 
 
 def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> list[RawSpec]:
-    """Read a file, a shipped spec or a dict: one result, or one for each combination of the spec's `spec_params`."""
-    repeats: list[Repeat] = []
-    if isinstance(spec, Mapping):
-        document, source, default_name = with_values(spec, {}), "the spec", name or "spec"
-    else:
-        path = find_spec_file(spec)
-        document, source, default_name = parse_file(path, repeats), str(path), path.stem
+    """Read a file, a shipped spec or a dict: one result for each of its `variants` with each of its `spec_params`."""
     values = parse_settings(settings)
-    with naming(source):
-        specs = _specs_in(document, default_name)
-        name = _choose(specs, name)
-    source = f"{source} ({name})" if len(specs) > 1 else source
-    data = dict(specs[name])
-    repeats = [repeat for repeat in repeats if repeat.path[0] == name or repeat.path[0] not in specs]
-    if not is_slm_lab(data):
-        refuse_repeats(source, repeats)
-    for repeat in repeats:
-        logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.location)
+    name, data, source, document = load(spec, name)
     with naming(source):
         values = _without_others_placeholders(values, data, document)
-        combinations = _combinations(data.pop("spec_params", None), values)
-        resolved = [_resolve(name, data, parameters, values, source) for parameters in combinations]
+        placeholders = find_placeholders(data)
+        chosen = None if "variant" in placeholders else values.pop("variant", None)
+        variants = _variants(data.pop("variants", None), values)
+        combinations = _combinations(data.pop("spec_params", None), values, len(variants))
+        resolved = [
+            _resolve(name, data, variant, parameters, values, placeholders, source)
+            for variant in variants
+            for parameters in combinations
+        ]
+        specs = _of_variant(chosen, _named_apart([raw for raw, _ in resolved]))
     for notice in dict.fromkeys(notice for _, notices in resolved for notice in notices):
         logger.warning("%s: %s", name, notice)
-    return [raw for raw, _ in resolved]
+    return specs
 
 
 def read_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> RawSpec:
     """As `read_specs`, for callers that can take only one spec."""
-    first, *others = read_specs(spec, name, settings)
-    if others:
-        message = "%s stands for %d specs through its spec_params. Taking %s; set their keys to choose another."
-        logger.warning(message, first.source, len(others) + 1, first.name)
+    return first_of(read_specs(spec, name, settings))
+
+
+def first_of(specs: list[RawSpec]) -> RawSpec:
+    first = specs[0]
+    if len(specs) > 1:
+        block, keys = ("spec_params", "their keys") if first.variant is None else ("variants", "`variant`")
+        message = "%s stands for %d specs through its %s. Taking %s; set %s to choose another."
+        logger.warning(message, first.source, len(specs), block, first.name, keys)
     return first
-
-
-def _specs_in(document: Any, default_name: str) -> dict[str, Any]:
-    if not document:
-        raise InputError("it is empty; a spec needs at least `agent` and `env`")
-    if not isinstance(document, dict):
-        raise InputError(f"a spec is a mapping with the keys `agent` and `env` (found {str(document)[:60]!r})")
-    # Keys that start with an underscore hold YAML anchors; editors put $schema.
-    entries = {key: value for key, value in document.items() if not str(key).startswith(("_", "$"))}
-    if is_job_list(entries):
-        raise InputError("it is a job file, which is given alone, with no name or mode")
-    holds_specs = any(map(_has_blocks, entries.values()))
-    if not holds_specs or any(key in _BLOCKS and not _has_blocks(value) for key, value in entries.items()):
-        return {_name_of(entries, default_name): entries}
-    return {key: value for key, value in entries.items() if isinstance(value, dict)}
-
-
-def _has_blocks(value: Any) -> bool:
-    return isinstance(value, dict) and any(str(key).lower() in _BLOCKS for key in value)
-
-
-def _name_of(data: Mapping[str, Any], default: str) -> str:
-    name = as_text(data.get("name", default))
-    if not isinstance(name, str):
-        raise InputError(f"name: should be text (found {name!r})")
-    return name
-
-
-def _choose(specs: Mapping[str, Any], name: str | None) -> str:
-    if name is None:
-        if len(specs) > 1:
-            raise InputError(f"it holds {len(specs)} specs, so name one of them: {', '.join(specs)}")
-        return next(iter(specs))
-    if (found := find_name(name, specs)) is None:
-        raise InputError(f"it holds no spec named {name!r}; {suggest(name, specs)}")
-    return found
 
 
 def _without_others_placeholders(values: dict[str, Any], data: Mapping[str, Any], document: Any) -> dict[str, Any]:
@@ -118,42 +82,99 @@ def _without_others_placeholders(values: dict[str, Any], data: Mapping[str, Any]
     return {key: value for key, value in values.items() if key not in unused}
 
 
-def _combinations(spec_params: Any, values: Mapping[str, Any]) -> list[dict[str, Any]]:
+class _Variant(NamedTuple):
+    label: str | None
+    settings: dict[str, Any]
+    keys: tuple[str, ...] = ()  # that any variant sets
+
+
+def _variants(block: Any, values: Mapping[str, Any]) -> list[_Variant]:
+    if block is None:
+        return [_Variant(None, {})]
+    if not (isinstance(block, dict) and block):
+        raise InputError(f"variants: should map each label to its settings, as {{dotted key: value}} (found {block!r})")
+    for label, settings in block.items():
+        if not str(label).strip():
+            raise InputError("variants: a label cannot be empty")
+        if not isinstance(settings, dict | None):
+            raise InputError(f"variants: {label!r} should be {{dotted key: value}}, or {{}} (found {settings!r})")
+    keys = tuple(sorted({str(key) for settings in block.values() for key in settings or {}}))
+    for key in values.keys() & keys:
+        logger.warning("--set %s takes the place of the variants' own values for it.", key)
+    return [_Variant(str(label), dict(settings or {}), keys) for label, settings in block.items()]
+
+
+def _of_variant(label: Any, specs: list[RawSpec]) -> list[RawSpec]:
+    if label is None:
+        return specs
+    labels = dict.fromkeys(raw.variant for raw in specs if raw.variant is not None)
+    if (found := find_name(str(as_text(label)), labels)) is None:
+        raise InputError(f"--set variant: there is no variant {label!r}; {suggest(str(label), labels)}")
+    return [raw for raw in specs if raw.variant == found]
+
+
+def _combinations(spec_params: Any, values: Mapping[str, Any], variants: int) -> list[dict[str, Any]]:
     spec_params = spec_params or {}
     if not (isinstance(spec_params, dict) and all(isinstance(each, list) and each for each in spec_params.values())):
         raise InputError(f"spec_params: should map each placeholder to a list of values (found {spec_params!r})")
     options = {key: [values[key]] if key in values else listed for key, listed in spec_params.items()}
-    combinations = list(itertools.islice(itertools.product(*options.values()), MAX_COMBINATIONS + 1))
-    if len(combinations) > MAX_COMBINATIONS:
-        raise InputError(f"spec_params: there may be at most {MAX_COMBINATIONS:,} combinations")
-    return [dict(zip(options, combination, strict=True)) for combination in combinations]
+    if variants * math.prod(map(len, options.values())) > MAX_COMBINATIONS:
+        blocks = "spec_params" if variants == 1 else "variants and spec_params"
+        raise InputError(f"{blocks}: there may be at most {MAX_COMBINATIONS:,} combinations")
+    return [dict(zip(options, combination, strict=True)) for combination in itertools.product(*options.values())]
 
 
 def _resolve(
-    name: str, data: dict[str, Any], parameters: dict[str, Any], values: dict[str, Any], source: str
+    name: str,
+    data: dict[str, Any],
+    variant: _Variant,
+    parameters: dict[str, Any],
+    values: dict[str, Any],
+    placeholders: list[str],
+    source: str,
 ) -> tuple[RawSpec, list[str]]:
-    placeholders = find_placeholders(data)
-    if missing := [key for key in placeholders if key not in parameters | values]:
+    """A variant's settings are applied as `--set` values are, before those."""
+    source = source if variant.label is None else f"{source}, variant {variant.label!r}"
+    fillers = {key: value for key, value in variant.settings.items() if key in placeholders} | parameters | values
+    if missing := [key for key in find_placeholders([data, variant.settings]) if key not in fillers]:
         options = " ".join(f"--set {key}=VALUE" for key in missing)
         raise InputError(f"there is no value for {', '.join(f'${{{key}}}' for key in missing)}; add {options}")
-    name = _name_of(fill_placeholders({"name": data.get("name", name)}, parameters | values), name)
+    if twice := variant.settings.keys() & parameters.keys():
+        raise InputError(f"variants: {variant.label!r} sets {min(twice)}, which spec_params lists too; keep one")
+    family = _as_name(data.get("name", name))[:_MAX_LABEL_BYTES]
+    name = name_of(fill_placeholders({"name": data.get("name", name)}, fillers), name)
+    if variant.label is not None:
+        name += "_" + (_as_name(variant.label).encode()[:_MAX_LABEL_BYTES].decode(errors="ignore") or "variant")
     name += "".join(f"_{_as_name(value)}" for value in parameters.values())
-    if "env" in placeholders and "env" not in parameters and "${env}" not in str(data.get("name")):
-        name += f"_{_short_env_name(values['env'])}"
-    overrides = {key: value for key, value in values.items() if key not in placeholders and key not in parameters}
-    _refuse_stray_values(overrides)
-    data = fill_placeholders(data, parameters | values) | {"name": name}
+    if "env" in placeholders and "env" in fillers and "env" not in parameters and "${env}" not in str(data.get("name")):
+        name += f"_{_short_env_name(fillers['env'])}"
+    own = {key: value for key, value in fill_placeholders(variant.settings, fillers).items() if key not in placeholders}
+    given = {key: value for key, value in values.items() if key not in (*placeholders, *parameters)}
+    _refuse_stray_values(own, f"variants: {variant.label!r} sets")
+    _refuse_stray_values(given, "--set")
+    overrides = {key: value for key, value in own.items() if key not in given} | given
+    data = fill_placeholders(data, fillers) | {"name": name}
     from_slm_lab = is_slm_lab(data)
     data, notices = upgrade(data, overrides) if from_slm_lab else (with_values(data, overrides), [])
-    name = check_name(_name_of(data, name))
-    return RawSpec(name, data | {"name": name}, source, from_slm_lab), notices
+    name = check_name(name_of(data, name))
+    return RawSpec(name, data | {"name": name}, source, from_slm_lab, variant.label, variant.keys, family), notices
 
 
-def _refuse_stray_values(overrides: Mapping[str, Any]) -> None:
+def _named_apart(specs: list[RawSpec]) -> list[RawSpec]:
+    """Number the names that came out alike, letter case aside, since each stands for a folder."""
+    named: dict[str, RawSpec] = {}
+    for raw in specs:
+        names = itertools.chain([raw.name], (f"{raw.name}_{number}" for number in itertools.count(2)))
+        name = check_name(next(name for name in names if name.casefold() not in named))
+        named[name.casefold()] = replace(raw, name=name, data=raw.data | {"name": name})
+    return list(named.values())
+
+
+def _refuse_stray_values(overrides: Mapping[str, Any], where: str) -> None:
     for key, value in overrides.items():
         if "." not in key and key != "name" and not (value is None or isinstance(value, Mapping)):
             path = {"env": "env.name", "max_frame": "env.max_frame", "seed": "meta.seed"}.get(key, "meta.seed")
-            raise InputError(f"--set {key}: the spec has no ${{{key}}}; give a dotted path, such as {path}")
+            raise InputError(f"{where} {key}: the spec has no ${{{key}}}; give a dotted path, such as {path}")
 
 
 def _as_name(value: Any) -> str:
