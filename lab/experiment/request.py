@@ -63,6 +63,8 @@ class Request:
 
 
 def as_source(spec: Any) -> str | Path | Mapping[str, Any] | None:
+    if hasattr(spec, "as_written"):
+        return spec.as_written()
     source = spec.to_dict() if hasattr(spec, "to_dict") else spec
     if not isinstance(source, str | Path | Mapping | None):
         raise InputError(f"a spec is a path, a dict or the result of load_spec (found {spec!r})")

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticSerializationError
 
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
 from lab.experience.recording.recorder import RecordConfig
+from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta
 from lab.runtime.options import Options
 from lab.spec.config import Config
@@ -38,6 +39,7 @@ class Spec(Config):
     """The values that `search` mode varies."""
     record: RecordConfig | None = None
     """Keeps the training episodes as a dataset."""
+    _written: Written = PrivateAttr(Written())
 
     @field_validator("name")
     @classmethod
@@ -74,6 +76,15 @@ class Spec(Config):
     def _drop_provenance(cls, data: Any) -> Any:
         """A saved spec says how it came about, which has no bearing on running it again."""
         return {key: value for key, value in data.items() if key != "provenance"} if isinstance(data, dict) else data
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _replace_auto(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not names_auto(data):
+            return handler(data)
+        spec = handler(with_recipe(data))
+        spec._written = Written(with_values({"agent": data["agent"], "env": data["env"]}, {}), (spec.agent, spec.env))
+        return spec
 
     @property
     def offline(self) -> bool:
@@ -113,9 +124,13 @@ class Spec(Config):
                 f"{self.name}: a spec is saved as JSON, so it can hold only plain values ({error})"
             ) from None
 
+    def as_written(self) -> dict[str, Any]:
+        """Return `to_dict()`, but with `Auto` put back, so that it follows a change of environment or budget."""
+        return self.to_dict() | (self._written.blocks if self._written.resolved == (self.agent, self.env) else {})
+
     def with_values(self, values: Mapping[str, Any]) -> "Spec":
         """Return a validated copy with the values at these dotted paths replaced."""
-        return validate(Spec, with_values(self.to_dict(), values), self.name)
+        return validate(Spec, with_values(self.as_written(), values), self.name)
 
     def with_meta(self, **values: Any) -> Self:
         """Return a copy with these `meta` keys, which are taken to be valid, replaced."""

@@ -33,6 +33,7 @@ _ALIASES = {
     "BehaviorCloning": "BehaviourCloning",
     "TD3+BC": "TD3BC",
 }
+AUTO = "Auto"  # no class: a spec puts one of the others in its place
 NAMES = tuple(_MODULES)  # of those that learn online
 OFFLINE_NAMES = tuple(_OFFLINE_MODULES)
 ACCEPTED_NAMES = (*NAMES, *OFFLINE_NAMES, *_ALIASES)
@@ -46,7 +47,7 @@ def canonical_name(name: Any) -> Any:
     """Return a built-in algorithm's name as it is spelled here, and a user's own as it is."""
     if name is not None and not is_built_in(name):
         return name
-    name = match_name(name, ACCEPTED_NAMES, "algorithm")
+    name = match_name(name, (AUTO, *ACCEPTED_NAMES), "algorithm")
     return _ALIASES.get(name, name)
 
 
@@ -54,6 +55,8 @@ def algorithm_class(name: Any) -> "type[Algorithm]":
     from lab.agent.algorithms.base import Algorithm
 
     name = canonical_name(name)
+    if name == AUTO:
+        raise InputError(f"{AUTO} is chosen from the environment and the budget, so it needs a whole spec")
     kind = import_object(f"{__name__}.{(_MODULES | _OFFLINE_MODULES)[name]}:{name}" if is_built_in(name) else name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise InputError(f"{name} is not a subclass of lab.agent.Algorithm")

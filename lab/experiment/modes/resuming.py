@@ -4,6 +4,7 @@ import logging
 import math
 from typing import Any
 
+from lab.experiment.auto import as_in_run
 from lab.experiment.experiment import code_digests, settings_to_save
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
@@ -108,13 +109,13 @@ def _newly_set(saved: SavedSpec, request: Request) -> tuple[str, ...]:
 
 def _wanted(saved: SavedSpec, request: Request) -> Spec:
     if request.raw is None:
-        return validate(Spec, with_values(saved.data, request.settings), str(saved.path))
+        return validate(Spec, as_in_run(with_values(saved.data, request.settings), saved.data), str(saved.path))
     earlier = saved.provenance.get("settings", {})
     if kept := [path for path in earlier if path not in request.settings]:
         log.info("the run's earlier --set values still hold for %s", ", ".join(kept))
     raw = request.over(earlier)
     request.require_trust(raw.data, saved.path)  # the earlier settings come from the folder too
-    return validate(Spec, raw.data, raw.source)
+    return validate(Spec, as_in_run(raw.data, saved.data), raw.source)
 
 
 def _with_data_found(wanted: Spec, before: Spec) -> Spec:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
+from lab.experiment.auto import is_auto
 from lab.experiment.meta import Meta
 from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
@@ -82,6 +83,8 @@ class Space:
 def trial_spec(spec: Spec, params: dict[str, Any]) -> Spec:
     """Return the spec with these values in place of its search block."""
     data = spec.model_copy(update={"search": None}).to_dict()
+    if is_auto(params.get(ALGORITHM)):
+        raise InputError("Auto also sets keys of `env`, which trials share; compare it with others as `variants`")
     if ALGORITHM in params:
         data["agent"] = spec.agent.without_defaults()
     trial = validate(Spec, with_values(data, params), spec.name)
