@@ -52,7 +52,7 @@ def draw(scores: Scores, curves: bool = True, aggregate: bool = True) -> Figure:
     for text, key in zip(legend.get_texts(), keys, strict=True):
         text.set_text(key)  # only now, as a legend drops a label that starts with an underscore
     for part, (_, columns, panels) in zip(parts, blocks, strict=True):
-        grid = part.add_gridspec(math.ceil(len(panels) / columns), columns)
+        grid = part.add_gridspec(math.ceil(len(panels) / columns), columns, wspace=0.06)
         for index, panel in enumerate(panels):
             panel(part.add_subplot(grid[divmod(index, columns)]))
     return figure
@@ -98,7 +98,7 @@ def _lines(
     if not math.isnan(baseline):
         axes.axhline(baseline, **RANDOM)
     axes.set(title=_text(title, 28), xlabel=x_label, ylabel=y_label, xmargin=0.01)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] >= 1000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -121,7 +121,7 @@ def _intervals(axes: Axes, labels: list[str], estimates: list[tuple[float, float
         axes.plot(centre, index, marker="|", color=colour, markersize=8, markeredgewidth=1.6)
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
     axes.grid(False, axis="y")
     axes.tick_params(axis="y", length=0)
 
