@@ -32,7 +32,10 @@ class CQLConfig(OfflineConfig, SoftActorCriticConfig):
 
 
 class CQL(Offline):
-    """Building this, or a subclass, gives the form that suits the actions."""
+    """Conservative Q-learning (Kumar et al., 2020).
+
+    Building this, or a subclass, gives the form that suits the actions.
+    """
 
     Config = CQLConfig
     config: CQLConfig

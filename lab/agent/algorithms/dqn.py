@@ -29,7 +29,7 @@ class DQNConfig(ExplorationConfig, OffPolicyConfig):
 
 
 class VanillaDQN(OffPolicy):
-    """Bootstraps from the network that is being trained."""
+    """Deep Q-learning that bootstraps from the network that is being trained."""
 
     Config = DQNConfig
     config: DQNConfig
@@ -79,7 +79,7 @@ class VanillaDQN(OffPolicy):
 
 
 class DQN(VanillaDQN):
-    """Bootstraps from a target network's best action."""
+    """Deep Q-learning (Mnih et al., 2015), which bootstraps from a target network's best action."""
 
     defaults = {
         "net": {
@@ -106,7 +106,7 @@ class DQN(VanillaDQN):
 
 
 class DoubleDQN(DQN):
-    """The online network picks the next action, and the target network values it."""
+    """Double Q-learning: the online network picks the next action, and the target network values it."""
 
     def next_value(self, batch: Batch) -> Tensor:
         with self.evaluating():

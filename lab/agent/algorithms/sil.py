@@ -91,5 +91,7 @@ class SIL(SelfImitation, ActorCritic):
 
 
 class PPOSIL(SelfImitation, PPO):
+    """PPO with self-imitation."""
+
     Config = PPOSILConfig
     config: PPOSILConfig

@@ -108,4 +108,6 @@ class TD3(NoisyOffPolicy):
 
 
 class DDPG(TD3):
+    """DDPG (Lillicrap et al., 2016): TD3 with one critic, no delay and no target noise."""
+
     Config = DDPGConfig
