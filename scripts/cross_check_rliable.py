@@ -4,7 +4,7 @@ pip install rliable "arch<8"
 python scripts/cross_check_rliable.py
 
 Point estimates must be equal. The ends of two bootstrap intervals differ by chance, so they may be a tenth of the
-interval's width apart.
+interval's width apart, or for a share of sessions, one session.
 """
 
 import sys
@@ -20,11 +20,12 @@ from lab.analysis import statistics
 RESAMPLES = 2000
 
 
-def agrees(name: str, ours: tuple, theirs: tuple) -> bool:
+def agrees(name: str, ours: tuple, theirs: tuple, step: float = 0.0) -> bool:
     """Each is an estimate and its interval."""
     mine, other = (np.r_[np.ravel(centre), np.ravel(bounds)] for centre, bounds in (ours, theirs))
     print(f"{name}: {mine.round(4)}, and rliable's {other.round(4)}")
-    return np.isclose(mine[0], other[0]) and np.allclose(mine[1:], other[1:], atol=0.1 * (other[2] - other[1]) + 1e-9)
+    slack = max(0.1 * (other[2] - other[1]), step)
+    return np.isclose(mine[0], other[0]) and np.allclose(mine[1:], other[1:], atol=slack)
 
 
 def check(x: np.ndarray, y: np.ndarray) -> list[bool]:
@@ -43,7 +44,7 @@ def check(x: np.ndarray, y: np.ndarray) -> list[bool]:
             (chance, statistics.improvement_interval(x.T, y.T)),
             estimated((x, y), metrics.probability_of_improvement),
         ),
-        agrees("share above 0.5", statistics.performance_profile(x.T, 0.5), profile),
+        agrees("share above 0.5", statistics.performance_profile(x.T, 0.5), profile, step=1 / x.size),
     ]
 
 

@@ -150,9 +150,11 @@ def _specs() -> Iterator[Entry]:
 
 
 def _algorithms() -> Iterator[Entry]:
-    from lab.agent.algorithms import NAMES, OFFLINE_NAMES, algorithm_class  # these need torch
+    from lab.agent.algorithms import AUTO, NAMES, OFFLINE_NAMES, algorithm_class  # these need torch
     from lab.agent.algorithms.off_policy import OffPolicy
 
+    every = [space.__name__ for space in algorithm_class("PPO").action_spaces]
+    yield {"name": AUTO, "learns": "online", "actions": every, "about": "One of the others, chosen by the spaces."}, {}
     for name in (*NAMES, *OFFLINE_NAMES):
         kind = algorithm_class(name)
         learns = "offline" if name in OFFLINE_NAMES else "off-policy" if issubclass(kind, OffPolicy) else "on-policy"
