@@ -45,16 +45,46 @@ def report_error(error: BaseException) -> Output:
 
 def respond(command: Callable[[], Output], as_json: bool, out: TextIO) -> int:
     """Carry out a command, write its output or what went wrong, and return the exit status."""
-    try:
-        with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
-            output = command()
-    except (LabError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:  # these need no traceback
-        output = report_error(error)
-    if as_json:
-        print(json.dumps(to_strict_json(output.data), default=str, allow_nan=False), file=out)
-    elif output.text:
-        print(printable(output.text), file=out)
+    with _verdict_last():
+        try:
+            with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
+                output = command()
+        except (LabError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:  # these need no traceback
+            output = report_error(error)
+        if as_json:
+            print(json.dumps(to_strict_json(output.data), default=str, allow_nan=False), file=out, flush=True)
+        elif output.text:
+            print(printable(output.text), file=out, flush=True)
     return output.status
+
+
+@contextmanager
+def _verdict_last() -> Iterator[None]:
+    """Hold back what `check` finds, which the long spec on standard output would push off the screen."""
+    logger, held = logging.getLogger("lab.verdict"), _Held()
+    logger.addHandler(held)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(held)
+        logger.propagate = True
+    for record in held.records:
+        _say(record, record.getMessage())
+
+
+class _Held(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[logging.LogRecord] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.records.append(record)
+
+
+def _say(record: logging.LogRecord, text: str) -> None:
+    label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+    print(printable(label + text), file=sys.stderr)  # looked up each time: a live display swaps the stream
 
 
 def counted(number: int, noun: str) -> str:
@@ -79,8 +109,7 @@ class _Terminal(logging.Handler):
         if len(self._said) >= _REMEMBERED_MESSAGES:
             self._said.clear()
         self._said.add(text)
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(printable(label + text), file=sys.stderr)  # looked up each time: a live display swaps the stream
+        _say(record, text)
 
 
 @contextmanager

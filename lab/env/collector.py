@@ -31,6 +31,7 @@ class Collector:
 
     `workers` is how many processes may be kept busy, this one included. `render` shows the first environment in a
     window, or is a function that makes it. `episode_seed(index, episode)` replaces the seeds that derive from `seed`.
+    Observations that do not fit their space are logged, or else described in `misfits` if that is given.
     """
 
     observation: Batched
@@ -45,6 +46,7 @@ class Collector:
         workers: int = 1,
         render: bool | Callable[[], gym.Env] = False,
         episode_seed: Callable[[int, int], int] | None = None,
+        misfits: dict[str, str] | None = None,
     ) -> None:
         self.num_envs = num_envs or config.num_envs
         self.frames = 0
@@ -53,6 +55,7 @@ class Collector:
         self.restarted = np.zeros(self.num_envs, bool)
         self._label = config.label
         self._misfits_logged = set() if episode_seed is None else MISFITS_LOGGED
+        self._misfits = misfits
         self._seed, self._episode_seed = seed, episode_seed
         try:
             self._envs = open_envs(config, seed, self.num_envs, workers, render)
@@ -119,7 +122,7 @@ class Collector:
         elif statistics.action_log:  # a checkpoint's, from before the environment saved itself
             statistics.action_log.clear()
         if self._envs.misfits:
-            log_misfits(self._envs.misfits, self._label, self._misfits_logged)
+            self._report_misfits()
         self._leaves, self.observation, self.mask = leaves, next_observation, next_mask
         if ends:
             self._end_episodes(ends, infos)
@@ -193,7 +196,14 @@ class Collector:
         self._may_find_mask = self._masks.width > 0 and not masked
         self._lives = [0] * self.num_envs if isinstance(firsts[0][1].get("lives"), int | np.integer) else None
         self._show(firsts)
-        log_misfits(self._envs.misfits, self._label, self._misfits_logged)
+        self._report_misfits()
+
+    def _report_misfits(self) -> None:
+        if self._misfits is None:
+            log_misfits(self._envs.misfits, self._label, self._misfits_logged)
+        else:
+            self._misfits |= self._envs.misfits
+            self._envs.misfits.clear()
 
     def _pack(self, packed: PackedActions, actions: Batched) -> tuple[Batched, np.ndarray]:
         """Return Dict or Tuple actions in their space's own shapes and dtypes, and as rows."""

@@ -71,14 +71,16 @@ class EnvConfig(Config):
     """Wrappers, innermost first."""
     info_metrics: list[str] = Field(default_factory=lambda: ["is_success"])
     """Keys of an episode's last `info` to log with it."""
-    normalize_obs: bool = False
-    """Standardise each feature by its running mean and standard deviation."""
+    normalize_obs: bool | None = None
+    """Standardise each feature by its running mean and standard deviation. Unless set, it is turned on for an
+    environment of your own that has features far from 1."""
     clip_obs: Positive | None = None
     """Symmetric bound on features; 10 by default when they are normalised."""
     reward_scale: Number | Literal["sign"] | None = None
     """Multiply the learner's rewards by this, or take their sign."""
-    normalize_reward: bool = False
-    """Divide the learner's rewards by the running standard deviation of the discounted return."""
+    normalize_reward: bool | None = None
+    """Divide the learner's rewards by the running standard deviation of the discounted return. Unless this,
+    `reward_scale` or `clip_reward` is set, it is turned on for an environment of your own with rewards far from 1."""
     clip_reward: Positive | tuple[Number, Number] | None = None
     """Symmetric bound or [min, max] for the learner's rewards; by default 10 when normalised, and 1 for Atari."""
     terminal_on_life_loss: bool = False

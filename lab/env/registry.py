@@ -17,6 +17,7 @@ from lab.util.imports import import_module, import_object, require_extra
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
+STOCK_MODULES = ("gymnasium.", "ale_py.", "lab.env.")
 _ATARI_ID = re.compile(r"ALE/\w+-v5|\w+NoFrameskip-v[04]", re.IGNORECASE)
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 # The start of an entry point, the module that it needs, and our extra that installs it.
@@ -68,6 +69,11 @@ def find_spec(name: str | Callable[..., Any]) -> EnvSpec:
         if str(spec.entry_point).startswith(prefix):
             require_extra(needed, extra)
     return spec
+
+
+def is_stock(code: object) -> bool:
+    """Tell whether a class, a function or an import path is Gymnasium's, ALE's or the lab's own."""
+    return (code if isinstance(code, str) else getattr(code, "__module__", "")).startswith(STOCK_MODULES)
 
 
 def registered_only_here(name: str) -> bool:

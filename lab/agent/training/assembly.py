@@ -56,7 +56,7 @@ def assemble(
         observation_space,
         history=_history(nets, env, dataset),
         convolutional=any(net.convolutional for net in nets),
-        normalise=standardises or (env is not None and env.normalize_obs),
+        normalise=standardises or bool(env and env.normalize_obs),
         clip=(env and env.clip_obs) or (USUAL_CLIP if standardises else None),
     )
     worthwhile = bool(observations.images) or any(_widest(net) >= _WIDTH_WORTH_A_GPU for net in nets)

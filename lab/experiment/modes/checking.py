@@ -6,13 +6,16 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from lab.env.diagnosis import old_api_advice
 from lab.env.registry import registered_only_here
 from lab.experiment.modes.cautions import cautions
+from lab.experiment.modes.probing import probed, with_verdict
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.search.run import check_search
 from lab.experiment.session.stages import open_stages
 from lab.experiment.session.task import cause_of
+from lab.experiment.units import with_sources_units
 from lab.experiment.warm_starts import with_own_source, with_pinned_source
 from lab.runtime.options import Options
 from lab.runtime.stage import StageContext
@@ -35,17 +38,22 @@ def validated(request: Request) -> Spec:
 
 
 def runnable(request: Request, data_dir: str | Path) -> Spec:
+    """Return the spec of a new run, with all settled that depends on the world outside it."""
+    return probed(_pinned(request, data_dir))
+
+
+def _pinned(request: Request, data_dir: str | Path) -> Spec:
     """Return the validated spec, with its data and the run that it starts from pinned: `latest` will not stay so."""
-    return with_pinned_source(validated(request).with_pinned_data(), request, data_dir)
+    return with_sources_units(with_pinned_source(validated(request).with_pinned_data(), request, data_dir))
 
 
 def check(request: Request, options: Options) -> Spec:
-    """Validate the spec and its search block, build its environment and agent, and return it resolved."""
-    spec = runnable(request, options.data_dir)
+    """Validate the spec and its search block, build its agent, play its environment, and return it resolved."""
+    spec = _pinned(request, options.data_dir)
     if spec.search:
         check_search(spec, strict=not (request.raw and request.raw.from_slm_lab))
     _dry_run(spec, request, strict=True)
-    return spec.resolved()
+    return with_verdict(spec).resolved()
 
 
 def refuse_bad_input(spec: Spec, mode: str, request: Request) -> None:
@@ -70,10 +78,11 @@ def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) ->
                 stage.begin()
     except Exception as error:
         log.debug("while building %s", spec.name, exc_info=True)
+        advice = old_api_advice(error)
         if isinstance(error, InputError):
-            raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}") from error
+            raise InputError(f"{request.raw.source if request.raw else spec.name}: {error}{advice}") from error
         if strict:
-            raise InputError(f"{spec.name} cannot be built: {cause_of(error)}") from error
+            raise InputError(f"{spec.name} cannot be built: {cause_of(error)}{advice}") from error
 
 
 def with_possible_workers(spec: Spec, options: Options) -> Options:

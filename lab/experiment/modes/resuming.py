@@ -9,6 +9,7 @@ from lab.experiment.experiment import code_digests, settings_to_save
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.search.space import Space
+from lab.experiment.units import with_saved_units
 from lab.results import layout
 from lab.results.saved_spec import SavedSpec, package_versions
 from lab.results.search_record import SearchRecord
@@ -45,7 +46,8 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
     """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
     request.require_trust(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
-    old, new = flatten(before.to_dict()), flatten(_with_data_found(_wanted(saved, request), before).to_dict())
+    asked = with_saved_units(_with_data_found(_wanted(saved, request), before), saved.data.get("env") or {})
+    old, new = flatten(before.to_dict()), flatten(asked.to_dict())
     least, given = _least_sizes(experiment, before, searching), _newly_set(saved, request)
     changes, faults = {}, []
     for path in sorted(old.keys() | new.keys()):

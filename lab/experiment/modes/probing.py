@@ -1,0 +1,140 @@
+"""Playing a spec's environment before it is trained on: in full view for `check`, and quietly for a new run."""
+
+import logging
+import multiprocessing
+import textwrap
+from collections.abc import Iterator
+from statistics import fmean
+
+from lab.agent.algorithms.random import Random
+from lab.agent.config import AgentConfig
+from lab.agent.observations import Observations
+from lab.env import diagnosis
+from lab.env.config import EnvConfig
+from lab.env.diagnosis import field_name, old_api_advice, span
+from lab.env.evaluation import has_time_limit
+from lab.env.probe import Probe, play, play_apart
+from lab.env.registry import find_spec, is_stock, registered_only_here
+from lab.env.spaces import space_leaves
+from lab.experiment.schema import Spec
+from lab.experiment.session.task import cause_of
+from lab.experiment.units import with_measured_units, with_plain_units
+from lab.spec.trust import import_paths
+from lab.util.describe import format_number
+from lab.util.errors import InputError
+from lab.util.imports import importable_elsewhere
+from lab.util.tracebacks import showing_own_frames
+
+log = logging.getLogger(__name__)
+verdict = logging.getLogger("lab.verdict")  # the command line shows it last
+
+CHECK_SECONDS, TRAIN_SECONDS = 10.0, 2.0
+STEP_SECONDS = 10.0  # after which a new run's probe gives up on a step
+
+
+@showing_own_frames()
+def with_verdict(spec: Spec) -> Spec:
+    """Log what the environment gives and what is wrong with it, and return the spec as it would be trained."""
+    if spec.env is None:
+        return spec
+    try:
+        probe = play(spec.env, CHECK_SECONDS)
+    except Exception as error:
+        raise InputError(f"{spec.name} cannot be played: {cause_of(error)}{old_api_advice(error)}") from error
+    findings = []
+    if not _is_stock(spec.env):
+        spec = _settled(spec, probe)
+        findings += [*diagnosis.outside_space(probe), *_findings(spec, probe)]
+        findings += [] if spec.env is None or has_time_limit(spec.env) else diagnosis.endless_episodes(probe)
+    verdict.info("%s", "\n".join(_description(spec, probe)))
+    for finding in findings:
+        verdict.warning("%s", finding)
+    count = f"{len(findings)} finding{'s' * (len(findings) > 1)} to look into" if findings else "nothing looks wrong"
+    verdict.info("Verdict: %s can be trained; %s.", spec.name, count)
+    return with_plain_units(spec)
+
+
+def probed(spec: Spec) -> Spec:
+    """Return the spec with its normalisers settled. Whatever goes wrong is left for the sessions to meet and log."""
+    if spec.env is None or spec.offline:
+        return with_plain_units(spec)
+    try:
+        probe = None if _is_stock(spec.env) else _play_aside(spec.env)
+    except Exception as error:
+        log.debug("the probe of %s failed", spec.name, exc_info=True)
+        if not isinstance(error, InputError):  # which the dry run is about to raise
+            log.info("%s could not be probed, so its scales are taken as they are: %s", spec.env.label, _brief(error))
+        probe = None
+    if probe is not None and space_leaves(probe.observation_space):
+        spec = _settled(spec, probe)
+        for finding in _findings(spec, probe):  # sessions see for themselves to misfits and endless episodes
+            log.warning("%s: %s", spec.name, finding)
+    return with_plain_units(spec)
+
+
+def _play_aside(env: EnvConfig) -> Probe:
+    """Play in another process, if that can build the environment."""
+    env = env.model_copy(update={"step_timeout": min(env.step_timeout or STEP_SECONDS, STEP_SECONDS)})
+    is_local = not all(map(importable_elsewhere, import_paths(env.model_dump(mode="json"))))
+    if is_local or registered_only_here(str(env.name)) or multiprocessing.current_process().daemon:
+        return play(env, TRAIN_SECONDS)
+    return play_apart(env, TRAIN_SECONDS)
+
+
+def _brief(error: Exception) -> str:
+    return cause_of(error).partition("\n")[0] + old_api_advice(error)
+
+
+def _is_stock(env: EnvConfig) -> bool:
+    """Published scores are for these as they are, so nothing is changed or said."""
+    return all(map(is_stock, [find_spec(env.name).entry_point, *(wrapper.name for wrapper in env.wrappers)]))
+
+
+def _learns_from_raw_steps(spec: Spec) -> bool:
+    return isinstance(spec.agent, AgentConfig) and not spec.offline and spec.agent.algorithm_class is not Random
+
+
+def _images(spec: Spec, probe: Probe) -> list[str]:
+    nets = (spec.agent.actor, spec.agent.critic) if isinstance(spec.agent, AgentConfig) else ()
+    return list(Observations(probe.observation_space, convolutional=any(net.convolutional for net in nets)).images)
+
+
+def _settled(spec: Spec, probe: Probe) -> Spec:
+    return with_measured_units(spec, probe, _images(spec, probe)) if _learns_from_raw_steps(spec) else spec
+
+
+def _findings(spec: Spec, probe: Probe) -> Iterator[str]:
+    env, images = spec.env, _images(spec, probe)
+    yield from diagnosis.ignored_seed(probe)
+    yield from diagnosis.constant_features(probe, images)
+    yield from diagnosis.small_codes(probe, images)
+    if env is None or not _learns_from_raw_steps(spec):
+        return
+    if not env.normalize_obs:
+        for feature in diagnosis.badly_scaled_features(probe, images):
+            yield f"{feature}, a scale too far from 1 to learn from: set env.normalize_obs to true"
+    scaled = env.normalize_reward or env.reward_scale or env.clip_reward
+    if not scaled and (rewards := diagnosis.badly_scaled_rewards(probe)):
+        yield f"{rewards}, a scale too far from 1 to learn from: set env.normalize_reward to true, or env.reward_scale"
+
+
+def _description(spec: Spec, probe: Probe) -> Iterator[str]:
+    steps, leaves = len(probe.rewards), space_leaves(probe.observation_space)
+    rows = {
+        field_name(path): f"{span(seen.low, seen.high)} in {_short(leaves[path])}" for path, seen in probe.parts.items()
+    }
+    rows |= {
+        "action": _short(probe.action_space),
+        "reward": span(probe.rewards, probe.rewards),
+        "episodes": "none ended",
+    }
+    if lengths := [episode["length"] for episode in probe.episodes]:
+        mean = format_number(fmean(episode["total_reward"] for episode in probe.episodes))
+        rows["episodes"] = f"{len(lengths)} ended, of length {min(lengths)} to {max(lengths)} and mean return {mean}"
+    rows["speed"] = f"{float(f'{steps / max(probe.seconds, 1e-6):.2g}'):,g} steps a second"
+    yield f"{spec.env and spec.env.label}, over {steps:,} random steps:"
+    yield from (f"  {name:<{max(map(len, rows)) + 2}}{text}" for name, text in rows.items())
+
+
+def _short(space: object) -> str:
+    return textwrap.shorten(str(space), 200, placeholder=" ...")
