@@ -9,6 +9,7 @@ from lab.analysis.statistics import bootstrap_interval, interquartile_mean
 from lab.results.tables import RETURN, Table
 
 WINDOW = 100  # rows in SLM Lab's moving average
+WINDOWS_IN_A_RUN = 20
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class Curve:
     def __len__(self) -> int:
         return len(self.x)
 
-    def smoothed(self) -> "Curve":
+    def smoothed(self, window: int = WINDOW) -> "Curve":
         totals = np.cumsum(self.y)
-        totals[WINDOW:] = totals[WINDOW:] - totals[:-WINDOW]
-        return Curve(self.x, totals / np.minimum(np.arange(1, len(self) + 1), WINDOW))
+        totals[window:] = totals[window:] - totals[:-window]
+        return Curve(self.x, totals / np.minimum(np.arange(1, len(self) + 1), window))
 
     def thinned(self, points: int) -> "Curve":
         """Average neighbours until at most `points` are left, dropping the band."""
@@ -45,6 +46,11 @@ class Curve:
 
 def return_curves(tables: Sequence[Table]) -> list[Curve]:
     return [Curve(*table.points(RETURN)) for table in tables]
+
+
+def suitable_window(curves: Sequence[Curve]) -> int:
+    """Return how many points to average, so that noise goes but a late fall still shows."""
+    return max(max(map(len, curves), default=0) // WINDOWS_IN_A_RUN, 1)
 
 
 def aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.analysis.charts import COLOURS, MEDIUM, Dot, Series, line_chart, scatter_chart
-from lab.analysis.curves import Curve, mean_with_spread, return_curves
+from lab.analysis.curves import Curve, mean_with_spread, return_curves, suitable_window
 from lab.analysis.metrics import TRIAL_SCALARS, measure_session, measure_trial
 from lab.analysis.png import save_png
 from lab.results import layout
@@ -106,7 +106,7 @@ def _draw_curves(path: Path, title: str, axis: str, series: Sequence[Series]) ->
 
 def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
     curves = return_curves(tables)
-    return mean_with_spread([curve.smoothed() for curve in curves] if smooth else curves)
+    return mean_with_spread([curve.smoothed(suitable_window(curves)) for curve in curves] if smooth else curves)
 
 
 def _write_json(path: Path, data: Any) -> None:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 RETURN = "total_reward"
 AXES = {"frame": "frames", "opt_step": "gradient steps"}  # what may count progress, by preference
+SAMPLE_BYTES = 100_000
 # A spreadsheet would run such text, unless an apostrophe comes first. Those already there count, so it can be undone.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
@@ -63,6 +65,15 @@ def read_table(path: Path) -> Table:
     except FileNotFoundError:
         return Table({})
     return _parse(text, path)
+
+
+def read_sample(path: Path) -> Table:
+    """Read evenly spaced rows of a table that may have millions."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return _parse("".join(islice(file, 0, None, path.stat().st_size // SAMPLE_BYTES + 1)), path)
+    except FileNotFoundError:
+        return Table({})
 
 
 @lru_cache(maxsize=8)  # one trial's analysis asks for the same few tables many times

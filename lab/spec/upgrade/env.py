@@ -57,13 +57,13 @@ def upgrade_env(env: Block, context: Context, convolutional: bool) -> None:
             inner_block(env, parent)[new_key] = env.pop(key)
         elif new_key != key:
             env.setdefault(new_key, env.pop(key))
-    fill(env, {"normalize_obs": False, "normalize_reward": False})  # whatever the scales
     if context.version == 4:
         # Version 4 stacks and clips only when asked, also on Atari, and shrinks every image.
         fill(env, {"frame_op": None} if "normalize_reward" in env else {"frame_op": None, "clip_reward": None})
         fill(env, {"image_downsize": [84, 84]} if convolutional else {})
     elif str(env.get("name")).upper().startswith("ALE/"):
         fill(env, {"terminal_on_life_loss": False})
+    fill(env, {"normalize_obs": False, "normalize_reward": False})  # whatever the scales
 
 
 def upgrade_env_key(key: str) -> str:
