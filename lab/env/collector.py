@@ -13,6 +13,7 @@ from lab.env.audit import MISFITS_LOGGED, log_misfits
 from lab.env.config import EnvConfig
 from lab.env.episode_statistics import EpisodeStatistics
 from lab.env.errors import EnvError, SubEnvError
+from lab.env.goals import Verdicts
 from lab.env.masks import MASK_KEY, MaskReader
 from lab.env.spaces import Batched, Layout, is_action_space, nest_leaves
 from lab.env.vector.placement import open_envs
@@ -134,6 +135,10 @@ class Collector:
         """Return a row for each episode that has ended since the last call."""
         rows, self._statistics.rows = self._statistics.rows, []
         return rows
+
+    def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
+        """Ask the first environment, wherever it runs, what these pairs of goals would give."""
+        return self._call("judge_goals", {0: (achieved, desired)})[0]
 
     def state_dict(self) -> State:
         return {

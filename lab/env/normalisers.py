@@ -75,10 +75,15 @@ class RewardTransform:
 
     def apply(self, reward: np.ndarray, terminal: np.ndarray, truncated: np.ndarray) -> np.ndarray:
         """Transform one reward of each environment."""
-        if self._scale is not None:
-            reward = np.sign(reward) if isinstance(self._scale, str) else reward * self._scale
         if self._normalises:
-            reward = reward / self._update_std(reward.tolist(), terminal.tolist(), truncated.tolist())
+            self._follow_returns(self._scaled(reward), terminal, truncated)
+        return self.rescale(reward)
+
+    def rescale(self, reward: np.ndarray) -> np.ndarray:
+        """Transform any rewards by the statistics so far, which stay as they are."""
+        reward = self._scaled(reward)
+        if self._normalises:
+            reward = reward / self.return_std
         if self._bounds is not None:
             reward = np.minimum(np.maximum(reward, self._bounds[0]), self._bounds[1])
         return reward.astype(np.float32)
@@ -101,11 +106,31 @@ class RewardTransform:
         count, mean, squares = state["moments"].tolist()
         self._moments = RunningMoments(int(count), mean, squares)
 
-    def _update_std(self, rewards: list[float], terminal: list[bool], truncated: list[bool]) -> float:
+    def _scaled(self, reward: np.ndarray) -> np.ndarray:
+        if self._scale is None:
+            return reward
+        return np.sign(reward) if isinstance(self._scale, str) else reward * self._scale
+
+    def _follow_returns(self, rewards: np.ndarray, terminal: np.ndarray, truncated: np.ndarray) -> None:
         """Plain floats: for the usual numbers of environments they are quicker than NumPy's calls."""
         returns, moments, values = self._returns, self._moments, []
-        for index, reward in enumerate(rewards):
+        ended, cut = terminal.tolist(), truncated.tolist()
+        for index, reward in enumerate(rewards.tolist()):
             values.append(value := returns[index] * self._gamma + reward)
-            returns[index] = 0.0 if terminal[index] or truncated[index] else value
+            returns[index] = 0.0 if ended[index] or cut[index] else value
         moments.add_each(values)
-        return self.return_std
+
+
+class BatchedRewardTransform(RewardTransform):
+    """The same for a batched environment: with no loop over its members, and leaving out their reset rows."""
+
+    _idle: np.ndarray | None = None
+
+    def __call__(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        self._idle = step.idle
+        return super().__call__(step)
+
+    def _follow_returns(self, rewards: np.ndarray, terminal: np.ndarray, truncated: np.ndarray) -> None:
+        values = np.multiply(self._returns, self._gamma) + rewards
+        self._returns = np.where(terminal | truncated, 0.0, values).tolist()
+        self._moments.add_batch(values if self._idle is None else values[~self._idle])

@@ -27,6 +27,15 @@ class Step(NamedTuple):
     infos: list[dict[str, Any]]
     ended: bool  # whether any episode did
 
+    @property
+    def idle(self) -> np.ndarray | None:
+        """(N,) bool, if a batched environment spent this step resetting some members. Their rows are no steps."""
+        return getattr(self, "_idle", None)
+
+
+class StepWithIdleRows(Step):
+    _idle: np.ndarray
+
 
 class StepState(IntEnum):
     """How things stand after a step. The first five are the codes of run folders."""

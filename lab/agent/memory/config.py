@@ -68,11 +68,22 @@ class ReplaySettings(MemoryConfig):
     """Prioritised replay: the power of the importance weights; 1 removes all bias."""
 
 
+class HindsightConfig(Config):
+    """Hindsight replay: sampled steps are given goals that their own episode reached."""
+
+    strategy: Literal["future", "final", "episode"] = "future"
+    """The new goal is what was achieved by that step or a later one, by the episode's last, or by any of its steps."""
+    goals: PositiveCount = 4
+    """Relabelled samples for each one that keeps its real goal."""
+
+
 class ReplayConfig(ReplaySettings, _NamedMemoryConfig):
     """Experience that is kept and sampled many times."""
 
     name: Literal["Replay", "PrioritizedReplay"] | Importable = "Replay"
     """Sample uniformly, or by the size of the last error; or `module:Class` for your own `Sampler` or `Replay`."""
+    her: HindsightConfig | None = None
+    """Hindsight replay, for goal environments; `{}` takes the defaults."""
 
 
 class SelfImitationMemoryConfig(ReplaySettings, RolloutConfig):

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from lab.agent.actions import Actions
 from lab.agent.memory.config import ReplayConfig, ReplaySettings, is_own
+from lab.agent.memory.hindsight import Hindsight
 from lab.agent.memory.own import Extensible, build_own, own_class
 from lab.agent.memory.priorities import Priorities
 from lab.agent.memory.samplers import PrioritisedSampler, Sampler, only_chooses
@@ -20,8 +22,9 @@ class Replay(Storage, Extensible):
 
     _managed = (
         *("config", "observations", "num_envs", "masked", "capacity", "ring", "frames", "_sampler"),
-        *("_actions", "_device", "_ages", "_tensors", "_vectors", "_carried", "_input_count"),
+        *("_actions", "_device", "_ages", "_tensors", "_vectors", "_carried", "_input_count", "_hindsight"),
     )
+    _hindsight: Hindsight | None = None
 
     def __init__(
         self,
@@ -64,6 +67,14 @@ class Replay(Storage, Extensible):
         """How many of a batch's last samples are the newest steps."""
         return min(self.num_envs, max(1, self.config.batch_size // 2)) if self.config.use_cer else 0
 
+    def relabel_with(self, hindsight: Hindsight) -> None:
+        """Give samples other goals, whichever sampler chooses them."""
+        self._hindsight = hindsight
+
+    def keep_on(self, device: torch.device) -> None:
+        if getattr(self.config, "her", None) is None:  # goals are relabelled in NumPy
+            super().keep_on(device)
+
     def choose(self, fractions: np.ndarray) -> np.ndarray:
         """Return the indices of a batch, given a uniform random number in [0, 1) for each sample."""
         indices = self._sampler.choose(fractions)
@@ -85,7 +96,10 @@ class Replay(Storage, Extensible):
     def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch[np.ndarray], np.ndarray]:
         """Return a batch, and its indices for `reprioritise`."""
         indices = self.choose(rng.random(self.config.batch_size))
-        return self._sampler.rewrite(self.read(indices, frame), indices, rng), indices
+        batch = self.read(indices, frame)
+        if self._hindsight is not None:
+            batch = self._hindsight.relabel(batch, indices, rng)
+        return self._sampler.rewrite(batch, indices, rng), indices
 
     def read(self, places: np.ndarray, frame: int = 0) -> Batch[np.ndarray]:
         return self.read_batch(places, self._sampler.weights(places, frame))
@@ -101,7 +115,8 @@ class Replay(Storage, Extensible):
     @property
     def can_gather(self) -> bool:
         """Whether `gather` gives all that `sample` would."""
-        return self.n_step == 1 and not self.frames and self._device is None and only_chooses(self._sampler)
+        plain = self.n_step == 1 and not self.frames and self._device is None and self._hindsight is None
+        return plain and only_chooses(self._sampler)
 
     def _extensibles(self) -> list[Extensible]:
         return [self, self._sampler]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
+from lab.agent.memory.config import HindsightConfig
+from lab.agent.memory.hindsight import Hindsight
 from lab.agent.memory.replay import Replay
 from lab.agent.policy.units import stated_units
 from lab.agent.records import ChoiceWithExtras, Transition
@@ -20,6 +22,7 @@ from lab.env.normalisers import RewardTransform
 from lab.env.spaces import text_paths
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
+from lab.util.errors import InputError
 from lab.util.seeding import derive_seed
 
 if TYPE_CHECKING:
@@ -66,6 +69,16 @@ class OnlineStage(LearningStage):
         algorithm = assemble(agent, self._env_config, *spaces, context, num_envs=collector.num_envs, masked=masked)
         super().__init__(agent, algorithm, context)
         self._stack = FrameStack(algorithm.setup.observations, collector.observation, collector.num_envs)
+        if (her := getattr(agent.memory, "her", None)) is not None:
+            self._add_hindsight(her)
+
+    def _add_hindsight(self, config: HindsightConfig) -> None:
+        if not (replays := self.algorithm.parts(Replay).values()):
+            raise InputError(f"agent.memory.her: {type(self.algorithm).__name__} keeps no Replay as an attribute")
+        for replay in replays:
+            hindsight = Hindsight(config, replay, self.collector.judge_goals, self._rewards.rescale)
+            replay.relabel_with(hindsight)
+        self.collector.observers.append(hindsight.check)
 
     def begin(self) -> None:
         super().begin()

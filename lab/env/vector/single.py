@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import numpy as np
 from lab.env.action_rows import row_reader
 from lab.env.audit import Audit, is_due
 from lab.env.errors import EnvError
+from lab.env.goals import judge_goals
 from lab.env.making import WithoutOptions
 from lab.env.masks import MaskToInfo
 from lab.env.spaces import Layout
@@ -37,13 +39,14 @@ class ResumableEnv:
         self._layout = Layout(env.observation_space, 1)
         self._layers = layers = layers_of(env)
         self._game: Any = next((layer for layer in layers if hasattr(layer, "emulator_state")), None)
-        self._stateful: list[Any] = [layer for layer in layers if _has_state(layer)]
+        self._stateful: list[Any] = [layer for layer in layers if has_state(layer)]
         self._limits: list[Any] = [layer for layer in layers if type(layer) is gym.wrappers.TimeLimit]
-        self._saves_itself = all(_has_state(layer) or type(layer) in _STATELESS for layer in layers)
+        self._saves_itself = all(has_state(layer) or type(layer) in _STATELESS for layer in layers)
         self._origin: State = {}
         self._first_leaves: list[np.ndarray] = []  # of the running episode
         self._resets = 0
         self.fingerprint = Inspector(layers, self._stateful).fingerprint
+        self.judge_goals = partial(judge_goals, layers)
 
     def traits(self) -> tuple[bool, dict[str, tuple[int, ...]]]:
         """Return whether a resume must redo its episode, and its observation's shapes before preprocessing."""
@@ -142,5 +145,5 @@ class ResumableEnv:
         return leaves
 
 
-def _has_state(layer: gym.Env) -> bool:
+def has_state(layer: gym.Env) -> bool:
     return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
