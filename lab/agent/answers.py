@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lab.agent.distributions import Distribution, Gaussian
+from lab.agent.gsde import StateDependentGaussian
 from lab.agent.records import Features
 
 
@@ -29,7 +30,9 @@ def distribution_answers(distribution: Distribution, squashed: bool = False) -> 
     """Return the answers of a policy whose outputs describe `distribution`, or its tanh if that is a Gaussian."""
 
     def sample(asked: Question) -> np.ndarray:
-        return distribution.sample(asked.outputs.numpy(), None if asked.mask is None else asked.mask.numpy(), asked.rng)
+        # A saved policy gives only the means of gSDE.
+        outputs = distribution.actor(asked.features) if type(distribution) is StateDependentGaussian else asked.outputs
+        return distribution.sample(outputs.numpy(), None if asked.mask is None else asked.mask.numpy(), asked.rng)
 
     if isinstance(distribution, Gaussian):
         return {"sample": (lambda asked: np.tanh(sample(asked))) if squashed else sample}

@@ -29,6 +29,7 @@ class OfflineConfig(AlgorithmConfig):
     num_step_returns: ClassVar[int] = 1
     explore_var_spec: ClassVar[None] = None
     action_noise: ClassVar[None] = None
+    gsde: ClassVar[None] = None
 
 
 class BatchConfig(MemoryConfig):

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
 from lab.agent.answers import Answers
-from lab.agent.distributions import distribution_for, free_parameters
+from lab.agent.distributions import free_parameters
+from lab.agent.gsde import GSDEConfig, StateDependentGaussian, stochastic_policy
 from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
 from lab.agent.nets.losses import ValueLoss
@@ -47,6 +48,8 @@ class CriticConfig(PolicyGradientConfig):
     """The weight of the value loss."""
     normalize_v_targets: bool = False
     """In the value loss, divide values and targets by the targets' running std, if above 1, and clip them to ±10."""
+    gsde: GSDEConfig | None = None
+    """Explore Box actions with state-dependent noise that is held for several steps (gSDE); `{}` for its defaults."""
 
 
 class Samples(NamedTuple, Generic[Array]):
@@ -93,11 +96,12 @@ class PolicyGradient(Algorithm):
         super().__init__(setup)
         self.rollout = rollout
         rollout.check_room(setup.observations)
-        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
-        self.actor = setup.actor(self.distribution.outputs, value_outputs)
+        self.actor, self.distribution = stochastic_policy(setup, value_outputs, learns_features=False)
         self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
+        if type(self.distribution) is StateDependentGaussian:
+            return self.distribution.explore(self, observation)
         outputs = self.acting_outputs(observation)
         return Choice(self.distribution.sample(outputs, mask, self.rng), outputs)
 

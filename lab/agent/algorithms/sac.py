@@ -14,6 +14,7 @@ from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
 from lab.agent.algorithms.stochastic_actor import StochasticActor
 from lab.agent.answers import Answers, critics_answers
 from lab.agent.distributions import Gaussian, masked
+from lab.agent.gsde import GSDEConfig
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.config import OptimiserConfig
 from lab.agent.nets.losses import ValueLoss
@@ -47,11 +48,19 @@ class SoftActorCriticConfig(OffPolicyConfig):
     """Spectral normalisation of each critic's last hidden layer."""
     action_noise: ActionNoiseConfig | None = None
     """Samples Box actions for acting with noise that is correlated over time, at the policy's own deviation."""
+    gsde: GSDEConfig | None = None
+    """Explore Box actions with state-dependent noise that is held for several steps (gSDE); `{}` for its defaults."""
 
     @model_validator(mode="after")
     def _check_temperature_range(self) -> Self:
         if self.log_alpha_min > self.log_alpha_max:
             raise ValueError(f"log_alpha_min ({self.log_alpha_min}) is above log_alpha_max ({self.log_alpha_max})")
+        return self
+
+    @model_validator(mode="after")
+    def _check_one_noise(self) -> Self:
+        if self.gsde is not None and self.action_noise is not None:
+            raise ValueError("gsde and action_noise each replace the policy's own noise; set only one of them")
         return self
 
 

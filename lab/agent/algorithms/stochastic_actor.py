@@ -6,7 +6,8 @@ from torch import Tensor
 
 from lab.agent.algorithms.action_noise import NoisyOffPolicy
 from lab.agent.algorithms.base import Setup
-from lab.agent.distributions import Gaussian, distribution_for, free_parameters
+from lab.agent.distributions import Gaussian, free_parameters
+from lab.agent.gsde import StateDependentGaussian, stochastic_policy
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.records import OUTPUTS, Choice, Features
 
@@ -18,15 +19,16 @@ class StochasticActor(NoisyOffPolicy):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.distribution = distribution_for(setup.actions, setup.net.log_std_init, setup.device)
+        self.actor, self.distribution = stochastic_policy(setup, 0, learns_features=True)
         self.continuous = isinstance(self.distribution, Gaussian)
-        self.actor = setup.actor(self.distribution.outputs)
         self.optimiser = Optimiser([*self.actor.parameters(), *free_parameters(self.distribution)], setup.net)
         self.acting_step = setup.engine.capture(self._acting_step, optional=True)
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         if self.acts_at_random:
             return Choice(self.random_actions(mask))
+        if type(self.distribution) is StateDependentGaussian:
+            return Choice(np.tanh(self.distribution.explore(self, observation).action))
         if (noise := self.correlated_noise) is not None:
             return Choice(self.acting_step.arrays(observation, noise.sample(self.rng) / noise.std))
         if type(self.distribution) is Gaussian and self.acting_step.is_replayed and OUTPUTS not in observation:

@@ -35,7 +35,7 @@ class XQCConfig(SoftActorCriticConfig):
 
 
 class CategoricalCritics(Critics):
-    """Each gives logits over `atoms`, whose unit is `scale` of the rewards'. Called, they give (critics, B, 1) means."""
+    """Each gives logits over `atoms`, in units of `scale` rewards. Called, they give their (critics, B, 1) means."""
 
     atoms: Tensor
     scale: Tensor

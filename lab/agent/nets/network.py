@@ -25,6 +25,7 @@ class Network(nn.Module):
 
     captured: Captured | None = None
     state_key = STATE  # of the features that hold its recurrent state
+    extend_outputs: Callable[[Tensor, Tensor], Tensor] | None = None  # given them and the last hidden layer
 
     def __init__(
         self,
@@ -56,6 +57,16 @@ class Network(nn.Module):
         hidden, state = self.recurrent(self._embed(features), state, starts)
         return self._outputs(hidden, None), state
 
+    def last_hidden(self, features: Features) -> Tensor:
+        return self.body(self._encode(features))
+
+    def read_out(self, hidden: Tensor) -> Tensor:
+        """Return the outputs, given the last hidden layer."""
+        outputs = self.head(hidden)
+        if self.finish is not None:
+            outputs = self.finish(outputs)
+        return outputs if self.extend_outputs is None else self.extend_outputs(outputs, hidden)
+
     def _embed(self, features: Features) -> Tensor:
         return features[VECTOR] if self.encoder is None else self.encoder(inputs_of(features))
 
@@ -68,8 +79,7 @@ class Network(nn.Module):
     def _outputs(self, hidden: Tensor, action: Tensor | None) -> Tensor:
         if action is not None:
             hidden = torch.cat([hidden, action], 1)
-        outputs = self.head(self.body(hidden))
-        return outputs if self.finish is None else self.finish(outputs)
+        return self.read_out(self.body(hidden))
 
     def predict(self, features: Features) -> np.ndarray:
         """Return the outputs for NumPy features, without gradients."""
