@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
     from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
     from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
+    from lab.agent.algorithms.c51 import C51, C51Config
     from lab.agent.algorithms.cql import CQL, ContinuousCQL, CQLConfig, DiscreteCQL
     from lab.agent.algorithms.crossq import CrossQ, CrossQConfig
+    from lab.agent.algorithms.distributional import DistributionalDQN
     from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
     from lab.agent.algorithms.exploration import ExplorationConfig, explore
     from lab.agent.algorithms.iql import IQL, IQLConfig
@@ -38,6 +40,9 @@ if TYPE_CHECKING:
         standardise,
     )
     from lab.agent.algorithms.ppo import PPO, PPOConfig
+    from lab.agent.algorithms.pqn import PQN, PQNConfig
+    from lab.agent.algorithms.qrdqn import QRDQN, QRDQNConfig
+    from lab.agent.algorithms.rainbow import Rainbow, RainbowConfig
     from lab.agent.algorithms.random import Random
     from lab.agent.algorithms.reinforce import Reinforce, ReinforceConfig
     from lab.agent.algorithms.sac import Proposal, SoftActorCritic, SoftActorCriticConfig
@@ -56,6 +61,7 @@ if TYPE_CHECKING:
     from lab.agent.nets.config import OptimiserConfig
     from lab.agent.nets.losses import ValueLoss
     from lab.agent.nets.network import Network
+    from lab.agent.nets.noisy import make_noisy, redraw_noise
     from lab.agent.nets.optimiser import Optimiser, descend_together
     from lab.agent.nets.target import Target
     from lab.agent.records import STARTS, STATE, Choice, Features, Transition, as_sequences, map_arrays, select

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from torch import nn
 
 from lab.agent.algorithms.base import Algorithm
+from lab.agent.algorithms.distributional import DistributionalDQN
 from lab.agent.algorithms.policy_gradient import PolicyGradientWithCritic
 from lab.agent.config import AgentConfig
 from lab.agent.memory.config import ReplayConfig
+from lab.agent.nets.config import LossConfig
 from lab.agent.nets.target import Target
 from lab.spec.config import Config
 
@@ -32,6 +34,19 @@ def idle_settings(agent: AgentConfig, algorithm: Algorithm) -> Iterator[str]:
                 yield f"agent.memory.{key} (only PrioritizedReplay reads it)"
     if getattr(agent.algorithm, "lam", None) is not None and getattr(agent.algorithm, "num_step_returns", None):
         yield "agent.algorithm.num_step_returns (lam is set)"
+    if isinstance(algorithm, DistributionalDQN):
+        yield from _idle_distributional(agent, algorithm)
+
+
+def _idle_distributional(agent: AgentConfig, algorithm: DistributionalDQN) -> Iterator[str]:
+    config, usual_loss = agent.algorithm, LossConfig(**algorithm.defaults["net"].get("loss_spec", {}))
+    if getattr(config, "categorical", True) and agent.net.loss_spec != usual_loss:
+        yield "agent.net.loss_spec (a distribution has a loss of its own)"
+    if agent.net.dueling and not algorithm.dueling:
+        yield "the Dueling of agent.net.type (agent.algorithm.dueling is false)"
+    for switch, keys in (("categorical", ("num_atoms", "v_min", "v_max")), ("noisy", ("noisy_sigma",))):
+        if not getattr(config, switch, True):
+            yield from (f"agent.algorithm.{key} ({switch} is false)" for key in keys if _changed(config, key))
 
 
 def _changed(config: Config, key: str) -> bool:

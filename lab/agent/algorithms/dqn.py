@@ -12,6 +12,7 @@ from lab.agent.answers import Answers
 from lab.agent.distributions import masked
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss
+from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
 from lab.agent.records import Choice, Features
@@ -41,10 +42,13 @@ class VanillaDQN(OffPolicy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.actions = setup.discrete_actions
-        self.actor = setup.actor(0, self.actions.choices[0])
+        self.actor = self.make_q_network()
         self.optimiser = Optimiser(self.actor.parameters(), setup.net)
         self.value_loss = ValueLoss(setup.net.loss_spec)
         self.step = self.captured(self._step)
+
+    def make_q_network(self) -> Network:
+        return self.setup.actor(0, self.actions.choices[0])
 
     def act(self, observation: Features, mask: np.ndarray | None) -> Choice:
         values = self.acting_outputs(observation)
