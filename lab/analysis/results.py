@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from lab.analysis.metrics import SESSION_SCALARS, measure_session
+from lab.env.info_metrics import as_columns
 from lab.results.finding import find_experiments
 from lab.results.folder import Experiment, Session, Trial, as_number, lookup
 from lab.util.dicts import flatten
@@ -25,7 +26,7 @@ def load_results(root: str | Path = "data", curves: str | None = None) -> pd.Dat
     for experiment in experiments:
         for trial in experiment.trials:
             spec = trial.spec or experiment.spec
-            settings = flatten({key: spec[key] for key in ("agent", "env", "dataset") if spec.get(key)})
+            settings = flatten({key: spec[key] for key in ("agent", "env", "eval_env", "dataset") if spec.get(key)})
             for session in trial.sessions:
                 identity = _identity(trial, session, spec)
                 if curves is None:
@@ -60,4 +61,6 @@ def _outcome(session: Session) -> dict[str, Any]:
         **measure_session(session).scalar,
         **{key: getattr(session.result, key) for key in ("engine", "wall_t", "error")},
         "folder": str(session.prepath.folder),
+        **as_columns(session.result.metrics, taken=(*IDENTITY, *OUTCOME)),
+        **{f"baselines.{name}": baseline.mean for name, baseline in session.result.baselines.items()},
     }

@@ -51,7 +51,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--data-dir", default="data", metavar="DIR", help="where experiment folders go (default: data)")
     add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
     add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
-    add("--checkpoint", type=str.lower, choices=("best", "latest"), help="which saved policy (default: best)")
+    add("--checkpoint", type=str.lower, metavar="WHICH", help="best (the default), latest or a snapshot's frame")
     add("--stochastic", action="store_true", help="let eval sample actions, in place of taking the greedy ones")
     add("--out", action="append", default=[], metavar="PATH", help="where record, export, enjoy and report write")
     add("--by", action="append", default=[], metavar="KEY", help="the dotted key by which report labels methods")

@@ -8,10 +8,11 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, report_error
-from lab.experiment.modes.playback import Evaluation
+from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, RunInterrupted
 from lab.results import layout
+from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.spec.trust import import_paths
@@ -42,7 +43,7 @@ def _of_job(result: Any, program: str, profile: bool) -> Output:
         case Exception():  # which was reported when it happened
             return error_output(result)
         case Evaluation():
-            return Output(asdict(result), _of_evaluation(result))
+            return Output(asdict(result) | _baselines_data(result), _of_evaluation(result))
         case Recording():
             return Output(asdict(result), f"Wrote {_of_episodes(result.returns)} to {result.out}")
         case Path():
@@ -66,10 +67,14 @@ def _of_training(result: Result, program: str, status: int, profile: bool) -> Ou
         lines += _of_best(result.best)
     elif len(scores) > 1 and mode != "search":
         lines.append(f"Evaluation mean over {len(scores)} sessions: {format_number(fmean(scores))}")
+    if mode != "search":
+        lines += _of_metrics([session.metrics for session in result.sessions])
+    lines += _of_baselines(result.comparisons)
     if profile:
         lines += ["", *_of_profile(result.sessions)]
     lines += ["", *_next_steps(result, saved.data, mode, program, status == INTERRUPTED)]
     data = {"folder": result.folder, "sessions": [session.model_dump() for session in result.sessions]}
+    data |= _baselines_data(result)
     return Output(data | ({"best": result.best} if mode == "search" else {}), "\n".join(lines), status)
 
 
@@ -82,6 +87,27 @@ def _of_session(session: SessionResult, unit: str) -> str:
     if session.eval_mean is not None:
         line += f", evaluation mean {format_number(session.eval_mean)}"
     return line if session.exact_resume else f"{line}; exact_resume is false, and its log says why"
+
+
+def _of_metrics(sessions: list[dict[str, float]]) -> list[str]:
+    keys = dict.fromkeys(key for metrics in sessions for key in metrics)
+    return [f"Mean {key}: {format_number(fmean(each[key] for each in sessions if key in each))}" for key in keys]
+
+
+def _of_baselines(baselines: dict[str, Baseline]) -> list[str]:
+    lines = []
+    for name, each in baselines.items():
+        line = f"Baseline {name}: {format_number(each.mean)}"
+        line += f"; the policy's lead on the same episodes is {format_number(each.difference)}"
+        if each.low is not None and each.high is not None:
+            line += f" (95% interval {format_number(each.low)} to {format_number(each.high)}, over {each.over})"
+        lines.append(line)
+    return lines
+
+
+def _baselines_data(result: Result | Evaluation) -> dict[str, Any]:
+    comparisons = {name: baseline.model_dump() for name, baseline in result.comparisons.items()}
+    return {"baselines": result.baselines, "comparisons": comparisons}
 
 
 def _of_best(best: dict[str, Any]) -> list[str]:
@@ -135,11 +161,17 @@ def _of_episodes(returns: list[float]) -> str:
 
 
 def _of_evaluation(evaluation: Evaluation) -> str:
-    lines = [f"The {evaluation.checkpoint} policy of {_shortened(evaluation.folder)}"]
+    assert evaluation.folder is not None  # no command takes a function
+    which = f"frame {evaluation.checkpoint}" if evaluation.checkpoint.isdecimal() else evaluation.checkpoint
+    changes = [f"{path}={json.dumps(value, ensure_ascii=False)}" for path, value in evaluation.eval_env.items()]
+    lines = [
+        f"The {which} policy of {_shortened(evaluation.folder)}" + (f", with {', '.join(changes)}" if changes else "")
+    ]
     for each in evaluation.sessions:
         lines.append(f"trial {each['trial']} session {each['session']}: {_of_episodes(each['returns'])}")
     if len(evaluation.sessions) > 1:
         lines.append(f"All: {_of_episodes(evaluation.returns)}")
+    lines += [*_of_metrics([evaluation.metrics]), *_of_baselines(evaluation.comparisons)]
     if evaluation.video:
         lines.append(f"Video: {_shortened(evaluation.video)}")
     return "\n".join(lines)

@@ -9,8 +9,9 @@ import gymnasium
 from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
-from lab.experiment.modes import checking, playback, recording
-from lab.experiment.modes.playback import DEFAULT_EPISODES, Evaluation
+from lab.experiment.modes import checking, evaluating, playback, recording
+from lab.experiment.modes.evaluating import Evaluation
+from lab.experiment.modes.playback import DEFAULT_EPISODES
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, run_experiment
 from lab.experiment.request import Request
@@ -25,6 +26,7 @@ from lab.util.errors import InputError
 
 SpecLike = Spec | Mapping[str, Any] | str | Path
 Run = Result | str | Path
+Rule = Callable[[Any], Any]  # from a raw observation to the environment's action
 
 
 def load_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, *, settings: Settings = ()) -> Spec:
@@ -80,11 +82,12 @@ def search(
 
 
 def evaluate(
-    run: Run = LATEST,
+    run: Run | Rule = LATEST,
     *,
+    spec: SpecLike | None = None,
     episodes: int = DEFAULT_EPISODES["eval"],
     stochastic: bool = False,
-    checkpoint: str | None = None,
+    checkpoint: str | int | None = None,
     settings: Settings = (),
     data_dir: str | Path = "data",
     trust: bool = False,
@@ -92,9 +95,13 @@ def evaluate(
     """Score each session of the run's best trial on `episodes` episodes, with its `best` or `latest` policy.
 
     With `stochastic`, actions are sampled from the policy's distribution. They too follow from `meta.seed`.
+    A function from observation to action may stand in place of a run, with a `spec` that names the environment.
     """
     options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, stochastic=stochastic)
-    return playback.evaluate(_path(run), Request.of(None, settings, trust), options)
+    request = Request.of(spec, settings, trust)
+    if callable(run):
+        return evaluating.evaluate_function(run, request, options)
+    return evaluating.evaluate(_path(run), request, options)
 
 
 def enjoy(
@@ -102,29 +109,29 @@ def enjoy(
     *,
     episodes: int = DEFAULT_EPISODES["enjoy"],
     out: str | Path | None = None,
-    checkpoint: str | None = None,
+    checkpoint: str | int | None = None,
     settings: Settings = (),
     data_dir: str | Path = "data",
     trust: bool = False,
 ) -> Evaluation:
     """Show the run's best session in a window; or write a video, where there is no display or `out` names one."""
     options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out)
-    return playback.enjoy(_path(run), Request.of(None, settings, trust), options)
+    return evaluating.enjoy(_path(run), Request.of(None, settings, trust), options)
 
 
 def record(
-    run: Run = LATEST,
+    run: Run | Rule = LATEST,
     *,
     spec: SpecLike | None = None,
     episodes: int = DEFAULT_EPISODES["record"],
     out: str | Path | None = None,
     force: bool = False,
-    checkpoint: str | None = None,
+    checkpoint: str | int | None = None,
     settings: Settings = (),
     data_dir: str | Path = "data",
     trust: bool = False,
 ) -> Recording:
-    """Write episodes of the run's best session as a dataset; with "random", a random policy's for `spec`."""
+    """Write episodes of the run's best session as a dataset; or, for `spec`, those of "random" or of a function."""
     options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out, force=force)
     return recording.record(_path(run), Request.of(spec, settings, trust), options)
 
@@ -133,7 +140,7 @@ def export(
     run: Run = LATEST,
     *,
     out: str | Path | None = None,
-    checkpoint: str | None = None,
+    checkpoint: str | int | None = None,
     data_dir: str | Path = "data",
     trust: bool = False,
 ) -> Path:
@@ -142,7 +149,7 @@ def export(
 
 
 def load_policy(
-    run: Run = LATEST, checkpoint: str | None = None, *, data_dir: str | Path = "data", trust: bool = False
+    run: Run = LATEST, checkpoint: str | int | None = None, *, data_dir: str | Path = "data", trust: bool = False
 ) -> Policy:
     """Return the policy of the run's best session, or the one in a policy's file. No environment is built."""
     request = Request(trust_all=trust)

@@ -55,6 +55,8 @@ class Experiment:
 def new_experiment(spec: Spec, mode: str, request: Request, options: Options) -> Iterator[Experiment]:
     """Make a folder for the spec. It is removed again if the input or the disk fails before any session has begun."""
     spec = spec.resolved().with_meta(seed=draw_seed() if spec.meta.seed is None else spec.meta.seed)
+    if mode == "search" and spec.meta.eval_seed is None:  # a better score should not be one of easier episodes
+        spec = spec.with_meta(eval_seed=spec.meta.seed)
     provenance = {
         "mode": mode,
         "settings": settings_to_save(request),
@@ -80,8 +82,8 @@ def new_experiment(spec: Spec, mode: str, request: Request, options: Options) ->
 def code_digests(spec: Spec) -> dict[str, str]:
     """Return digests of the user's code that the spec names, or that stands behind its environment's id."""
     paths = list(import_paths(spec.to_dict()))
-    if spec.env and (entry_point := find_spec(spec.env.name).entry_point):
-        paths += import_paths(entry_point)
+    for env in filter(None, (spec.env, spec.evaluation_env)):
+        paths += import_paths(find_spec(env.name).entry_point)
     return source_digests(paths)
 
 

@@ -145,11 +145,16 @@ def _run_in_turn(jobs: list[Job], options: Options, on_error: OnError) -> list[A
 
 
 def _run_job(mode: Mode, request: Request, options: Options) -> Any:
-    from lab.experiment.modes import checking, playback, recording, training
+    from lab.experiment.modes import checking, evaluating, playback, recording, training
 
     if mode.name == "check":
         return checking.check(request, options)
     if mode.name in TRAINING_MODES:
         return training.run_experiment(mode.name, request, options, mode.run)
-    play = {"eval": playback.evaluate, "enjoy": playback.enjoy, "record": recording.record, "export": playback.export}
+    play = {
+        "eval": evaluating.evaluate,
+        "enjoy": evaluating.enjoy,
+        "record": recording.record,
+        "export": playback.export,
+    }
     return play[mode.name](mode.run or LATEST, request, options)

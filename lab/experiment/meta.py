@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from lab.spec.config import Config, Count, NonNegative, Positive, PositiveCount
+from lab.spec.config import Config, Count, Importable, NonNegative, Positive, PositiveCount
 from lab.spec.scalars import as_text
 
 
@@ -94,6 +94,12 @@ class Meta(Config):
     """Frames between periodic evaluations; a tenth of the budget unless set."""
     final_eval_episodes: Count = 10
     """Episodes on which the final policy is scored; 0 for none."""
+    eval_seed: Count | None = None
+    """Fixes the evaluations' episodes, whatever the trial or `seed`. A search sets it, so its trials share them."""
+    baselines: dict[str, Importable] = Field(default_factory=dict)
+    """Rules by name, each a `module:function` from observation to action, played on the final evaluation's episodes."""
+    snapshot_frequency: PositiveCount | None = None
+    """Frames between policies that are kept, for `--checkpoint FRAME`."""
     checkpoint_seconds: Positive = 60.0
     """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
     tensorboard: bool = False

@@ -10,15 +10,19 @@ from pydantic_core import PydanticSerializationError
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
+from lab.env.held_out import TRAINING_KEYS, merged_over
 from lab.experience.recording.recorder import RecordConfig
 from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta
+from lab.results.folder import lookup
 from lab.runtime.options import Options
 from lab.spec.config import Config
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.errors import InputError
+from lab.util.imports import import_path
 from lab.util.paths import check_name
+from lab.util.trees import map_data
 from lab.world_model.config import WorldModelConfig, names_world_model
 
 
@@ -33,6 +37,8 @@ class Spec(Config):
     """Recorded experience to learn from."""
     env: EnvConfig | None = Field(None, validate_default=True)
     """Where it learns, and for how long. An offline algorithm needs one only to be evaluated."""
+    eval_env: dict[str, Any] | None = None
+    """Keys of `env` that differ in every evaluation, such as `kwargs` that choose held-out data."""
     meta: Meta = Meta()
     """Sessions, seeds, logging and evaluation."""
     search: dict[str, Any] | None = None
@@ -64,6 +70,15 @@ class Spec(Config):
             raise ValueError("env.max_frame, the number of frames to train for, is required")
         return env
 
+    @field_validator("eval_env")
+    @classmethod
+    def _merges_over_env(cls, changes: dict[str, Any] | None, info: ValidationInfo) -> dict[str, Any] | None:
+        """Only the given keys are kept, so that the others follow `env` when that is set or searched."""
+        if changes and (env := info.data.get("env")):
+            EnvConfig.model_validate(merged_over(env.model_dump(mode="json"), changes))
+        kept = {key: value for key, value in (changes or {}).items() if key not in TRAINING_KEYS}
+        return map_data(lambda value: import_path(value) if callable(value) else value, kept) or None
+
     @field_validator("dataset")
     @classmethod
     def _suits_the_algorithm(cls, dataset: DatasetConfig | None, info: ValidationInfo) -> DatasetConfig | None:
@@ -85,6 +100,21 @@ class Spec(Config):
         spec = handler(with_recipe(data))
         spec._written = Written(with_values({"agent": data["agent"], "env": data["env"]}, {}), (spec.agent, spec.env))
         return spec
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_eval_env_alone(cls, data: Any) -> Any:
+        """An offline run's `env` serves only to evaluate, so it may go by either name."""
+        if isinstance(data, dict) and data.get("env") is None and lookup(data, "dataset.max_step") is not None:
+            return data | {"env": data.get("eval_env"), "eval_env": None}
+        return data
+
+    @property
+    def evaluation_env(self) -> EnvConfig | None:
+        """`env`, with `eval_env` merged over it."""
+        if self.env is None or self.eval_env is None:
+            return self.env
+        return validate(EnvConfig, merged_over(self.env.model_dump(), self.eval_env), "eval_env")
 
     @property
     def offline(self) -> bool:
@@ -116,7 +146,7 @@ class Spec(Config):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the spec as JSON values, with every default stated."""
-        unused = {block for block in ("env", "dataset", "search", "record") if getattr(self, block) is None}
+        unused = {block for block in ("env", "eval_env", "dataset", "search", "record") if getattr(self, block) is None}
         try:
             return self.model_dump(mode="json", exclude=unused)
         except PydanticSerializationError as error:

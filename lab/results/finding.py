@@ -1,6 +1,7 @@
 """From RUN, as the user gives it, to an experiment, a trial or a session on disk."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,13 @@ from lab.results import layout
 from lab.results.folder import Experiment, Session, descending
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
+from lab.spec.scalars import parse_number
 from lab.util.errors import InputError
 from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name
 
 LATEST = "latest"
+NAMED_SNAPSHOTS = 5
+_POLICY_FILE = re.compile(rf".*_(latest|[0-9]+){re.escape(layout.POLICY_EXTENSION)}")
 
 
 def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spec_file: Path | None = None) -> Prepath:
@@ -89,6 +93,11 @@ def best_first(run: Prepath, checkpoint: str) -> list[Session]:
         if result.trial == trial and run.session in (None, result.session)
     ]
     usable = [session for session in sessions if layout.policy(session.prepath, checkpoint).is_file()]
+    if not usable and checkpoint.isdecimal():
+        frames = sorted({frame for session in sessions for frame in snapshot_frames(session.prepath)})
+        nearest = sorted(sorted(frames, key=lambda frame: abs(frame - int(checkpoint)))[:NAMED_SNAPSHOTS])
+        advice = f"the nearest are {', '.join(map(str, nearest))}" if frames else "meta.snapshot_frequency keeps some"
+        raise InputError(f"{run} has no snapshot at frame {checkpoint}; {advice}")
     if not usable:
         raise InputError(f"{run} has no saved policy; if its training was cut short, resume it first")
     return sorted(usable, key=lambda session: (session.status != "done", descending(session.last_return)))
@@ -99,6 +108,19 @@ def as_policy_file(run: str | Path) -> Path | None:
     return path.absolute() if path.suffix == layout.POLICY_EXTENSION and path.is_file() else None
 
 
-def checkpoint_named(run: str | Path) -> str:
-    """Return the policy that RUN stands for: `best`, unless it is the file of a `latest` one."""
-    return "latest" if Path(run).name.endswith(layout.policy.suffix.format("latest")) else "best"
+def checkpoint_named(run: str | Path, asked: str | int | None = None) -> str:
+    """Return best, latest or a snapshot's frame: the one `asked` for, or that of the file RUN, or else `best`."""
+    if asked is None:
+        return match[1] if (match := _POLICY_FILE.fullmatch(Path(run).name)) else "best"
+    if asked in ("best", "latest"):
+        return str(asked)
+    frame = parse_number(str(asked).strip())
+    if frame is None or not 0 <= frame < 2**63 or frame != int(frame):
+        raise InputError(f"the checkpoint should be best or latest, or a snapshot's frame (found {asked!r})")
+    return str(int(frame))
+
+
+def snapshot_frames(session: Prepath) -> list[int]:
+    paths = entries(session.folder / layout.MODEL, f"*_s{session.session}_[0-9]*{layout.POLICY_EXTENSION}")
+    named = ((path, checkpoint_named(path)) for path in paths)
+    return sorted(int(word) for path, word in named if word.isdecimal() and path == layout.policy(session, word))

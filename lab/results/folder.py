@@ -19,11 +19,12 @@ import numpy as np
 from lab.maths.statistics import interquartile_mean
 from lab.results import layout
 from lab.results.documents import read_object
+from lab.results.evaluations import SavedEvaluation
 from lab.results.search_record import Rerun, SearchRecord, TrialRecord
 from lab.results.session_result import SessionResult
 from lab.results.tables import RETURN, Table, read_table
 from lab.util.errors import DamagedFileError
-from lab.util.paths import Prepath
+from lab.util.paths import Prepath, entries
 
 log = logging.getLogger(__name__)
 
@@ -202,6 +203,12 @@ class Experiment:
         if (rerun := self.confirmation(trial)) is None:
             return trial
         return next((each for each in self.reruns() if each.number == rerun.rerun_as and each.scores), trial)
+
+    def evaluations(self) -> list[SavedEvaluation]:
+        """Return what `eval` has found, oldest first."""
+        paths = entries(self.prepath.folder / layout.INFO, "*" + layout.evaluation.suffix.format("[0-9a-f]" * 12))
+        paths.sort(key=lambda path: path.stat().st_mtime_ns)
+        return [saved for path in paths if (saved := _if_whole(SavedEvaluation.from_file, path))]
 
     def reruns(self) -> list[Trial]:
         """Return the trials that confirmed a search's best."""

@@ -40,13 +40,15 @@ events = File(LOG, "")  # a folder for TensorBoard
 session_metrics = File(INFO, "_session_metrics_{}.json")  # train or eval
 session_scalars = File(INFO, "_session_metrics_scalar_{}.json")
 
-policy = File(MODEL, "_{}" + POLICY_EXTENSION)  # best or latest, as for the next three
+policy = File(MODEL, "_{}" + POLICY_EXTENSION)  # best, latest or a snapshot's frame, as for the next three
 onnx = File(MODEL, "_{}.onnx")
 video = File("video", "_{}.mp4")
 dataset = File("datasets", "_{}")
 
 trial_metrics = File(INFO, "_trial_metrics.json")
 trial_scalars = File(INFO, "_trial_metrics_scalar.json")
+
+evaluation = File(INFO, "_evaluation_{}.json")  # what `eval` found, by a digest of what it was asked
 
 search = File(INFO, "_search.json")
 study = File(INFO, "_study.log")

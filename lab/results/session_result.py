@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from lab.results import layout
 from lab.results.documents import Document
+from lab.results.evaluations import Baseline
 from lab.util import files
 from lab.util.paths import Prepath, entries
 
@@ -26,6 +27,8 @@ class SessionResult(Document):
     engine: str | None = None
     eval_mean: float | None = None  # of the final policy
     eval_returns: list[float] = []
+    metrics: dict[str, float] = {}  # the means of `info_metrics` in the final evaluation, or else in the last row
+    baselines: dict[str, Baseline] = {}  # on the final evaluation's episodes
     best_score: float | None = None  # what the `best` policy was chosen by
     recent_return: float | None = None  # the mean of the last 20 training episodes
     total_reward_ma: float | None = None

@@ -23,7 +23,7 @@ class Options:
     ray_address: str | None = None
     # For the modes that use a saved policy:
     episodes: int | None = None
-    checkpoint: str | None = None
+    checkpoint: str | int | None = None
     out: str | Path | None = None
     force: bool = False
     stochastic: bool = False

@@ -4,18 +4,24 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from lab.util.imports import import_path
+from lab.util.trees import leaves
 
 Trust = bool | Collection[str]  # in all code, in none, or in these import paths
 
 # What lies under these keys is handed on as data or opened as a file, and may hold a colon for other reasons.
 _NEVER_IMPORTED = ("kwargs", "info_metrics", "warm_start", "record", "dataset", "provenance")
+_USERS_NAMES = "baselines"  # whose keys mean nothing, even if they are among those above
 
 
 def import_paths(value: Any) -> Iterator[str]:
     """Yield all in a spec, or in a part of one, that could be taken as `module:Name`, whichever key it is under."""
     if isinstance(value, Mapping):
         for key, item in value.items():
-            if not any(part.partition("__")[0] in _NEVER_IMPORTED for part in str(key).split(".")):
+            parts = (part.partition("__")[0] for part in str(key).split("."))
+            kind = next((part for part in parts if part in (*_NEVER_IMPORTED, _USERS_NAMES)), None)
+            if kind == _USERS_NAMES:
+                yield from import_paths(list(leaves(item, branches=(dict, list, tuple)).values()))
+            elif kind is None:
                 yield from import_paths([key, item])
     elif isinstance(value, list | tuple):
         for item in value:

@@ -59,7 +59,7 @@ def test_a_loaded_policy_plays_as_it_was_evaluated():
     assert len(returns) == 2
 
 
-def test_evaluating_twice_gives_the_same_and_changes_no_file():
+def test_evaluating_twice_gives_the_same_and_changes_no_training_file():
     result = lab.train(tiny({"meta.max_session": 2, "env.normalize_obs": True}), workers=1)
     before = contents(result.folder)
     first = lab.evaluate(result, episodes=3)
@@ -67,7 +67,7 @@ def test_evaluating_twice_gives_the_same_and_changes_no_file():
     assert [len(first.returns), len(first.sessions)] == [6, 2]
     assert first.mean == pytest.approx(np.mean(first.lengths))
     assert first.returns != lab.evaluate(result, episodes=3, settings={"meta.seed": 5}).returns
-    assert contents(result.folder) == before
+    assert before.items() <= contents(result.folder).items()
 
 
 def test_a_folder_means_its_best_session(tmp_path):

@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import json
 import logging
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from lab.agent.observations import VectorLeaf
 from lab.agent.policy.trained import Policy
 from lab.agent.records import STATE, VECTOR, Features
 from lab.env.spaces import nest_leaves, space_leaves
+from lab.experience.spaces import space_to_json
 from lab.util.errors import InputError, LabError
 from lab.util.files import atomic_path
 from lab.util.imports import require_extra
@@ -28,14 +31,16 @@ _EXAMPLE_BATCH = 2  # the exporter takes a size of 1 for a constant
 _CHECKED_BATCHES = (1, 5)
 _TOLERANCE = 1e-3
 _JITTERS = 200
+_INFINITY = re.compile(r"Infinity(?=[,\]}])")
 _STATE_USAGE = "Feed zeros as a row's `state` at the first step of its episode, and after that the last `next_state`."
 
 
-def export_onnx(policy: Policy, path: Path) -> None:
+def export_onnx(policy: Policy, path: Path, origin: Mapping[str, str] | None = None) -> None:
     """Write a model with an input for each part of the observation, and an output for each part of the action.
 
     Every input has a batch axis and then, if the policy looks at several observations, an axis for those, oldest first.
     A policy's state is the input `state` and the output `next_state`. A model that acts otherwise is not written.
+    Its metadata has the policy's spaces, as JSON, and what `origin` says of its run.
     """
     require_extra("onnx", "onnx")
     require_extra("onnxscript", "onnx")
@@ -57,8 +62,19 @@ def export_onnx(policy: Policy, path: Path) -> None:
         assert program is not None
         if "state" in examples:
             program.model.doc_string = _STATE_USAGE
+        program.model.metadata_props.update({**_described(policy), **(origin or {})})
         program.save(temporary, external_data=False)
         _check(whole, temporary)
+
+
+def _described(policy: Policy) -> dict[str, str]:
+    described = {
+        "observation_space": space_to_json(policy.observation_space, compact=True),
+        "action_space": space_to_json(policy.action_space, compact=True),
+        "history": policy.observations.history,
+    }
+    # JSON has no infinity, and parsers outside Python refuse the word. A number too large to hold reads as one.
+    return {key: _INFINITY.sub("1e999", json.dumps(value)) for key, value in described.items()}
 
 
 def _without_rrelu(policy: Policy) -> Policy:

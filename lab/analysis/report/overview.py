@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lab.analysis.report.evaluations import evaluation_sections
 from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, plural, section, tag, tile
 from lab.analysis.report.search_sections import search_sections
 from lab.analysis.report.trial_sections import trial_sections
@@ -39,6 +40,7 @@ def experiment_sections(experiment: Experiment) -> Html:
         _failures(experiment),
         search_sections(experiment, experiment.search, ranked) if experiment.search else None,
         trial_sections(ranked[0], is_winner=bool(experiment.search)),
+        evaluation_sections(experiment, ranked[0]),
         _reproduce(experiment),
     )
 

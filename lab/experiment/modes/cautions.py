@@ -24,6 +24,10 @@ def cautions(spec: Spec) -> Iterator[str]:
             break  # the critic's block inherits from the other
     if spec.dataset and spec.dataset.reward_shift and spec.agent.prefills_replay:
         yield "dataset.reward_shift moves the recorded rewards but not the environment's, and the replay mixes them"
+    if spec.eval_env and not (spec.meta.final_eval_episodes or spec.meta.rigorous_eval):
+        yield "only `eval` will use eval_env, since meta.final_eval_episodes and meta.rigorous_eval are both 0"
+    if (spec.meta.snapshot_frequency or 0) > spec.budget:
+        yield f"meta.snapshot_frequency is beyond the budget of {spec.budget:,}, so no snapshot will be kept"
     for wrapper in spec.env.wrappers if spec.env else ():
         path = wrapper.name if isinstance(wrapper.name, str) else import_path(wrapper.name)
         if path.startswith("gymnasium") and (harm := _STATEFUL_WRAPPERS.get(re.split("[.:]", path)[-1])):

@@ -1,13 +1,16 @@
 """Finding out, before anything is written, whether a spec can run."""
 
 import logging
+import math
 import multiprocessing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from lab.env.diagnosis import old_api_advice
+from lab.env.held_out import require_spaces, spaces_of
 from lab.env.registry import registered_only_here
+from lab.experiment.baselines import check_baselines
 from lab.experiment.modes.cautions import cautions
 from lab.experiment.modes.probing import probed, with_verdict
 from lab.experiment.request import Request
@@ -28,6 +31,8 @@ from lab.util.seeding import preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
+
+MOST_SNAPSHOTS = 10_000  # of each session
 
 
 @showing_own_frames()
@@ -76,6 +81,8 @@ def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) ->
         with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context) as stages:
             for stage in stages:
                 stage.begin()
+        with lab_mode("check"), preserved_global_random():  # afterwards, in case it cannot be open twice
+            _check_evaluation(spec)
     except Exception as error:
         log.debug("while building %s", spec.name, exc_info=True)
         advice = old_api_advice(error)
@@ -85,14 +92,29 @@ def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) ->
             raise InputError(f"{spec.name} cannot be built: {cause_of(error)}{advice}") from error
 
 
+def _check_evaluation(spec: Spec) -> None:
+    meta, env = spec.meta, spec.evaluation_env
+    if spec.env and env and spec.eval_env:
+        require_spaces(env, *spaces_of(spec.env))
+    if meta.baselines:
+        if env is None or not meta.final_eval_episodes:
+            raise InputError("meta.baselines play the final evaluation, which needs an env and final_eval_episodes")
+        check_baselines(meta.baselines, env)
+    if meta.snapshot_frequency and spec.budget // meta.snapshot_frequency > MOST_SNAPSHOTS:
+        raise InputError(
+            f"meta.snapshot_frequency: a session keeps at most {MOST_SNAPSHOTS:,} policies, so it should be "
+            f"at least {math.ceil(spec.budget / MOST_SNAPSHOTS)} (found {meta.snapshot_frequency})"
+        )
+
+
 def with_possible_workers(spec: Spec, options: Options) -> Options:
     """Keep sessions in this process if they need something that only this process has."""
     on_ray = spec.executor(options) == "ray"
     if on_ray and not find_spec("ray"):  # not imported here: it has settings to be made first
         require_extra("ray", "ray")
     local = [path for path in import_paths(spec.to_dict()) if not importable_elsewhere(path)]
-    if spec.env and isinstance(spec.env.name, str) and registered_only_here(spec.env.name):
-        local.append(spec.env.name)
+    names = (env.name for env in (spec.env, spec.evaluation_env) if env)
+    local += [name for name in names if isinstance(name, str) and registered_only_here(name)]
     if not local:
         may_have_children = not multiprocessing.current_process().daemon  # a multiprocessing.Pool's worker may not
         return options if may_have_children else replace(options, workers=1)

@@ -1,4 +1,4 @@
-"""The modes that use a saved policy: `eval`, `enjoy`, `record` and `export`. None changes a training file."""
+"""Opening saved policies, for `eval`, `enjoy`, `record` and `export`. None of those changes a training file."""
 
 import logging
 import time
@@ -10,31 +10,29 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from lab.agent.policy.trained import Policy
 from lab.agent.policy.units import stated_units
-from lab.env import evaluation
 from lab.env.config import EnvConfig
-from lab.env.evaluation import run_episodes
-from lab.env.spaces import Batched
+from lab.env.held_out import merged_over, require_spaces
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
-from lab.experiment.session.plan import session_seed
+from lab.experiment.session.plan import evaluation_seed
 from lab.experiment.session.policies import build_policy
 from lab.results import layout
 from lab.results.finding import best_first, checkpoint_named
+from lab.results.folder import lookup
 from lab.results.saved_spec import SavedSpec, read_saved_spec
 from lab.runtime.checkpoint import Checkpoints, read_state
 from lab.runtime.options import Options
 from lab.runtime.state import State
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
-from lab.util.errors import DamagedFileError, InputError, LabError
+from lab.util.dicts import flatten, unflatten
+from lab.util.errors import DamagedFileError, InputError, LabError, naming
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
 from lab.util.paths import Prepath
-from lab.util.seeding import derive_seed, preserved_global_random
+from lab.util.seeding import preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
@@ -81,22 +79,68 @@ class SavedSession:
         except DamagedFileError as error:
             other = "latest" if self.checkpoint == "best" else "best"
             advice = f"Use --checkpoint {other}"
-            if Checkpoints(self.prepath).exist:
+            if Checkpoints(self.prepath).exist and not self.checkpoint.isdecimal():
                 result = layout.result(self.prepath)
                 advice += f"; or delete {result} and resume the run, which writes its policies anew"
             raise DamagedFileError(f"{error}. {advice}") from None
 
     @cached_property
     def env(self) -> EnvConfig:
-        if (block := self._saved.data.get("env")) is None:
-            raise InputError(f"{self.prepath.stem} was trained with no environment; name one with --set env.name=ID")
-        self.request.require_trust(block, self._saved.path)
-        return validate(EnvConfig, block, f"{self._saved.path}: env")
+        return self._checked(self._saved.data.get("env"), "env")
+
+    @cached_property
+    def evaluation_env(self) -> EnvConfig:
+        env, changes = self._saved.data.get("env"), self._saved.data.get("eval_env")
+        if changes is None:
+            return self.env
+        with naming("eval_env"):
+            if not isinstance(changes, dict):
+                raise InputError(f"should be a mapping of keys to values (found {changes!r})")
+            block = merged_over(env or {}, changes)
+        config = self._checked(block, "eval_env")
+        if env:  # spaces that were read off a dataset may be narrower than an environment's
+            require_spaces(config, self.policy.observation_space, self.policy.action_space)
+        for path in flatten({"env": changes}).keys() & flatten(unflatten(self.request.overrides)).keys():
+            log.warning("eval_%s is set, and holds in place of %s", path, path)
+        return config
+
+    @property
+    def held_out(self) -> dict[str, Any]:
+        """Return where the evaluation's environment is not the training's, by dotted path."""
+        trained = flatten(read_saved_spec(self.prepath).data.get("env") or {})
+        block = flatten(self.evaluation_env.model_dump(mode="json", exclude_defaults=not trained))
+        return {
+            path: value for path, value in block.items() if trained.get(path, value if value == {} else None) != value
+        }
+
+    @cached_property
+    def meta(self) -> Meta:
+        meta = validate(Meta, self._saved.data.get("meta"), f"{self._saved.path}: meta")
+        asks_for_other_episodes = self.request.overrides.keys() & {"meta.seed", "meta.eval_seed"} == {"meta.seed"}
+        return meta.model_copy(update={"eval_seed": None}) if asks_for_other_episodes else meta
 
     def seed(self, purpose: str) -> int:
         """Return a seed that neither training nor the session's own evaluations have used."""
-        meta = validate(Meta, self._saved.data.get("meta"), f"{self._saved.path}: meta")
-        return derive_seed(session_seed(meta), purpose)
+        return evaluation_seed(self.meta, purpose)
+
+    def origin(self) -> dict[str, str]:
+        """Say where the policy comes from, for a file that will leave the folder."""
+        spec = self._saved.data
+        origin = {
+            "run": self.prepath.folder.name,
+            "session": self.prepath.stem,
+            "checkpoint": self.checkpoint,
+            "algorithm": lookup(spec, "agent.algorithm.name"),
+            "env": lookup(spec, "env.name"),
+            "git_commit": self._saved.provenance.get("git_commit"),
+        }
+        return {key: str(value) for key, value in origin.items() if value}
+
+    def _checked(self, block: Any, key: str) -> EnvConfig:
+        if block is None:
+            raise InputError(f"{self.prepath.stem} was trained with no environment; name one with --set env.name=ID")
+        self.request.require_trust(block, self._saved.path)
+        return validate(EnvConfig, block, f"{self._saved.path}: {key}")
 
     @cached_property
     def _saved(self) -> SavedSpec:
@@ -104,76 +148,20 @@ class SavedSession:
         return saved._replace(data=with_values(saved.data, self.request.overrides))
 
 
-def find_sessions(run: str | Path, request: Request, options: Options) -> list[SavedSession]:
+def find_sessions(
+    run: str | Path, request: Request, options: Options, settable: tuple[str, ...] = ("env", "meta.seed")
+) -> list[SavedSession]:
     """Return the sessions of RUN that have a policy, the best first. A policy's file as RUN names its checkpoint."""
-    checkpoint = options.checkpoint or checkpoint_named(run)
-    if checkpoint not in ("best", "latest"):
-        raise InputError(f"the checkpoint should be best or latest (found {checkpoint!r})")
+    checkpoint = checkpoint_named(run, options.checkpoint)
     found = request.find_run(run, options.data_dir)
     usable = best_first(found, checkpoint)
-    if not request.source and (
-        unused := [path for path in request.overrides if not path.startswith(("env.", "meta.seed"))]
-    ):
-        raise InputError(f"--set {unused[0]} cannot change a saved policy; only env.* and meta.seed apply")
+    starts = tuple(f"{path}." for path in settable)
+    if not request.source and (unused := [path for path in request.overrides if not f"{path}.".startswith(starts)]):
+        raise InputError(f"--set {unused[0]} cannot change a saved policy; only {', '.join(settable)} apply")
     for each in usable:
-        if each.status != "done" and found.session is None:
+        if each.status != "done" and found.session is None and not checkpoint.isdecimal():
             log.warning("%s is %s: its policy is from frame %d", each.prepath.stem, each.status, each.result.frames)
     return [SavedSession(each.prepath, checkpoint, request) for each in usable]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The episodes that saved policies played: over all sessions, and in `sessions` for each."""
-
-    folder: Path
-    checkpoint: str
-    returns: list[float]
-    lengths: list[int]
-    mean: float
-    sessions: list[dict[str, Any]]
-    video: Path | None = None
-
-
-class _Sampling:
-    """Plays a session's stochastic policy."""
-
-    def __init__(self, session: SavedSession) -> None:
-        self._policy = session.policy
-        self._policy.seed(session.seed("actions"))
-
-    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> Batched:
-        return self._policy.act_batch(observation, mask, starts, stochastic=True)
-
-
-@playing("eval")
-def evaluate(run: str | Path, request: Request, options: Options) -> Evaluation:
-    sessions = sorted(find_sessions(run, request, options), key=lambda session: session.prepath.session or 0)
-    episodes = options.episodes or DEFAULT_EPISODES["eval"]
-    actors = (_Sampling(each) if options.stochastic else each.policy for each in sessions)
-    played = [
-        run_episodes(each.env, actor, episodes, each.seed("eval"), progress=logging_progress(episodes))
-        for each, actor in zip(sessions, actors, strict=True)
-    ]
-    return _summarise(sessions, played)
-
-
-@playing("enjoy")
-def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
-    """Show the policy in a window. Write a video instead where there is no display, or if `out` names one."""
-    session, out = find_sessions(run, request, options)[0], options.out
-    if out and Path(out).suffix.lower() != ".mp4":
-        raise InputError(f"a video's name should end in .mp4 (found {str(out)!r})")
-    episodes = options.episodes or DEFAULT_EPISODES["enjoy"]
-    play = (session.env, session.policy, episodes, session.seed("eval"))
-    path: Path | None
-    if out:
-        path = Path(out).expanduser()
-        rows = evaluation.record_video(*play, path)
-    elif options.render is False:
-        rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
-    else:
-        rows, path = evaluation.enjoy(*play, layout.video(session.prepath, session.checkpoint))
-    return _summarise([session], [rows], path)
 
 
 def export(run: str | Path, request: Request, options: Options) -> Path:
@@ -186,7 +174,7 @@ def export(run: str | Path, request: Request, options: Options) -> Path:
     if path.suffix.lower() not in ("", ".onnx"):
         raise InputError(f"a policy is exported as ONNX, not as {path.suffix}; name it {path.with_suffix('.onnx')}")
     with lab_mode("export"):
-        export_onnx(session.policy, path)
+        export_onnx(session.policy, path, session.origin())
     return path
 
 
@@ -200,18 +188,6 @@ def logging_progress(episodes: int) -> Callable[[int], None]:
             log.info("%d/%d episodes in %.0f s", ended, episodes, said - started)
 
     return say
-
-
-def _summarise(
-    sessions: list[SavedSession], played: list[list[dict[str, Any]]], video: Path | None = None
-) -> Evaluation:
-    first = sessions[0]
-    each = [
-        {"trial": session.prepath.trial, "session": session.prepath.session, **scores(rows)}
-        for session, rows in zip(sessions, played, strict=True)
-    ]
-    overall = scores([row for rows in played for row in rows])
-    return Evaluation(first.prepath.folder, first.checkpoint, sessions=each, video=video, **overall)
 
 
 def scores(episodes: list[dict[str, Any]]) -> dict[str, Any]:

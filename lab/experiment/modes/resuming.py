@@ -31,14 +31,18 @@ MAY_CHANGE = (
     "env.vector",
     "env.step_timeout",
     "meta.tags",
+    "eval_env.vector",
+    "eval_env.step_timeout",
     "meta.engine",
     "meta.executor",
     "meta.threads",
     "meta.checkpoint_seconds",
+    "meta.snapshot_frequency",
     "meta.search_resources.cpu",
     "meta.search_resources.gpu",
 )
-SETTLED_AT_START = ("meta.seed", "meta.log_frequency", "meta.eval_frequency", "dataset.fingerprint")  # unless given
+# Unless they are given:
+SETTLED_AT_START = ("meta.seed", "meta.eval_seed", "meta.log_frequency", "meta.eval_frequency", "dataset.fingerprint")
 SCHEDULE_FRAMES = ("_spec.frame", "_spec.step_size", "_spec.start_step", "_spec.end_step")
 
 

@@ -14,6 +14,7 @@ from lab.experiment.request import Request
 from lab.experiment.scheduler import Scheduler
 from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
+from lab.results.evaluations import Baseline, pool_baselines
 from lab.results.saved_spec import read_saved_spec
 from lab.results.search_record import SearchRecord
 from lab.results.session_result import SessionResult
@@ -34,6 +35,17 @@ class Result:
     @property
     def failed(self) -> list[SessionResult]:
         return [session for session in self.sessions if session.status == "failed"]
+
+    @property
+    def comparisons(self) -> dict[str, Baseline]:
+        """How the final policies, in a search the winner's, did against each of `meta.baselines`."""
+        trial = self.best["trial"] if self.best else 0
+        return pool_baselines([session.baselines for session in self.sessions if session.trial == trial])
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The mean return of each of `meta.baselines`."""
+        return {name: baseline.mean for name, baseline in self.comparisons.items()}
 
 
 class RunInterrupted(KeyboardInterrupt):

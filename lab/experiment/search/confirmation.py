@@ -38,10 +38,11 @@ def choose_finalists(search: SearchRecord, objective: Objective, count: int) -> 
 def confirm(spec: Spec, scheduler: Scheduler, objective: Objective, finalists: dict[int, TrialRecord]) -> list[Rerun]:
     assert spec.meta.seed is not None
     seed = derive_seed(spec.meta.seed, "confirmation")  # an extended search reaches the reruns' trial numbers too
+    eval_seed = None if spec.meta.eval_seed is None else derive_seed(spec.meta.eval_seed, "confirmation")
     trials = {}
     for number, record in finalists.items():
         tuned = trial_spec(spec, record.params)
-        tuned = tuned.with_meta(seed=seed, max_session=rerun_sessions(tuned))
+        tuned = tuned.with_meta(seed=seed, eval_seed=eval_seed, max_session=rerun_sessions(tuned))
         trials[number] = RunningTrial(scheduler, scheduler.plan_trial(tuned, number, layout.CONFIRMATION))
         trials[number].advance_to(None)
     for result in scheduler.results():

@@ -41,11 +41,14 @@ class Objective:
         config = spec.meta.search_objective
         self.metric = _known_metric(spec)
         self.direction = config.direction
+        self._is_evaluated = self.metric in _evaluated_metrics(spec)
         aggregate_name, self._aggregate = AGGREGATES[config.aggregate]
         self.description = f"{aggregate_name} of {self.metric}"
 
     def of_session(self, result: SessionResult, prepath: Prepath, rung: int | None = None) -> float | None:
         """Return the session's score when it paused at `rung`, or else its final one."""
+        if self._is_evaluated:
+            return result.metrics.get(self.metric)
         if self.metric not in IN_THE_RESULT:
             score = self._from_tables(prepath)
             return score if math.isfinite(score) else None
@@ -72,6 +75,14 @@ class Objective:
         return float(np.mean(recent)) if recent else math.nan
 
 
+def _evaluated_metrics(spec: Spec) -> set[str]:
+    """Return the `info_metrics` that come from the final evaluation, as training's episodes are others, or none."""
+    env = spec.evaluation_env
+    if env and spec.meta.final_eval_episodes and (spec.eval_env or spec.offline):
+        return set(env.info_metrics) - {*IN_THE_RESULT, *SESSION_SCALARS, VALIDATION_LOSS}
+    return set()
+
+
 def _offline_lack(spec: Spec, metric: str) -> str | None:
     """Say what is missing for the metric to be known, where there are no training episodes."""
     if metric == VALIDATION_LOSS:
@@ -80,7 +91,7 @@ def _offline_lack(spec: Spec, metric: str) -> str | None:
         return None if held_out else "a dataset.validation_split"
     if spec.env is None:
         return f"an env to evaluate in; without one, use {{metric: {VALIDATION_LOSS}, direction: minimize}}"
-    if metric == "eval_mean":
+    if metric == "eval_mean" or metric in _evaluated_metrics(spec):
         return None if spec.meta.final_eval_episodes else "meta.final_eval_episodes"
     if metric == "best_score" or metric in SESSION_SCALARS:
         return None if spec.meta.rigorous_eval else "meta.rigorous_eval"
@@ -90,6 +101,7 @@ def _offline_lack(spec: Spec, metric: str) -> str | None:
 def _known_metric(spec: Spec) -> str:
     wanted = spec.meta.search_objective.metric
     names = list(dict.fromkeys((*IN_THE_RESULT, *SESSION_SCALARS, *(spec.env.info_metrics if spec.env else ()))))
+    names += sorted(_evaluated_metrics(spec) - set(names))
     names += [VALIDATION_LOSS] * spec.offline
     metric = find_name(wanted, names)
     if metric is None:

@@ -50,7 +50,7 @@ def run_search(experiment: Experiment) -> dict[str, Any] | None:
     if search.best is None:
         path.unlink(missing_ok=True)  # the winner from before the search was extended
         return None
-    winner = trial_spec(spec, search.best.params).with_meta(seed=None, max_trial=1)
+    winner = trial_spec(spec, search.best.params).with_meta(seed=None, eval_seed=None, max_trial=1)
     write_spec(path, winner.to_dict(), experiment.provenance | {"mode": "train"})
     return search.best.model_dump()
 

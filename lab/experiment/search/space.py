@@ -17,7 +17,7 @@ ALGORITHM = "agent.algorithm.name"
 MAX_TRIALS = MAX_GRID_POINTS
 NORMAL_REACH = 3  # standard deviations; unbounded, a normal would sooner or later leave any valid range
 NORMAL_QUANTILES = (NormalDist().cdf(-NORMAL_REACH), NormalDist().cdf(NORMAL_REACH))
-UNSEARCHABLE = ["name", "search", "meta.executor", "meta.max_trial"]
+UNSEARCHABLE = ["name", "search", "meta.executor", "meta.max_trial", "meta.eval_seed", "eval_env"]
 UNSEARCHABLE += [f"meta.{key}" for key in Meta.model_fields if key.startswith("search_")]
 
 

@@ -3,13 +3,15 @@
 import logging
 import time
 
-from lab.env.evaluation import has_time_limit, run_episodes
-from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan
+from lab.env.evaluation import Actor, has_time_limit, run_episodes
+from lab.experiment.baselines import Episodes, baseline_actors, compare
+from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan, evaluation_seed
 from lab.experiment.session.policies import build_policy
+from lab.results.evaluations import Baseline
 from lab.runtime.executors.base import Link
 from lab.runtime.state import State
 from lab.runtime.stopwatch import Stopwatch
-from lab.util.seeding import derive_seed, preserved_global_random
+from lab.util.seeding import preserved_global_random
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +21,26 @@ LONG_EPISODE = 1_000  # steps
 class Evaluator:
     def __init__(self, plan: SessionPlan, link: Link, stopwatch: Stopwatch) -> None:
         self._plan, self._link, self._stopwatch = plan, link, stopwatch
+        self._env = plan.spec.evaluation_env
         self._warned = False
 
-    def returns(self, policy: State | None, episodes: int, purpose: str) -> list[float]:
-        """Score a policy. Evaluations with the same purpose share their seeds, which makes them fair to compare."""
-        plan, started = self._plan, time.monotonic()
-        if policy is None or plan.spec.env is None or not episodes:
+    def play(self, policy: State | None, episodes: int, purpose: str) -> Episodes:
+        if policy is None or self._env is None or not episodes:
             return []
+        with preserved_global_random():
+            return self._play(build_policy(policy, trust=True), episodes, purpose)
+
+    def baselines(self, final: Episodes) -> dict[str, Baseline]:
+        """Play `meta.baselines` on the episodes of the final evaluation."""
+        if self._env is None or not final:
+            return {}
+        with preserved_global_random():
+            actors = baseline_actors(self._plan.spec.meta.baselines, self._env)
+            return compare(actors, lambda actor: self._play(actor, len(final), "final"), final)
+
+    def _play(self, actor: Actor, episodes: int, purpose: str) -> Episodes:
+        plan, started = self._plan, time.monotonic()
+        assert self._env is not None
 
         def stop_if_asked() -> None:
             if self._link.stop_requested():
@@ -35,15 +50,14 @@ class Evaluator:
             standing = (ended, episodes, time.monotonic() - started, None, EVALUATION, "episodes")
             self._link.report(Progress(plan.prepath.trial or 0, plan.prepath.session or 0, "running", *standing))
 
-        with preserved_global_random():
-            actor, seed = build_policy(policy, trust=True), derive_seed(plan.seed, purpose)
-            played = run_episodes(plan.spec.env, actor, episodes, seed, between_steps=stop_if_asked, progress=report)
+        seed = evaluation_seed(plan.spec.meta, purpose)
+        played = run_episodes(self._env, actor, episodes, seed, between_steps=stop_if_asked, progress=report)
         self._stopwatch.lap("evaluating")
-        return [float(episode["total_reward"]) for episode in played]
+        return played
 
     def warn_if_endless(self, frames: int) -> None:
         """Say early, and once, what evaluation will cost if no episode ever ends."""
-        spec, env = self._plan.spec, self._plan.spec.env
+        spec, env = self._plan.spec, self._env
         if env is None or spec.offline or self._warned or frames < min(LONG_EPISODE * env.num_envs, spec.budget):
             return
         self._warned = True

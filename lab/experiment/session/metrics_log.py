@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lab.env.config import EPISODE_COLUMNS
+from lab.env.info_metrics import MetricMeans, as_columns
 from lab.results import layout
 from lab.results.table_writer import TableWriter
 from lab.runtime.stage import Stage
@@ -61,6 +62,8 @@ class MetricsLog:
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._since_row: list[float] = []
         self._row_reward: float | None = None
+        self._info_since_row = MetricMeans()
+        self.info_means: dict[str, float] = {}  # of `info_metrics`, in the last row
 
     @property
     def recent_return(self) -> float | None:
@@ -81,19 +84,21 @@ class MetricsLog:
         self._episode_count += len(returns)
         self._recent.extend(returns)
         self._since_row += returns
+        self._info_since_row.add(episodes)
 
     def add_row(self, stage: Stage, seconds: float) -> Row:
         """Log the stage as it stands, with the mean return since its last row, or that row's if no episode ended."""
         if self._since_row:
             self._row_reward = mean_or_none(self._since_row)
             self._since_row.clear()
-        row = self._curves[stage.name].add(self._describe(stage, seconds), self._row_reward)
+            self.info_means, self._info_since_row = self._info_since_row.means(), MetricMeans()
+        row = self._curves[stage.name].add(self._describe(stage, seconds, self.info_means), self._row_reward)
         if stage.name == "train" and not self._evaluates:
             self._curves["eval"].add(row, self._row_reward)
         return row
 
-    def add_evaluation(self, stage: Stage, seconds: float, score: float) -> Row:
-        return self._curves["eval"].add(self._describe(stage, seconds), score)
+    def add_evaluation(self, stage: Stage, seconds: float, score: float, episodes: list[Row]) -> Row:
+        return self._curves["eval"].add(self._describe(stage, seconds, MetricMeans(episodes).means()), score)
 
     def rows(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         """Yield each row that was logged, with its table's name."""
@@ -117,10 +122,12 @@ class MetricsLog:
             "recent": list(self._recent),
             "since_row": list(self._since_row),
             "row_reward": self._row_reward,
+            "info": {"since_row": self._info_since_row.state_dict(), "means": list(map(list, self.info_means.items()))},
         }
 
     def load_state_dict(self, state: State) -> None:
-        require_parts(state, ("episodes", "curves", "episode_count", "recent", "since_row", "row_reward"), "the tables")
+        parts = ("episodes", "curves", "episode_count", "recent", "since_row", "row_reward")
+        require_parts(state.keys() - {"info"}, parts, "the tables")
         require_parts(state["curves"], self._curves, "the tables")
         self._episodes.load_state_dict(state["episodes"])
         for name, curve_state in state["curves"].items():
@@ -129,12 +136,16 @@ class MetricsLog:
         self._recent.extend(state["recent"])
         self._since_row = list(state["since_row"])
         self._row_reward = state["row_reward"]
+        if "info" in state:  # the first release did not average them
+            self._info_since_row.load_state_dict(state["info"]["since_row"])
+            self.info_means = dict(state["info"]["means"])
 
-    def _describe(self, stage: Stage, seconds: float) -> Row:
-        return {
+    def _describe(self, stage: Stage, seconds: float, info_means: Mapping[str, float]) -> Row:
+        row = {
             **stage.metrics(),
             "fps": round(stage.position / max(seconds, 1e-6), 1),
             "frame": stage.position,
             "wall_t": round(seconds, 3),
             "epi": self._episode_count,
         }
+        return row | as_columns(info_means, taken={*ROW_COLUMNS, *row})

@@ -23,6 +23,13 @@ def session_seed(meta: Meta) -> int:
     return derive_seed(meta.seed, meta.trial, meta.session)
 
 
+def evaluation_seed(meta: Meta, purpose: str) -> int:
+    """Return the seed of a session's episodes. Evaluations with the same purpose share it, so are fair to compare."""
+    if meta.eval_seed is None:
+        return derive_seed(session_seed(meta), purpose)
+    return derive_seed(meta.eval_seed, purpose, meta.session)
+
+
 @dataclass(frozen=True)
 class SessionPlan:
     """All that a session needs, wherever it runs."""

@@ -6,10 +6,13 @@ from contextlib import suppress
 
 from lab.analysis.tensorboard import EventWriter
 from lab.env.errors import EnvError
+from lab.env.info_metrics import MetricMeans
+from lab.experiment.baselines import Episodes, returns_of
 from lab.experiment.session.evaluating import Evaluator
 from lab.experiment.session.metrics_log import Row, mean_or_none
 from lab.experiment.session.plan import Interrupted, LoggedRow, Progress, SessionPlan
 from lab.experiment.session.policies import sound_policy_state
+from lab.experiment.session.snapshots import drop_snapshots_after, take_snapshot
 from lab.experiment.session.stages import OpenStages
 from lab.experiment.session.state import SessionState
 from lab.results.session_result import SessionResult
@@ -59,6 +62,7 @@ class SessionRunner:
             self.stage.begin()
             self._stopwatch.lap("starting")
             self._checkpoint()  # so that there is always a good one to go back to
+        drop_snapshots_after(self._plan.prepath, self.stage.position if self.stage.name == "train" else 0)
         self._saved = time.monotonic()
         if self._events:
             self._events.start_over(self._metrics.rows(), self._state.seconds())
@@ -76,14 +80,17 @@ class SessionRunner:
             pause_at = self._plan.pause_at if is_last else None
             self._advance_to(min(self.stage.budget, pause_at or self.stage.budget))
             if pause_at and self.stage.position < self.stage.budget and not self._stopped_by_callback:
-                self._note_pause(self._evaluate_alone(self._meta.final_eval_episodes, "final"))
+                self._note_pause(returns_of(self._evaluate_alone(self._meta.final_eval_episodes, "final")))
                 result.status = "paused"
                 return
             self._finish_stage()
             if is_last or self._stopped_by_callback:
                 break
             self._state.begin_next_stage()
-        result.eval_returns = self._evaluate_alone(self._meta.final_eval_episodes, "final")
+        played = self._evaluate_alone(self._meta.final_eval_episodes, "final")
+        result.baselines = self._evaluator.baselines(played)
+        result.metrics = MetricMeans(played).means() if played else self._metrics.info_means
+        result.eval_returns = returns_of(played)
         result.eval_mean = mean_or_none(result.eval_returns)
         if self._plan.pause_at:
             self._note_pause(result.eval_returns)
@@ -92,6 +99,8 @@ class SessionRunner:
         """Advance the stage to `end`, and leave a checkpoint there or wherever it is interrupted."""
         log_every = self._interval(self._meta.log_frequency, parts=100)
         evaluate_every = self._interval(self._meta.eval_frequency, parts=10) if self._meta.rigorous_eval else None
+        snapshot_every = self._meta.snapshot_frequency if self.stage.name == "train" else None
+        intervals = [every for every in (log_every, evaluate_every, snapshot_every) if every]
         try:
             while True:
                 if self.stage.position >= _next_multiple(self._state.logged_at, log_every):
@@ -101,8 +110,10 @@ class SessionRunner:
                 if self.stage.position >= end or self._stopped_by_callback:
                     break
                 self._attend_to_clock()
-                due = (_next_multiple(self.stage.position, every) for every in (log_every, evaluate_every) if every)
-                self._advance_a_slice(min(end, *due))
+                start = self.stage.position
+                self._advance_a_slice(min(end, *(_next_multiple(start, every) for every in intervals)))
+                if snapshot_every:  # before any checkpoint can pass it
+                    take_snapshot(self._plan.prepath, self.stage, snapshot_every, since=start)
         except Interrupted:
             if self._stages.are_open:  # else they were saved before they were closed
                 self._checkpoint()
@@ -175,35 +186,35 @@ class SessionRunner:
             self._stopped_by_callback = True
 
     def _log_evaluation(self) -> None:
-        score = mean_or_none(self._evaluate_in_training(self._meta.rigorous_eval))
+        played = self._evaluate_in_training(self._meta.rigorous_eval)
         self._state.evaluated_at = self.stage.position
-        if score is not None:
-            row = self._metrics.add_evaluation(self.stage, self._state.stage_seconds(), score)
+        if (score := mean_or_none(returns_of(played))) is not None:
+            row = self._metrics.add_evaluation(self.stage, self._state.stage_seconds(), score, played)
             self._policies.consider(self.stage, score)
             if self._events:
                 self._events.write(row, "eval")
 
-    def _evaluate_in_training(self, episodes: int) -> list[float]:
+    def _evaluate_in_training(self, episodes: int) -> Episodes:
         """Evaluate beside the training environment or, if it cannot be open twice, in its place."""
         if not self._env_is_exclusive:
             try:
-                return self._evaluator.returns(sound_policy_state(self.stage), episodes, "periodic")
+                return self._evaluator.play(sound_policy_state(self.stage), episodes, "periodic")
             except (InputError, EnvError) as error:
                 self._env_is_exclusive = True
                 log.warning("%s. In case it cannot be open twice, training closes it for each evaluation", error)
         if not self._state.is_saved:
             self._checkpoint()
         with preserved_global_random():
-            returns = self._evaluate_alone(episodes, "periodic")
+            played = self._evaluate_alone(episodes, "periodic")
             self._state.reopen_stages()
         self._stopwatch.lap("evaluating")
-        return returns
+        return played
 
-    def _evaluate_alone(self, episodes: int, purpose: str) -> list[float]:
+    def _evaluate_alone(self, episodes: int, purpose: str) -> Episodes:
         """Close the stages first, since their environment may hold a device."""
         policy = sound_policy_state(self.stage)
         self._stages.close()
-        return self._evaluator.returns(policy, episodes, purpose)
+        return self._evaluator.play(policy, episodes, purpose)
 
     def _note_pause(self, returns: list[float]) -> None:
         self._result.pauses[str(self._plan.pause_at)] = {

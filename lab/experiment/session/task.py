@@ -44,7 +44,8 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
         try:
             _train(plan, result, link)
-            result.random_baseline = random_baseline(plan.spec.env, plan.prepath.folder) if plan.spec.env else None
+            if env := plan.spec.evaluation_env:
+                result.random_baseline = random_baseline(env, plan.prepath.folder)
             result.write(plan.prepath)
             if result.status == "running":
                 # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
