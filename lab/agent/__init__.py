@@ -10,6 +10,7 @@ from lab.util.exports import lazy_exports
 if TYPE_CHECKING:
     from lab.agent.acting import NetworkPolicy, PolicyModule
     from lab.agent.actions import BoxActions
+    from lab.agent.algorithms.action_noise import ActionNoiseConfig, NoisyOffPolicy
     from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
     from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
     from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
@@ -51,10 +52,14 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.stochastic_actor import StochasticActor
     from lab.agent.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
     from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
+    from lab.agent.algorithms.tqc import TQC, TQCConfig
+    from lab.agent.algorithms.xqc import XQC, XQCConfig
     from lab.agent.answers import Answers, Question, critics_answers, distribution_answers
     from lab.agent.distributions import Gaussian, distribution_for, masked
+    from lab.agent.gsde import GSDEConfig
     from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
     from lab.agent.memory.replay import Replay, replay_for
+    from lab.agent.memory.return_scale import ReturnScale
     from lab.agent.memory.rollout import Episodes, Rollout, Trajectories, rollout_for
     from lab.agent.memory.samplers import PrioritisedSampler, Sampler
     from lab.agent.memory.storage import Batch

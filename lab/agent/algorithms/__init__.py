@@ -26,6 +26,8 @@ _MODULES = {
     "PPOSIL": "sil",
     "SoftActorCritic": "sac",
     "CrossQ": "crossq",
+    "TQC": "tqc",
+    "XQC": "xqc",
     "TD3": "td3",
     "DDPG": "td3",
 }

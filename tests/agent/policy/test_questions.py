@@ -115,13 +115,13 @@ def test_samples_follow_the_probabilities_the_mask_and_the_seed():
     assert (draws[0] == [1, 27]).mean(0) == pytest.approx([0.75, 0.8], abs=0.04)
 
 
-STOCHASTIC = {"Reinforce", "ActorCritic", "PPO", "SIL", "PPOSIL", "SoftActorCritic", "CrossQ", "IQL"}
+STOCHASTIC = {"Reinforce", "ActorCritic", "PPO", "SIL", "PPOSIL", "SoftActorCritic", "CrossQ", "TQC", "XQC", "IQL"}
 WITHOUT_Q = {"Random", "Reinforce", "ActorCritic", "PPO", "SIL", "PPOSIL", "BehaviourCloning"}
 
 
 @pytest.mark.parametrize("name", [*NAMES, *OFFLINE_NAMES])
 def test_each_algorithm_answers_what_the_manual_says(name, tmp_path):
-    box = name in ("TD3", "DDPG", "TD3BC", "CrossQ")
+    box = name in ("TD3", "DDPG", "TD3BC", "CrossQ", "TQC", "XQC")
     env = toy("BoxBandit" if box else "DiscreteBandit")
     if name in NAMES:
         policy = policy_of(make_stage(quick_agent(name), env))
