@@ -52,7 +52,7 @@ def test_a_reset_need_not_take_options(settings):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("MinAtar/Breakout-v1", "module:MinAtar/Breakout-v1"),
+        ("phys3d/Walker-v1", "module:phys3d/Walker-v1"),
         ("FetchReach-v4", "module:FetchReach-v4"),
         ("tests.toy_envs:FetchReach-v4", "Importing 'tests.toy_envs' does not register it"),
     ],
