@@ -39,7 +39,8 @@ def random_baseline(config: EnvConfig, run: Path | None = None) -> float | None:
     A user's environment may be edited between runs, so its value is shared only by calls with one `run` folder.
     """
     try:
-        return _baseline(config.model_copy(update={"vector": "in_process"}), run)
+        vector = "native" if config.vector == "native" else "in_process"
+        return _baseline(config.model_copy(update={"vector": vector}), run)
     except Exception as error:  # whatever a user's environment raises, training may still work
         logger.warning("No random baseline for %s (%s); strengths are measured from 0", config.label, error)
         return None
@@ -47,6 +48,8 @@ def random_baseline(config: EnvConfig, run: Path | None = None) -> float | None:
 
 def _baseline(config: EnvConfig, run: Path | None) -> float | None:
     settings = config.model_dump(mode="json", exclude=IRRELEVANT_KEYS)
+    if config.vector == "native":  # which is other code than the id's plain form
+        settings["vector"] = "native"
     names = [settings["name"], *(wrapper["name"] for wrapper in settings["wrappers"])]
     own = [name for name in names if ":" in name and not name.startswith(STOCK_MODULES)]
     registered = gym.registry.get(settings["name"])

@@ -37,6 +37,8 @@ class Collector:
 
     observation: Batched
     mask: np.ndarray | None
+    idle: np.ndarray | None = None  # these two are for batched environments
+    may_idle = False
     _lives: list[int] | None
 
     def __init__(
@@ -58,10 +60,7 @@ class Collector:
         self._misfits_logged = set() if episode_seed is None else MISFITS_LOGGED
         self._misfits = misfits
         self._seed, self._episode_seed = seed, episode_seed
-        try:
-            self._envs = open_envs(config, seed, self.num_envs, workers, render)
-        except SubEnvError as error:
-            raise EnvError(f"{self._label} {error.problem}") from error
+        self._open(config, workers, render)
         try:
             self._begin(config)
         except BaseException:
@@ -123,7 +122,7 @@ class Collector:
         elif statistics.action_log:  # a checkpoint's, from before the environment saved itself
             statistics.action_log.clear()
         if self._envs.misfits:
-            self._report_misfits()
+            self._report_misfits(self._envs.misfits)
         self._leaves, self.observation, self.mask = leaves, next_observation, next_mask
         if ends:
             self._end_episodes(ends, infos)
@@ -144,7 +143,7 @@ class Collector:
         return {
             "seed": self._seed,
             "ledger": self._statistics.state_dict(),
-            "observation": [leaf.tolist() if leaf.dtype.kind == "U" else leaf for leaf in self._leaves],
+            "observation": self._saved_leaves(),
             "mask": self.mask,
             "lives": None if self._lives is None else list(self._lives),
             **save_envs(self._call, self._statistics),
@@ -161,11 +160,7 @@ class Collector:
         self._seed, unstepped = state["seed"], self.frames == 0
         self._statistics.load_state_dict(state["ledger"])
         self.frames = self._statistics.steps * self.num_envs
-        self._leaves = [
-            np.array(leaf, dtype) for leaf, (_, dtype) in zip(state["observation"], self._layout.formats, strict=True)
-        ]
-        self.observation = self._layout.join(self._leaves)
-        self.mask = None if state["mask"] is None else np.array(state["mask"])
+        self._load_observation(state)
         self._lives = None if state["lives"] is None else list(state["lives"])
         lost, exact = restore_envs(self._call, self._statistics, state, self._leaves, unstepped, self._label)
         self.restarted = np.isin(np.arange(self.num_envs), lost)
@@ -176,8 +171,24 @@ class Collector:
     def close(self) -> None:
         self._envs.close()
 
-    def _begin(self, config: EnvConfig) -> None:
-        self.observation_space, self.action_space = self._envs.observation_space, self._envs.action_space
+    def _saved_leaves(self) -> list[Any]:
+        return [leaf.tolist() if leaf.dtype.kind == "U" else leaf for leaf in self._leaves]
+
+    def _load_observation(self, state: State) -> None:
+        self._leaves = [
+            np.array(leaf, dtype) for leaf, (_, dtype) in zip(state["observation"], self._layout.formats, strict=True)
+        ]
+        self.observation = self._layout.join(self._leaves)
+        self.mask = None if state["mask"] is None else np.array(state["mask"])
+
+    def _open(self, config: EnvConfig, workers: int, render: bool | Callable[[], gym.Env]) -> None:
+        try:
+            self._envs = open_envs(config, self._seed, self.num_envs, workers, render)
+        except SubEnvError as error:
+            raise EnvError(f"{self._label} {error.problem}") from error
+
+    def _take_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
         if not is_action_space(self.action_space):
             raise InputError(
                 f"{self._label} has the action space {self.action_space}; "
@@ -190,9 +201,13 @@ class Collector:
         row = row_space(self.action_space)
         self._action_dtype, self._action_shape = np.dtype(row.dtype), (self.num_envs, *(row.shape or ()))
         self._float_actions = self._action_dtype.kind == "f"
-        logs_actions, self.raw_shapes = self._call("traits", {0: ()})[0]
-        self._statistics = EpisodeStatistics(row, self.num_envs, config.info_metrics, logs_actions)
         self._masks = MaskReader(self.action_space)
+
+    def _begin(self, config: EnvConfig) -> None:
+        self._take_spaces(self._envs.observation_space, self._envs.action_space)
+        logs_actions, self.raw_shapes = self._call("traits", {0: ()})[0]
+        row = row_space(self.action_space)
+        self._statistics = EpisodeStatistics(row, self.num_envs, config.info_metrics, logs_actions)
         self._leaves = self._layout.empty()
 
         firsts = self._reset(list(range(self.num_envs)))
@@ -201,14 +216,14 @@ class Collector:
         self._may_find_mask = self._masks.width > 0 and not masked
         self._lives = [0] * self.num_envs if isinstance(firsts[0][1].get("lives"), int | np.integer) else None
         self._show(firsts)
-        self._report_misfits()
+        self._report_misfits(self._envs.misfits)
 
-    def _report_misfits(self) -> None:
+    def _report_misfits(self, found: dict[str, str]) -> None:
         if self._misfits is None:
-            log_misfits(self._envs.misfits, self._label, self._misfits_logged)
+            log_misfits(found, self._label, self._misfits_logged)
         else:
-            self._misfits |= self._envs.misfits
-            self._envs.misfits.clear()
+            self._misfits |= found
+            found.clear()
 
     def _pack(self, packed: PackedActions, actions: Batched) -> tuple[Batched, np.ndarray]:
         """Return Dict or Tuple actions in their space's own shapes and dtypes, and as rows."""

@@ -48,7 +48,7 @@ class EnvConfig(Config):
     """The environment, how many of it run, and the preprocessing of its observations and rewards."""
 
     name: Any
-    """A Gymnasium id, `module:Id-v0` or `module:Class`."""
+    """A Gymnasium id, `module:Id-v0` or `module:Class`; the class may be a `VectorEnv`."""
     max_frame: PositiveCount | None = None
     """A session's budget: steps summed over the environments."""
     max_t: PositiveCount | None = None
@@ -57,8 +57,8 @@ class EnvConfig(Config):
     """Steps after which an evaluation episode is cut off, if the environment has no time limit."""
     num_envs: PositiveCount = 1
     """Environments that are stepped together."""
-    vector: Literal["auto", "in_process", "subprocess"] = "auto"
-    """Where the environments run. `auto` shares slow ones among spare cores."""
+    vector: Literal["auto", "in_process", "subprocess", "native"] = "auto"
+    """Where the environments run. `auto` shares slow ones among spare cores; `native` takes an id's own `VectorEnv`."""
     step_timeout: Positive | None = 600.0
     """Seconds after which a step or reset counts as hung; null waits for ever."""
     kwargs: dict[str, Any] = Field(default_factory=dict)

@@ -28,8 +28,7 @@ class EpisodeStatistics:
         self.starts = [0] * num_envs  # the step at which its episode began
         self.rows: list[dict[str, Any]] = []
         self._batch = np.zeros((num_envs, *(action_space.shape or ())), action_space.dtype)
-        self._info_metrics = info_metrics
-        self._warned: set[str] = set()
+        self._metrics = InfoMetrics(info_metrics)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -51,10 +50,7 @@ class EpisodeStatistics:
             "length": self.steps - self.starts[index],
             "terminated": terminated,
         }
-        for key in self._info_metrics:
-            if key in info or key != "is_success":  # that one is looked for unasked, and most environments lack it
-                row[key] = self._metric(key, info)
-        self.rows.append(row)
+        self.rows.append(row | self._metrics.read(info))
 
     def actions(self, index: int) -> np.ndarray:
         """Return the actions of an environment's running episode, if they are logged."""
@@ -97,6 +93,18 @@ class EpisodeStatistics:
 
     def _read(self, start: int, stop: int) -> dict[str, np.ndarray]:
         return {"actions": self._logged(start, stop).copy()}
+
+
+class InfoMetrics:
+    """The columns of an episode's row that come from its last `info`."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self.keys = keys
+        self._warned: set[str] = set()
+
+    def read(self, info: dict[str, Any]) -> dict[str, float]:
+        # `is_success` is looked for unasked, and most environments lack it.
+        return {key: self._metric(key, info) for key in self.keys if key in info or key != "is_success"}
 
     def _metric(self, key: str, info: dict[str, Any]) -> float:
         try:

@@ -11,9 +11,10 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
+from lab.env.batched_collector import BatchedCollector
 from lab.env.collector import Collector, Step
 from lab.env.config import EnvConfig
-from lab.env.making import time_limit
+from lab.env.making import is_batched, time_limit
 from lab.env.rendering.display import open_camera
 from lab.env.rendering.video import VideoFile, frame_rate
 from lab.env.spaces import Batched
@@ -62,7 +63,8 @@ def run_episodes(
     render = (lambda: _FrameCapture(open_camera(config), on_frame, episodes)) if on_frame else window
     with preserved_global_random():
         seed_everything(derive_seed(seed, "evaluation"))
-        with Collector(config, seed, num_envs, render=render, episode_seed=episode_seed) as collector:
+        kind = BatchedCollector if num_envs > 1 and is_batched(config) else Collector
+        with kind(config, seed, num_envs, render=render, episode_seed=episode_seed) as collector:
             collector.observers.extend(observers)
             if between_steps:
                 collector.observers.append(lambda _: between_steps())

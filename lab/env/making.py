@@ -35,12 +35,18 @@ class WithoutOptions(gym.Wrapper):
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     """Make one environment. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
-    `wrappers`, image preprocessing, masks.
+    `wrappers`, image preprocessing, masks. A `VectorEnv` is made with one member, and seen as a plain environment.
     """
     if config.from_pixels:
         draw_off_screen()
-    with _watched(config):
-        env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
+    with watched_start(config):
+        if is_batched(config):
+            from lab.env.batched.one_member import OneMember
+
+            env: gym.Env = OneMember(config, render_mode)
+            config = config.model_copy(update={"wrappers": []})  # they are around the whole
+        else:
+            env = _construct(config, "rgb_array" if config.from_pixels else render_mode)
     try:
         env = _taking_options(env)
         if config.atari is not None:
@@ -65,6 +71,13 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         raise
 
 
+def is_batched(config: EnvConfig) -> bool:
+    """Tell whether it is a `gymnasium.vector.VectorEnv`. This imports what the name points to."""
+    creator = find_spec(config.name).entry_point
+    is_vector_class = isinstance(creator, type) and issubclass(creator, gym.vector.VectorEnv)
+    return config.vector == "native" or is_vector_class or creator is None  # an id may have only a vector form
+
+
 def time_limit(config: EnvConfig) -> int | None:
     """Return the step at which episodes are truncated, if the spec or the registry sets one."""
     return config.max_t or config.kwargs.get("max_episode_steps") or find_spec(config.name).max_episode_steps
@@ -75,7 +88,7 @@ def start_timeout(config: EnvConfig) -> float | None:
 
 
 @contextmanager
-def _watched(config: EnvConfig) -> Iterator[None]:
+def watched_start(config: EnvConfig) -> Iterator[None]:
     seconds = start_timeout(config)
     watchdog = Watchdog(config.label, seconds)
     watchdog.call = 1

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -88,6 +88,19 @@ class MaskReader:
             return self.read(info, final)
         except ValueError as error:
             raise SubEnvError(index, f"gave an action_mask that {error}") from None
+
+    def read_batch(
+        self, column: tuple[np.ndarray, np.ndarray] | None, infos: Iterable[dict[str, Any]], final: np.ndarray
+    ) -> np.ndarray:
+        """Return a row for each info. `column` is all their masks in one array, and flags for those that are given."""
+        if column is not None and not column[1].any():
+            return np.ones((len(final), self.width), bool)
+        if column is not None and column[0].size == len(final) * self.width:
+            rows = column[0].reshape(len(final), -1) != 0
+            empty = ~np.logical_or.reduceat(rows, self._slot_starts, axis=1).all(axis=1)
+            if not (empty & column[1] & ~final).any():
+                return rows | (empty | ~column[1])[:, None]
+        return np.array([self.read_from(index, info, final[index]) for index, info in enumerate(infos)])
 
     def read(self, info: dict[str, Any], final: bool) -> np.ndarray:
         """Return the row for one `info`, or raise ValueError. No action follows a final one, so it may be empty."""

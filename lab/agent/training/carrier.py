@@ -11,6 +11,7 @@ from lab.agent.acting import PolicyModule, carried_networks, initial_states, ste
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.nets.network import Network
 from lab.agent.records import EXTRA, OUTPUTS, STARTS, STATE, Features, Transition
+from lab.env.batched.infos import Infos
 from lab.runtime.state import State
 from lab.util.errors import InputError
 
@@ -60,7 +61,9 @@ class Carrier:
             raw_next_observation=transition.raw_next_observation | after,
         )
 
-    def _from_infos(self, key: str, infos: list[dict[str, Any]]) -> np.ndarray:
+    def _from_infos(self, key: str, infos: list[dict[str, Any]] | Infos) -> np.ndarray:
+        if isinstance(infos, Infos) and (column := infos.column(key)) and (column[1] | infos.idle).all():
+            return column[0].astype(np.float32)
         try:
             return np.array([info[key] for info in infos], np.float32)
         except KeyError:

@@ -29,10 +29,11 @@ class FrameStack:
             self._normaliser.update(self._observations.encode(first)[VECTOR])
         self.normalised = self._observations.normalise(self.raw)
 
-    def push(self, step: Step, current: Batched) -> tuple[Features, Features]:
+    def push(self, step: Step, current: Batched, idle: np.ndarray | None = None) -> tuple[Features, Features]:
         """Move on to `current`, and return the step's next observation, normalised and raw.
 
-        The two differ where an episode ended: `current` is then the first observation of the next.
+        The two differ where an episode ended: `current` is then the first observation of the next. Rows of
+        it that are `idle` will not be acted on.
         """
         observations, past = self._observations, self.raw
         newest = observations.encode(step.next_observation)
@@ -43,7 +44,7 @@ class FrameStack:
             newest = observations.encode(current)
             self.raw = observations.remember(past, newest, self.starts)
         if self._normaliser is not None:
-            self._normaliser.update(newest[VECTOR])
+            self._normaliser.update(newest[VECTOR] if idle is None else newest[VECTOR][~idle])
         self.normalised = observations.normalise(self.raw)
         return observations.normalise(raw_next) if step.ended else self.normalised, raw_next
 

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import logging
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.config import HindsightConfig
 from lab.agent.memory.hindsight import Hindsight
 from lab.agent.memory.replay import Replay
+from lab.agent.memory.rollout import Episodes, Rollout
 from lab.agent.policy.units import stated_units
 from lab.agent.records import ChoiceWithExtras, Transition
 from lab.agent.training.assembly import assemble
+from lab.agent.training.backlog import Backlog
 from lab.agent.training.frame_stack import FrameStack
 from lab.agent.training.learning import LearningStage
+from lab.env.batched_collector import BatchedCollector
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.normalisers import RewardTransform
+from lab.env.making import is_batched
+from lab.env.normalisers import BatchedRewardTransform, RewardTransform
 from lab.env.spaces import text_paths
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State
@@ -43,12 +50,16 @@ class OnlineStage(LearningStage):
         self.budget = env.max_frame or 0
         self._agent_config, self._env_config = agent, env
         seed, render = derive_seed(context.seed, "environment"), bool(context.options.render)
-        self.collector = collector = Collector(env, seed, workers=context.workers, render=render)
+        kind, transform = (
+            (BatchedCollector, BatchedRewardTransform) if is_batched(env) else (Collector, RewardTransform)
+        )
+        self.collector = collector = kind(env, seed, workers=context.workers, render=render)
+        self._backlog = Backlog(collector.num_envs) if collector.may_idle else None
         self._recorder: Recorder | None = None
         self._dataset = dataset
         try:
             spaces, num_envs = (collector.observation_space, collector.action_space), collector.num_envs
-            self._rewards = RewardTransform(env, agent.algorithm.gamma, num_envs)
+            self._rewards = transform(env, agent.algorithm.gamma, num_envs)
             self._assemble(agent, context)
             if record is not None and context.prepath is not None:
                 from lab.experience.recording.recorder import Recorder
@@ -80,6 +91,10 @@ class OnlineStage(LearningStage):
             replay.relabel_with(hindsight)
         self.collector.observers.append(hindsight.check)
 
+    @property
+    def position(self) -> int:
+        return self.algorithm.frame + len(self._backlog or ())
+
     def begin(self) -> None:
         super().begin()
         if self._dataset is not None:
@@ -90,6 +105,7 @@ class OnlineStage(LearningStage):
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
         act, to_env, carrier = algorithm.act, algorithm.setup.actions.to_env, self.carrier
+        backlog = self._backlog
         if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
             stack.start(collector.observation)
         while True:
@@ -103,14 +119,16 @@ class OnlineStage(LearningStage):
 
             algorithm.frame = collector.frames
             reward, terminal = self._rewards(step)
-            next_observation, raw_next = stack.push(step, collector.observation)
+            next_observation, raw_next = stack.push(step, collector.observation, collector.idle)
             transition = Transition(
                 observation, raw, step.mask, starts, action, outputs,
                 reward, terminal, stack.starts, next_observation, raw_next, step.next_mask,
             )  # fmt: skip
             if carrier.has_work or type(choice) is ChoiceWithExtras:
                 transition = carrier.attach(transition, getattr(choice, "extras", {}), step.infos)
-            if algorithm.observe(transition):
+            if backlog is not None:
+                self._observe_in_turn(backlog, transition, step.idle)
+            elif algorithm.observe(transition):
                 lap("acting")
                 self.update()
                 lap("updating")
@@ -118,6 +136,27 @@ class OnlineStage(LearningStage):
                 break
         self.check_weights()
         lap("acting")
+
+    def _observe_in_turn(self, backlog: Backlog, transition: Transition, idle: np.ndarray | None) -> None:
+        """`algorithm.frame` leaves out the steps that wait, so it rises by `num_envs` with each one observed."""
+        algorithm, lap = self.algorithm, self.context.stopwatch.lap
+        oldest = backlog.exchange(transition, idle)
+        algorithm.frame -= len(backlog)
+        if oldest is not None and algorithm.observe(oldest):
+            lap("acting")
+            self.update()
+            lap("updating")
+            if self._may_skip_steps:
+                backlog.clear()  # an older policy took these
+                algorithm.frame = self.collector.frames
+
+    @cached_property
+    def _may_skip_steps(self) -> bool:
+        """A rollout of so many steps may begin anywhere. Any other memory needs each episode unbroken."""
+        parts = self.algorithm.parts
+        return {rollout.unit for rollout in parts(Rollout).values()} == {"steps"} and not (
+            parts(Replay) or parts(Episodes)
+        )
 
     def metrics(self) -> dict[str, float]:
         return {"t": int(self.collector.episode_steps[0])} | super().metrics()
@@ -136,6 +175,7 @@ class OnlineStage(LearningStage):
             "view": self._rewards.state_dict(),
             **self._stack.state_dict(),
             **self.carrier.state_dict(),
+            **({} if self._backlog is None else {"backlog": self._backlog.state_dict()}),
             "recorder": None if self._recorder is None else self._recorder.state_dict(),
         }
 
@@ -153,6 +193,8 @@ class OnlineStage(LearningStage):
             self._recorder.load_state_dict(state["recorder"])
         self._stack.load_state_dict(state)
         self.carrier.load_state_dict(state)
+        if self._backlog is not None:
+            self._backlog.load_state_dict(state["backlog"])
         self.exact_resume &= self.collector.exact_resume
         if (restarted := self.collector.restarted).any():  # those that could not be restored are on new episodes
             self._rewards.restart(restarted)

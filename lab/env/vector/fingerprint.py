@@ -31,6 +31,7 @@ _BOOKKEEPING = (
     *("spec", "render_mode", "_cached_spec", "_saved_kwargs", "_np_random_seed"),
     *("checked_step", "checked_render", "checked_data_reuse", "_previous_data"),  # of the checker that `gym.make` adds
 )
+_SPACES = ("observation_space", "action_space", "single_observation_space", "single_action_space")
 _PLAIN = (bool, int, float, complex, str, type(None), range, PurePath)
 _CONSTANT = (type, types.ModuleType, logging.Logger, np.ufunc, property, staticmethod, classmethod)
 _ONLY_DRAWS = ("pygame.", "gymnasium.envs.mujoco.mujoco_rendering")  # modules
@@ -48,7 +49,7 @@ class Inspector:
         self._layers, self._self_saving = layers, self_saving
         # Whoever drew from a space before the run, its generator matters only if the run does too.
         self._idle_spaces = {
-            checksum(space) for layer in layers for space in (layer.observation_space, layer.action_space)
+            checksum(getattr(layer, name)) for layer in layers for name in _SPACES if hasattr(layer, name)
         }
 
     def fingerprint(self, first_episode: bool) -> Fingerprint:

@@ -178,23 +178,25 @@ class Recorder:
         )
         starts = [0] * len(self._open)
         for stop, env, final, ending in self._ends() if self._endings else ():
-            self._open[env].append(take(block, (slice(starts[env], stop), env)))
-            self._finished.append(self._episode(env, final, *ending))
+            if ending is not None:
+                self._open[env].append(take(block, (slice(starts[env], stop), env)))
+                self._finished.append(self._episode(env, final, *ending))
             self._open[env], starts[env] = [], stop
         for env, start in enumerate(starts):
             if start < len(rewards):
                 self._open[env].append(map_tree(np.copy, take(block, (slice(start, None), env))))
         self._waiting, self._waiting_infos, self._endings = [], [], []
 
-    def _ends(self) -> Iterator[tuple[int, int, Tree, tuple[bool, bool, Outcome | None]]]:
-        """Each waiting episode's stop, environment, final observation and ending, found in bulk."""
+    def _ends(self) -> Iterator[tuple[int, int, Tree, tuple[bool, bool, Outcome | None] | None]]:
+        """Each waiting episode's stop, environment, final observation and ending (none for a reset row)."""
         stops, steps = zip(*self._endings, strict=True)
         finals = map_tree(_stack, self._fields[0], *[step.next_observation for step in steps])
         terminated = np.array([step.terminated for step in steps], bool)
         truncated = np.array([step.truncated for step in steps], bool)
         for row, env in np.argwhere(terminated | truncated).tolist():
             ending = terminated.item(row, env), truncated.item(row, env), _outcome(steps[row].infos[env])
-            yield stops[row], env, take(finals, (slice(row, row + 1), env)), ending
+            is_reset = (idle := getattr(steps[row], "idle", None)) is not None and idle[env]
+            yield stops[row], env, take(finals, (slice(row, row + 1), env)), None if is_reset else ending
 
     def _unfinished(self, env: int) -> Episode:
         return self._episode(env, _cast(self._fields[0], take(self._latest, slice(env, env + 1))), False, False)
