@@ -36,6 +36,10 @@ MiniGrid-MemoryS7-v0:
   seeds: 3
   decimals: 2
   targets: {ppo_gru_minigrid_memory: 0.9, ppo_minigrid_memory: null}
+BitFlipping-v0:
+  file: goals/bit_flipping.yaml
+  decimals: 2
+  targets: {dqn_her_bit_flipping: 0.9, dqn_bit_flipping: null}
 LunarLander-v3:
   file: box2d/lunar_lander.yaml
   targets: {ddqn_per_lunar: 265, ppo_lunar: 265}

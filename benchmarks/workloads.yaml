@@ -63,6 +63,22 @@ ppo_lstm_cartpole:
   env: {name: CartPoleNoVel-v1, num_envs: 8, max_frame: 100000, normalize_obs: true, normalize_reward: true}
   meta: *meta
 
+ppo_cartpole_batched:
+  agent:
+    algorithm:
+      name: PPO
+      gamma: 0.98
+      lam: 0.8
+      time_horizon: 32
+      minibatch_size: 256
+      training_epoch: 2
+      val_loss_coef: 0.5
+      entropy_coef_spec: 0.0
+      clip_eps_spec: 0.2
+    net: *ppo_net
+  env: {name: CartPole-v1, vector: native, num_envs: 256, max_frame: 819200}
+  meta: *meta
+
 ppo_pendulum: &ppo_pendulum
   agent: &ppo_pendulum_agent
     algorithm: &ppo_pendulum_algorithm

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed_parts.ours import run_lab
 from benchmarks.speed_parts.peers import make_env
-from benchmarks.speed_parts.workloads import Spec, length, one_round, sees_images, with_length, with_meta
+from benchmarks.speed_parts.workloads import Spec, is_batched, length, one_round, sees_images, with_length, with_meta
 from lab.engine import Engine
 
 ATARI_SKIP = 4
@@ -40,6 +41,11 @@ def count_flops(spec: Spec) -> float:
 
 def _seconds_per_frame(spec: Spec, steps: int = 1000) -> float:
     prefix, skip = ("ale_py:", ATARI_SKIP) if sees_images(spec) else ("", 1)
+    if is_batched(spec):
+        envs = gym.make_vec(spec["env"]["name"], spec["env"]["num_envs"], "vector_entry_point")
+        envs.reset(seed=0)
+        batches = [envs.action_space.sample() for _ in range(steps)]
+        return _best_time(lambda: [envs.step(each) for each in batches], tries=3) / steps / envs.num_envs
     with make_env(prefix + spec["env"]["name"]) as env:
         env.reset(seed=0)
         env.action_space.seed(0)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed_parts.workloads import Spec
+from benchmarks.speed_parts.workloads import Spec, one_by_one
 from lab.util.errors import LabError
 from lab.util.paths import cache_folder
 
@@ -38,7 +38,7 @@ def measure(job: str, spec: Spec, release: str, cold: bool = False) -> dict[str,
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     variables = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"PYTHONPATH": path}
     if job == "release":
-        home = _unpacked(release)
+        home, spec = _unpacked(release), one_by_one(spec)
         variables |= {"PYTHONPATH": f"{home}{os.pathsep}{path}", "XDG_CACHE_HOME": str(home / "cache")}
     with tempfile.TemporaryDirectory(prefix="lab-speed-") as folder:
         if cold:

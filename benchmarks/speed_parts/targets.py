@@ -29,6 +29,7 @@ SB3_TARGETS = {
 TARGETS = {
     **dict.fromkeys(SB3_TARGETS["lab"], Target(0.9, "release")),
     "ppo_lstm_cartpole": Target(SB3_TARGETS["lab"]["ppo_lstm_cartpole"], "sb3"),  # the release cannot run it
+    "ppo_cartpole_batched": Target(2.5, "release"),
     "ppo_pendulum_changed": Target(0.85, "lab", "ppo_pendulum"),
     "sac_pendulum_64_changed": Target(0.85, "lab", "sac_pendulum_64"),
     "munchausen_cartpole": Target(0.7, "lab", "dqn_cartpole"),

@@ -23,6 +23,15 @@ def remembers(spec: Spec) -> bool:
     return "recurrent" in spec["agent"]["net"]
 
 
+def is_batched(spec: Spec) -> bool:
+    return spec["env"].get("vector") == "native"
+
+
+def one_by_one(spec: Spec) -> Spec:
+    """The release cannot step a VectorEnv, so it takes as many plain environments."""
+    return spec | {"env": spec["env"] | {"vector": "in_process"}} if is_batched(spec) else spec
+
+
 def length(spec: Spec) -> int:
     """Return the budget: in frames, or offline in gradient steps."""
     block, key = _budget(spec)
