@@ -71,15 +71,15 @@ class DiscreteActions:
 
 
 class BoxActions:
-    """Box actions, flattened, with the bounds at ±1. Unbounded dimensions keep the environment's units."""
+    """Box actions, flattened. With `rescale` the bounds are at ±1, but unbounded dimensions keep their units."""
 
     dtype = np.float32
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, rescale: bool = True) -> None:
         self.space = space
         self.low, self.high = space.low.ravel(), space.high.ravel()
         self.bounded = (self.low > -_NO_BOUND) & (self.high < _NO_BOUND)
-        low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
+        low, high = np.where(self.bounded & rescale, self.low, -1.0), np.where(self.bounded & rescale, self.high, 1.0)
         self.centre = (high / 2 + low / 2).astype(np.float32)
         self.radius = (high / 2 - low / 2).astype(np.float32)
         self.size = self.dimensions = self.outputs = len(self.low)
@@ -121,9 +121,9 @@ class NestedActions:
     Beside a Box's dimensions, choices are held as floats.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, rescale: bool = True) -> None:
         self.space = space
-        self.parts = {path: _describe_leaf(leaf) for path, leaf in space_leaves(space).items()}
+        self.parts = {path: _describe_leaf(leaf, rescale) for path, leaf in space_leaves(space).items()}
         ordered = dict(sorted(self.parts.items(), key=lambda item: not item[1].choices))
         edges = pairwise(accumulate((part.size for part in ordered.values()), initial=0))
         self.columns = {path: slice(*ends) for path, ends in zip(ordered, edges, strict=True)}
@@ -162,14 +162,14 @@ class NestedActions:
 Actions = DiscreteActions | BoxActions | NestedActions
 
 
-def describe_actions(space: Space) -> Actions:
+def describe_actions(space: Space, rescale: bool = True) -> Actions:
     if not is_action_space(space):
         raise InputError(
             f"the action space is {space}; it must be Discrete, Box, MultiDiscrete or MultiBinary, "
             "or a Dict or Tuple of them"
         )
     _check_keys(space)
-    return NestedActions(space) if isinstance(space, spaces.Dict | spaces.Tuple) else _describe_leaf(space)
+    return (NestedActions if isinstance(space, spaces.Dict | spaces.Tuple) else _describe_leaf)(space, rescale)
 
 
 def _check_keys(space: Space) -> None:
@@ -180,8 +180,8 @@ def _check_keys(space: Space) -> None:
         _check_keys(part)
 
 
-def _describe_leaf(space: Any) -> DiscreteActions | BoxActions:
-    return BoxActions(space) if isinstance(space, spaces.Box) else DiscreteActions(space)
+def _describe_leaf(space: Any, rescale: bool) -> DiscreteActions | BoxActions:
+    return BoxActions(space, rescale) if isinstance(space, spaces.Box) else DiscreteActions(space)
 
 
 def _first(outputs: Tensor, count: int) -> Tensor:

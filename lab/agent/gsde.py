@@ -28,6 +28,8 @@ class GSDEConfig(Config):
 
     sample_freq: PositiveCount | None = 8
     """Vector steps for which the noise's weights are held. Null holds them until the next update."""
+    expln: bool = False
+    """Let a weight's standard deviation grow only logarithmically beyond 1."""
 
 
 class StateDependentGaussian(Gaussian):
@@ -43,13 +45,17 @@ class StateDependentGaussian(Gaussian):
         shape, start = (actor.head.in_features, self.size), setup.net.log_std_init
         self.log_std = nn.Parameter(torch.full(shape, _LOG_STD_INIT if start is None else start, device=setup.device))
         self.actor, self.learns_features, self.sample_freq = actor, learns_features, setup.config.gsde.sample_freq
+        self.expln = setup.config.gsde.expln
         self.noise = np.zeros((setup.num_envs, *shape), np.float32)  # θ / σ
         self.period = -1  # for which the noise was drawn
         self._acting_step = setup.engine.capture(self._act, optional=True)
         actor.extend_outputs = self._with_log_stds
 
+    def _weights_log_std(self) -> Tensor:
+        return self.log_std.clamp(max=0) + self.log_std.relu().log1p().log1p() if self.expln else self.log_std
+
     def std(self, hidden: Tensor) -> Tensor:
-        return (hidden.square() @ (2 * self.log_std).exp() + _LEAST_VARIANCE).sqrt()
+        return (hidden.square() @ (2 * self._weights_log_std()).exp() + _LEAST_VARIANCE).sqrt()
 
     def _with_log_stds(self, outputs: Tensor, hidden: Tensor) -> Tensor:
         log_stds = self.std(hidden if self.learns_features else hidden.detach()).log()
@@ -77,7 +83,7 @@ class StateDependentGaussian(Gaussian):
         outputs = self.actor.read_out(hidden)
         mean, log_std = self.split(outputs)
         # In units of its own deviation, so that the sample has the distribution's even where that is clamped.
-        unit_noise = (hidden[:, :, None] * self.log_std.exp() * noise).sum(1) / self.std(hidden)
+        unit_noise = (hidden[:, :, None] * self._weights_log_std().exp() * noise).sum(1) / self.std(hidden)
         return mean + log_std.exp() * unit_noise, outputs
 
     def state_dict(self) -> State:

@@ -25,6 +25,7 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from lab.spec.names import find_name, match_name, suggest  # noqa: F401 (algorithms import match_name from here)
 from lab.spec.scalars import as_text, as_value, parse_number, plain
+from lab.spec.zoo.hints import sb3_hint
 from lab.util.imports import import_path
 from lab.util.trees import map_data
 
@@ -150,7 +151,8 @@ def _leaves(annotation: Any) -> Iterator[Any]:
 def _with_suggestion(fault: ErrorDetails, fields: Mapping[str, _Accepts]) -> InitErrorDetails:
     kind, message, location = fault["type"], fault["msg"], fault["loc"]
     if kind == "extra_forbidden":
-        kind, message = "unknown_key", f"unknown key; {suggest(str(location[-1]), fields)}"
+        key = str(location[-1])
+        kind, message = "unknown_key", f"unknown key; {sb3_hint(key, fields) or suggest(key, fields)}"
     elif kind == "literal_error" and location and (names := fields.get(str(location[0]), _ANYTHING).names):
         kind, message = "unknown_name", f"unknown name; {suggest(str(fault['input']), names)}"
     return {"type": PydanticCustomError(kind, message), "loc": location, "input": fault["input"]}

@@ -12,6 +12,7 @@ from lab.spec.overrides import with_values
 from lab.spec.parsing import Repeat, parse_file, refuse_repeats
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab
+from lab.spec.zoo.files import is_zoo_file, upgrade_zoo_file
 from lab.util.dicts import merge
 from lab.util.errors import InputError, naming
 
@@ -29,7 +30,11 @@ class LoadedSpec(NamedTuple):
 
 
 def load(
-    spec: str | Path | Mapping[str, Any], name: str | None, folder: Path = Path(), chain: tuple[str, ...] = ()
+    spec: str | Path | Mapping[str, Any],
+    name: str | None,
+    settings: Mapping[str, Any],
+    folder: Path = Path(),
+    chain: tuple[str, ...] = (),
 ) -> LoadedSpec:
     """A file is looked for in `folder`. `chain` holds the specs that extend this one."""
     repeats: list[Repeat] = []
@@ -39,6 +44,8 @@ def load(
         path = find_spec_file(spec, folder)
         name = name or name_within(path, spec)
         document, source, default_name = parse_file(path, repeats), str(path), path.stem
+    if is_zoo_file(document):
+        return LoadedSpec(*upgrade_zoo_file(document, default_name, name, settings, source, repeats), {})
     with naming(source):
         specs = _specs_in(document, default_name)
         name = _choose(specs, name)
@@ -55,9 +62,20 @@ def load(
         if len(chain) >= MAX_EXTENDED:
             raise InputError(f"{source}: `extends` may lead through at most {MAX_EXTENDED} specs")
         with naming(f"{source}: extends"):
-            base = load(*_file_and_name(extended), path.parent if path else Path(), (*chain, identity))
+            base = load(
+                *_file_and_name(extended),
+                _inherited(data, settings),
+                path.parent if path else Path(),
+                (*chain, identity),
+            )
         data = merge({key: value for key, value in base.data.items() if key != "name"}, data)
     return LoadedSpec(name, data, source, document)
+
+
+def _inherited(data: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An RL Zoo entry's schedules span the budget, whoever sets that."""
+    budget = data["env"].get("max_frame") if isinstance(data.get("env"), dict) else None
+    return {"env.max_frame": budget, **settings}
 
 
 def _file_and_name(text: Any) -> tuple[str, str | None]:

@@ -15,6 +15,7 @@ from lab.spec.overrides import Settings, parse_settings, with_values
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab, upgrade
+from lab.spec.zoo.hints import sb3_hint
 from lab.util.errors import InputError, naming
 from lab.util.paths import check_name
 
@@ -40,7 +41,7 @@ class RawSpec:
 def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> list[RawSpec]:
     """Read a file, a shipped spec or a dict: one result for each of its `variants` with each of its `spec_params`."""
     values = parse_settings(settings)
-    name, data, source, document = load(spec, name)
+    name, data, source, document = load(spec, name, values)
     with naming(source):
         values = _without_others_placeholders(values, data, document)
         placeholders = find_placeholders(data)
@@ -173,6 +174,8 @@ def _named_apart(specs: list[RawSpec]) -> list[RawSpec]:
 def _refuse_stray_values(overrides: Mapping[str, Any], where: str) -> None:
     for key, value in overrides.items():
         if "." not in key and key != "name" and not (value is None or isinstance(value, Mapping)):
+            if hint := sb3_hint(key):
+                raise InputError(f"{where} {key}: {hint}")
             path = {"env": "env.name", "max_frame": "env.max_frame", "seed": "meta.seed"}.get(key, "meta.seed")
             raise InputError(f"{where} {key}: the spec has no ${{{key}}}; give a dotted path, such as {path}")
 

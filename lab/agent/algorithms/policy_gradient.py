@@ -48,6 +48,8 @@ class CriticConfig(PolicyGradientConfig):
     """The weight of the value loss."""
     normalize_v_targets: bool = False
     """In the value loss, divide values and targets by the targets' running std, if above 1, and clip them to ±10."""
+    joint_grad_norm: bool = False
+    """`net.clip_grad_val` limits one norm over the actor's and the critic's gradients together."""
     gsde: GSDEConfig | None = None
     """Explore Box actions with state-dependent noise that is held for several steps (gSDE); `{}` for its defaults."""
 
@@ -135,7 +137,9 @@ class PolicyGradientWithCritic(PolicyGradient):
         return Judgement(*self.distribution.judge(outputs, action, mask), value[:, -1])
 
     def descend(self, loss: Tensor) -> None:
-        descend_together(loss, [self.optimiser, self.critic_optimiser] if self.critic_optimiser else [self.optimiser])
+        optimisers = [self.optimiser, self.critic_optimiser] if self.critic_optimiser else [self.optimiser]
+        joint = getattr(self.config, "joint_grad_norm", False)  # a subclass may have a config of its own
+        descend_together(loss, optimisers, self.setup.net.clip_grad_val if joint else None)
 
     def values(self, observation: Features) -> np.ndarray:
         network = self.critic or self.actor

@@ -58,7 +58,7 @@ class LookaheadConfig(Config):
 
 
 class OptimiserConfig(Config):
-    """A `torch.optim` optimiser. Further keys are its arguments."""
+    """A `torch.optim` optimiser, or `RMSpropTFLike`. Further keys are its arguments."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -128,6 +128,9 @@ class NetConfig(Config):
     """An orthogonal gain for the value's output layer."""
     log_std_init: Number | None = None
     """Makes a Gaussian policy's log standard deviation a free parameter with this start; null predicts it."""
+    rescale_actions: bool = True
+    """Outputs of ±1 stand for a Box action's bounds. If false, they and `log_std_init` are in the environment's own
+    units, and are only clipped; that is for the algorithms that do not squash."""
     shared: bool = False
     """One trunk for the policy and the value, in ActorCritic, PPO and their SIL forms."""
     recurrent: RecurrenceConfig | None = None

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 from lab.agent.nets.normalisation import BatchNorm, BatchRenorm
+from lab.agent.nets.rmsprop_tf import RMSpropTFLike
 from lab.spec.config import match_name
+from lab.spec.zoo.hints import sb3_hint
 
 
 def _subclasses(namespace: Any, base: type) -> dict[str, Any]:
@@ -35,7 +37,7 @@ OPTIMISERS = {
     name: kind
     for name, kind in _subclasses(torch.optim, torch.optim.Optimizer).items()
     if name not in ("LBFGS", "SparseAdam", "Muon")
-}
+} | {"RMSpropTFLike": RMSpropTFLike}
 INITIALISERS = {
     name: getattr(nn.init, name)
     for name in (
@@ -55,5 +57,7 @@ def check_arguments(name: str, function: Callable[..., Any], arguments: Mapping[
     """Raise a ValueError for an argument that `function` does not take."""
     known = [key for key in inspect.signature(function).parameters if key not in ("params", "args", "kwargs")]
     for key in arguments:
+        if key not in known and (hint := sb3_hint(key)):
+            raise ValueError(f"{name} has no argument {key!r}; {hint}")
         if (match := match_name(key, known, f"argument of {name}")) != key:
             raise ValueError(f"{name} has no argument {key!r}; it is written {match!r}")

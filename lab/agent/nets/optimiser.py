@@ -193,7 +193,7 @@ class Optimiser:
 
     def _step(self) -> None:
         if self.config.clip_grad_val is not None:
-            self._clip(self.config.clip_grad_val)
+            _clip([self.gradients], self.config.clip_grad_val)
         if self._general is not None:
             self._general.param_groups[0]["lr"] = self.lr
             self._general.step()
@@ -206,10 +206,6 @@ class Optimiser:
             due = (self.steps % lookahead.k == 0).float()  # a weight of 0 or 1, since a replay cannot branch
             self.weights.lerp_(self.slow_weights.lerp_(self.weights, lookahead.alpha * due), due)
             self.steps -= lookahead.k * (self.steps >= _LAST_EXACT_COUNT)  # only the place in the period still matters
-
-    def _clip(self, limit: float) -> None:
-        norm = torch.linalg.vector_norm(self.gradients)
-        self.gradients.mul_((limit / (norm + 1e-6)).clamp_(max=1.0))
 
     def _rmsprop(self) -> None:
         alpha, decay = self.arguments["alpha"], self.arguments["weight_decay"]
@@ -256,13 +252,23 @@ class Optimiser:
             load_torch_optimiser_state(self._general, state["general"])
 
 
-def descend_together(loss: Tensor, optimisers: list[Optimiser]) -> None:
-    """Take one step of each optimiser down `loss`, with one backward pass."""
+def descend_together(loss: Tensor, optimisers: list[Optimiser], max_norm: float | None = None) -> None:
+    """Take one step of each optimiser down `loss`, with one backward pass. `max_norm` limits their joint gradient."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
     gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
     torch._foreach_copy_([view for optimiser in optimisers for view in optimiser.gradient_views], gradients)
+    if max_norm is not None:
+        _clip([optimiser.gradients for optimiser in optimisers], max_norm)
     for optimiser in optimisers:
         optimiser.step()
+
+
+def _clip(gradients: list[Tensor], limit: float) -> None:
+    norms = [torch.linalg.vector_norm(each) for each in gradients]
+    norm = norms[0] if len(norms) == 1 else torch.linalg.vector_norm(torch.stack(norms))
+    factor = (limit / (norm + 1e-6)).clamp_(max=1.0)
+    for each in gradients:
+        each.mul_(factor)
 
 
 def torch_optimiser_state(optimiser: torch.optim.Optimizer) -> State:

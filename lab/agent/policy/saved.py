@@ -34,6 +34,7 @@ def policy_state(algorithm: Algorithm) -> State:
         "observations": observations.settings,
         "normaliser": observations.normaliser and observations.normaliser.state_dict(),
         "squashed": algorithm.squashed,
+        "rescale_actions": setup.net.rescale_actions,
         "masked": setup.masked,
         "num_envs": setup.num_envs,
         "weights": {name: weights_of(module) for name, module in trained_modules(algorithm).items()},

@@ -73,7 +73,7 @@ class Policy:
         observations = Observations(space_from_json(state["observation_space"]), **state["observations"])
         if observations.normaliser is not None:
             observations.normaliser.load_state_dict(state["normaliser"])
-        actions = describe_actions(space_from_json(state["action_space"]))
+        actions = describe_actions(space_from_json(state["action_space"]), state.get("rescale_actions", True))
         module: PolicyModule | Network | None = None
         if "own_policy" in state:
             module = rebuild_algorithm(state, observations, actions, trust).make_policy_module()

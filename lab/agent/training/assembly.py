@@ -47,7 +47,9 @@ def assemble(
     dataset: DatasetConfig | None = None,
 ) -> Algorithm:
     """Return the spec's algorithm with fresh weights, or raise an InputError if it cannot work with these spaces."""
-    actions = describe_actions(action_space)
+    actions = describe_actions(action_space, agent.net.rescale_actions)
+    if actions.dimensions and agent.algorithm_class.squashed and not agent.net.rescale_actions:
+        raise InputError(f"agent.net.rescale_actions must be true: {agent.algorithm_class.__name__} squashes to ±1")
     check_pairing(agent.algorithm_class, actions)
     _check_recurrence(agent)
     nets = agent.actor, agent.critic

@@ -70,7 +70,8 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if normaliser := algorithm.setup.observations.normaliser:
         normaliser.load_state_dict(saved["normaliser"])
     algorithm.warm_started = True
-    if not choice_counts(spaces[1]) and (saved["squashed"] != own["squashed"] or spaces[0] != spaces[1]):
+    scaled_alike = all(saved.get(key, True) == own[key] for key in ("squashed", "rescale_actions"))
+    if not choice_counts(spaces[1]) and not (scaled_alike and spaces[0] == spaces[1]):
         logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
     for key in ("hid_layers_activation", "out_layer_activation", "normalize"):
         if saved["net"] and own["net"] and (there := saved["net"][key]) != own["net"][key]:

@@ -11,7 +11,7 @@ Block = dict[str, Any]
 
 @dataclass
 class Context:
-    version: int  # SLM Lab's: 4 or 5
+    version: int = 5  # SLM Lab's: 4 or 5
     notices: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 

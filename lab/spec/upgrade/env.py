@@ -26,6 +26,8 @@ SUCCESSORS = {
     "Pendulum-v0": "Pendulum-v1",
     "LunarLander-v2": "LunarLander-v3",
     "LunarLanderContinuous-v2": "LunarLanderContinuous-v3",
+    "LunarLanderNoVel-v2": "LunarLanderNoVel-v3",
+    "LunarLanderContinuousNoVel-v2": "LunarLanderContinuousNoVel-v3",
     "BipedalWalker-v2": "BipedalWalker-v3",
     "BipedalWalkerHardcore-v2": "BipedalWalkerHardcore-v3",
     "Blackjack-v0": "Blackjack-v1",
