@@ -11,6 +11,7 @@ from scipy import stats
 
 import lab
 from lab.env.function_actor import FunctionActor
+from lab.experience.spaces import space_from_json
 from lab.maths.statistics import mean_interval
 from lab.results.evaluations import Baseline, pool_baselines
 from lab.spec.trust import import_paths
@@ -128,6 +129,24 @@ def test_baselines_play_the_same_episodes(tmp_path):
     assert lab.evaluate(held_out_envs.wait, spec=spec).returns == found.comparisons["wait"].returns
 
 
+def test_eval_plays_a_baseline_that_was_added_to_the_spec_since(tmp_path):
+    train(MARKET)
+    spec = spec_file(tmp_path, MARKET | {"meta.baselines.wait": f"{ENVS}:wait"})
+    assert cli(spec, "eval", "--json").json["baselines"] == {"wait": lab.evaluate(held_out_envs.wait, spec=spec).mean}
+
+
+def test_an_onnx_file_names_its_spaces_and_run():
+    import onnxruntime
+
+    result = train({"env.max_frame": 40, "meta.snapshot_frequency": 20})
+    metadata = onnxruntime.InferenceSession(lab.export(result, checkpoint=20)).get_modelmeta().custom_metadata_map
+    expected = {"run": result.folder.name, "session": "tiny_t0_s0", "checkpoint": "20", "env": "CartPole-v1"}
+    assert metadata.items() >= expected.items()
+    env = lab.make_env("CartPole-v1")
+    for key in ("observation_space", "action_space"):
+        assert space_from_json(json.loads(metadata[key], parse_constant=pytest.fail)) == getattr(env, key)
+
+
 def test_the_train_table_has_each_metrics_mean_since_the_last_row():
     luck = np.loadtxt(train(MARKET).folder / "info/tiny_t0_s0_episodes.csv", delimiter=",", skiprows=1, usecols=2) % 1
     rows = lab.load_results(curves="train")
@@ -217,6 +236,8 @@ def test_snapshots_are_the_policies_at_their_frames_and_change_nothing():
     assert evaluated["returns"] == lab.evaluate(shorter, checkpoint="latest").returns
     assert lab.evaluate(folder / "model/tiny_t0_s0_130.safetensors").checkpoint == "130"
     assert lab.load_policy(folder, 195).act(np.zeros(4)) in (0, 1)
+    warm = train(values | {"agent.warm_start": str(folder / "model/tiny_t0_s0_130.safetensors")})
+    assert not warm.failed and policy_bytes(warm.folder) != policy_bytes(folder)
     assert "the nearest are 65, 130, 195" in cli(f"eval@{folder}", "--checkpoint", 100).err
 
 

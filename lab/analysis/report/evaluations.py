@@ -50,7 +50,7 @@ def _row(evaluation: SavedEvaluation) -> dict[str, Any]:
     return {
         "Policy": asked.checkpoint + ", sampled" * asked.stochastic,
         "Sessions": asked.sessions[0] if len(asked.sessions) == 1 else len(asked.sessions),
-        "Run's length": max(asked.frames),
+        "Run's length": max(asked.frames, default=None),
         "Environment": _settings(asked.eval_env) or "as in training",
         "Episodes": len(evaluation.returns),
         "Mean return": evaluation.mean,

@@ -17,6 +17,7 @@ from lab.env.held_out import spaces_of
 from lab.env.info_metrics import MetricMeans
 from lab.env.spaces import Batched
 from lab.experiment.baselines import Episodes, baseline_actors, compare
+from lab.experiment.meta import Meta
 from lab.experiment.modes.checking import validated
 from lab.experiment.modes.playback import (
     DEFAULT_EPISODES,
@@ -30,10 +31,12 @@ from lab.experiment.request import Request
 from lab.experiment.session.plan import evaluation_seed
 from lab.results import layout
 from lab.results.evaluations import Baseline, Conditions, SavedEvaluation, pool_baselines
+from lab.results.folder import lookup
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.spec.scalars import plain
 from lab.spec.trust import untrusted
+from lab.spec.validation import validate
 from lab.util.dicts import flatten
 from lab.util.errors import InputError, LabError
 from lab.util.seeding import draw_seed
@@ -138,8 +141,10 @@ def _score(actor: Actor, env: EnvConfig, episodes: int, seed: int, baselines: Ma
 
 
 def _trusted_baselines(session: SavedSession) -> dict[str, Any]:
-    """The policy can be scored without the others."""
-    baselines, trust = session.meta.baselines, session.request.trust
+    """Return the saved ones and the SPEC's. The policy can be scored without those that are not trusted."""
+    raw, trust = session.request.raw, session.request.trust
+    given = lookup(raw.data, "meta.baselines") if raw else None
+    baselines = session.meta.baselines | validate(Meta, {"baselines": given or {}}, "meta").baselines
     if unknown := untrusted(list(baselines.values()), trust):
         log.warning(
             "baselines that name code to import are left out: %s. If you trust it, add --trust", ", ".join(unknown)
