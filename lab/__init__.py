@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         enjoy,
         evaluate,
         export,
+        fork,
         load_policy,
         load_spec,
         make_env,

@@ -49,6 +49,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("words", nargs="*", help=argparse.SUPPRESS)
     add("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted path or a ${KEY}; repeatable")
     add("--data-dir", default="data", metavar="DIR", help="where experiment folders go (default: data)")
+    add("--run-id", metavar="ID", help="work in DATA_DIR/ID: start that run, resume it or find it done")
     add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
     add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
     add("--checkpoint", type=str.lower, metavar="WHICH", help="best (the default), latest or a snapshot's frame")

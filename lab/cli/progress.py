@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from lab.cli.output import printable
 from lab.util.describe import format_number
 
 if TYPE_CHECKING:
@@ -36,9 +37,13 @@ def show_progress(quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
         yield Lines()
 
 
+def _session(progress: Progress) -> str:
+    return printable(f"{getattr(progress, 'run', '')} trial {progress.trial} session {progress.session}".lstrip())
+
+
 def _label(progress: Progress) -> str:
     stage = "" if progress.stage == "train" else f" {progress.stage}"
-    return f"trial {progress.trial} session {progress.session}{stage}"
+    return f"{_session(progress)}{stage}"
 
 
 def _details(progress: Progress) -> str:
@@ -58,10 +63,10 @@ class Lines:
     """A line when a session starts and ends, and every few seconds between."""
 
     def __init__(self) -> None:
-        self._printed_at: dict[tuple[int, int], float] = {}
+        self._printed_at: dict[str, float] = {}
 
     def __call__(self, progress: Progress) -> None:
-        key, now = (progress.trial, progress.session), time.monotonic()
+        key, now = _session(progress), time.monotonic()
         if progress.status != "running":
             self._printed_at.pop(key, None)
         elif key in self._printed_at and now - self._printed_at[key] < LINE_SECONDS:
@@ -92,12 +97,12 @@ class Bars:
 
     def __init__(self, display: rich.progress.Progress) -> None:
         self._display = display
-        self._running: dict[tuple[int, int], rich.progress.TaskID] = {}
+        self._running: dict[str, rich.progress.TaskID] = {}
         self._finished: list[rich.progress.TaskID] = []
         self._drawn_at = 0.0
 
     def __call__(self, progress: Progress) -> None:
-        key, display = (progress.trial, progress.session), self._display
+        key, display = _session(progress), self._display
         if key not in self._running:
             display.start()  # only here, so that a command that trains nothing leaves the terminal alone
             self._running[key] = display.add_task(_label(progress), details="")

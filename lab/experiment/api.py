@@ -9,18 +9,20 @@ import gymnasium
 from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
+from lab.experiment.members import members_in, members_of, placed
 from lab.experiment.modes import checking, evaluating, playback, recording
+from lab.experiment.modes.comparing import run_members
 from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.playback import DEFAULT_EPISODES
 from lab.experiment.modes.recording import Recording
-from lab.experiment.modes.training import Result, run_experiment
-from lab.experiment.request import Request
+from lab.experiment.modes.training import Result
+from lab.experiment.request import Request, as_source
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import Progress
 from lab.results.finding import LATEST, as_policy_file
 from lab.runtime.options import Callback, Options
-from lab.spec.overrides import Settings
-from lab.spec.reading import read_spec
+from lab.spec.overrides import Settings, parse_settings
+from lab.spec.reading import first_of, read_spec
 from lab.spec.validation import validate
 from lab.util.errors import InputError
 
@@ -54,13 +56,17 @@ def train(
     render: bool = False,
     cuda_offset: int = 0,
     ray_address: str | None = None,
+    run_id: str | None = None,
 ) -> Result:
     """Run one trial of `spec`, or go on with the run `resume`. A session that fails is in the result, not raised.
 
-    Each callback is called in this process with each logged row, and ends that session by returning True.
+    Each callback is called in this process with each logged row, and ends that session by returning True. A spec
+    with `variants` is run as a comparison, whose result has each combination's in `runs`.
     """
-    options = Options(data_dir, workers, callbacks, progress, render, cuda_offset, ray_address)
-    return run_experiment("dev" if dev else "train", Request.of(spec, settings, trust), options, _path(resume))
+    if dev and run_id is not None:
+        raise InputError("run_id means nothing to dev, which always starts a new run")
+    options = Options(data_dir, workers, callbacks, progress, render, cuda_offset, ray_address, run_id)
+    return _run("dev" if dev else "train", spec, resume, settings, trust, options)
 
 
 def search(
@@ -75,10 +81,30 @@ def search(
     trust: bool = False,
     cuda_offset: int = 0,
     ray_address: str | None = None,
+    run_id: str | None = None,
 ) -> Result:
     """Run the trials of the spec's `search` block, or go on with the search `resume`. Otherwise as `train`."""
-    options = Options(data_dir, workers, callbacks, progress, cuda_offset=cuda_offset, ray_address=ray_address)
-    return run_experiment("search", Request.of(spec, settings, trust), options, _path(resume))
+    options = Options(data_dir, workers, callbacks, progress, None, cuda_offset, ray_address, run_id)
+    return _run("search", spec, resume, settings, trust, options)
+
+
+def fork(
+    run: Run = LATEST,
+    *,
+    spec: SpecLike | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    workers: int | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: Callable[[Progress], None] | None = None,
+    trust: bool = False,
+    cuda_offset: int = 0,
+    ray_address: str | None = None,
+    run_id: str | None = None,
+) -> Result:
+    """Go on from the run's checkpoints in a new folder, with other `settings`. Otherwise as `train`."""
+    options = Options(data_dir, workers, callbacks, progress, None, cuda_offset, ray_address, run_id)
+    return _run("fork", spec, run, settings, trust, options)
 
 
 def evaluate(
@@ -170,5 +196,22 @@ def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | Non
     return making.make_env(validate(EnvConfig, block, "env"), render_mode)
 
 
+def _run(
+    mode: str, spec: SpecLike | None, run: Run | None, settings: Settings, trust: bool, options: Options
+) -> Result:
+    request = Request(as_source(spec), None, parse_settings(settings), trust)
+    if isinstance(run, Result) and run.runs:
+        members = members_in([each.folder for each in run.runs], mode, request)
+    else:
+        members = members_of(mode, _path(run), request, options)
+    specs = [member.request.raw for member in members if member.request.raw]
+    if specs and (mode == "dev" or (specs[0].variant is None and run in (None, LATEST))):
+        first_of(specs)  # which warns of the others
+        members = members[:1]
+    return run_members(mode, [placed(member, options, alone=len(members) == 1) for member in members], options)
+
+
 def _path(run: Any) -> Any:
+    if isinstance(run, Result) and run.runs:
+        raise InputError(f"this result is a comparison of {len(run.runs)} runs; give one of its `runs`")
     return run.folder if isinstance(run, Result) else run

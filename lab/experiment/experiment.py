@@ -1,8 +1,8 @@
 """An experiment's folder, held by one process at a time."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,10 @@ from lab.util import files
 from lab.util.errors import InputError
 from lab.util.git import git_commit, git_diff
 from lab.util.imports import import_path
-from lab.util.paths import Prepath, create_experiment_folder
+from lab.util.paths import Prepath, create_experiment_folder, entries, holds_run
 from lab.util.seeding import draw_seed
 from lab.util.sources import source_digests
+from lab.util.timestamps import timestamp
 from lab.util.trees import map_data
 
 
@@ -40,6 +41,10 @@ class Experiment:
     edited: tuple[str, ...] = ()  # the user's modules that have changed since it began
     failures: list[SessionResult] = field(default_factory=list)  # kept here too, as a full disk may have refused them
 
+    @property
+    def is_compared(self) -> bool:
+        return "comparison" in self.provenance
+
     def write_spec(self, prepath: Prepath, spec: Spec) -> None:
         """Save the spec of the experiment, of a trial or of a session."""
         seeds = {} if prepath.session is None else {"session_seed": session_seed(spec.meta)}
@@ -52,31 +57,75 @@ class Experiment:
 
 
 @contextmanager
-def new_experiment(spec: Spec, mode: str, request: Request, options: Options) -> Iterator[Experiment]:
-    """Make a folder for the spec. It is removed again if the input or the disk fails before any session has begun."""
-    spec = spec.resolved().with_meta(seed=draw_seed() if spec.meta.seed is None else spec.meta.seed)
+def new_experiment(
+    spec: Spec,
+    mode: str,
+    request: Request,
+    options: Options,
+    origin: Mapping[str, Any] = {},
+    fill: Callable[[Prepath], None] | None = None,
+) -> Iterator[Experiment]:
+    """Make a folder for the spec. It is removed again if the input or the disk fails before any session has begun.
+
+    A fork adds its `origin` to the provenance, and `fill`s the folder. The spec is saved last: with it, a run exists.
+    """
+    if spec.meta.seed is None:
+        spec = spec.with_meta(seed=request.comparison["seed"] if request.comparison else draw_seed())
+    spec = spec.resolved()
     if mode == "search" and spec.meta.eval_seed is None:  # a better score should not be one of easier episodes
         spec = spec.with_meta(eval_seed=spec.meta.seed)
+    data_dir = Path(options.data_dir).expanduser().absolute()
+    provenance = _provenance(spec, mode, request, data_dir) | dict(origin)
+    diff = git_diff() if provenance["git_commit"] else None
+    if folder := request.folder:
+        prepath, made = Prepath(folder, spec.name), [each for each in (folder, folder.parent) if not each.exists()]
+    else:
+        prepath = create_experiment_folder(data_dir, spec.name)
+        made = [prepath.folder]
+    experiment, is_ours = Experiment(prepath, spec, mode, options, provenance), False
+    try:
+        with locked(prepath.folder):
+            if holds_run(prepath.folder):
+                raise InputError(f"{prepath.folder} is in use: another process has just begun an experiment in it")
+            is_ours = True
+            if diff is not None:
+                files.write(prepath.folder / layout.CODE_DIFF, diff)
+            if fill:
+                fill(prepath)
+            experiment.write_spec(prepath, spec)
+            yield experiment
+    except (InputError, OSError):
+        if is_ours and not SessionResult.read_all(prepath.folder):
+            _take_back(prepath, made)
+        raise
+
+
+def _provenance(spec: Spec, mode: str, request: Request, data_dir: Path) -> dict[str, Any]:
     provenance = {
         "mode": mode,
         "settings": settings_to_save(request),
         "git_commit": git_commit(),
         "versions": saved_spec.package_versions(),
         "code": code_digests(spec),
+        **request.labels,
     }
-    diff = git_diff() if provenance["git_commit"] else None
-    prepath = create_experiment_folder(Path(options.data_dir).expanduser().absolute(), spec.name)
-    experiment = Experiment(prepath, spec, mode, options, provenance)
-    try:
-        with locked(prepath.folder):
-            experiment.write_spec(prepath, spec)
-            if diff is not None:
-                files.write(prepath.folder / layout.CODE_DIFF, diff)
-            yield experiment
-    except (InputError, OSError):
-        if not SessionResult.read_all(prepath.folder):
-            shutil.rmtree(prepath.folder, ignore_errors=True)
-        raise
+    if request.comparison:
+        provenance["comparison"] = request.comparison
+    if folder := request.folder:
+        provenance["run_id"] = folder.name if folder.parent == data_dir else f"{folder.parent.name}/{folder.name}"
+        provenance["started"] = timestamp()
+    return provenance
+
+
+def _take_back(prepath: Prepath, made: list[Path]) -> None:
+    """Remove the folders that were `made` for it. One that was there before may hold the user's own files."""
+    with suppress(OSError):
+        if made:
+            shutil.rmtree(prepath.folder)
+        for spec in entries(prepath.folder, f"*{layout.spec.suffix}"):
+            spec.unlink()
+        for above in made[1:]:
+            above.rmdir()
 
 
 def code_digests(spec: Spec) -> dict[str, str]:

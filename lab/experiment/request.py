@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     trust_all: bool = False
     raw: RawSpec | None = None  # `source`, once read
+    folder: Path | None = None  # the one that `--run-id` gives it
+    comparison: dict[str, Any] | None = None  # what it shares with the spec's other combinations
 
     @classmethod
     def of(cls, spec: Any, settings: Sequence[str] | Mapping[str, Any] = (), trust: bool = False) -> Request:
@@ -43,6 +45,18 @@ class Request:
             return self.raw
         variants = read_specs(self.source, self.name, {**earlier, **self.settings})
         return next((raw for raw in variants if raw.name == self.raw.name), variants[0])
+
+    def under(self, earlier: Mapping[str, Any], source: Path) -> Request:
+        """Return it with the `earlier` settings, which the saved spec `source` holds, beneath its own."""
+        self.require_trust(earlier, source)
+        return replace(self, settings={**earlier, **self.settings}, raw=self.over(earlier))
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What a report needs to know of its variant."""
+        if self.raw is None or self.raw.variant is None:
+            return {}
+        return {"variant": self.raw.variant, "variant_keys": list(self.raw.variant_keys)}
 
     @property
     def overrides(self) -> dict[str, Any]:

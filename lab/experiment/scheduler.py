@@ -2,16 +2,17 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from lab.experiment.analysing import is_analysed, run_analysis
 from lab.experiment.experiment import Experiment
 from lab.experiment.schema import Spec
-from lab.experiment.session.plan import EVALUATION, LoggedRow, LogLine, Progress, SessionPlan
+from lab.experiment.session.plan import EVALUATION, LoggedRow, LogLine, Progress, RunProgress, SessionPlan
 from lab.experiment.session.task import record_ending, record_failure, run_session
 from lab.experiment.signals import stopping_on_signals
 from lab.experiment.warm_starts import with_own_source
@@ -27,16 +28,25 @@ from lab.util.paths import Prepath
 log = logging.getLogger(__name__)
 
 
-class Scheduler:
-    """Runs an experiment's sessions, about `sessions` in all, and stops them cleanly on SIGINT or SIGTERM."""
+def pool_of(experiment: Experiment) -> tuple[str, int | None]:
+    """Return the kind of executor that it needs, and the workers that it asks for. Those that agree can share one."""
+    kind = experiment.spec.executor(experiment.options)
+    if experiment.spec.agent.distributes_episodes and kind == "ray":  # its session hands episodes to Ray itself
+        return "inline", experiment.options.workers
+    return kind, experiment.options.workers
 
-    def __init__(self, experiment: Experiment, sessions: int) -> None:
-        self._experiment, self._options = experiment, experiment.options
-        spec, asked = experiment.spec, experiment.options.workers
-        self._workers = asked or max(min(int(usable_cores() / _reserved_cores(spec)), sessions), 1)
-        self._kind = spec.executor(self._options)
+
+class Scheduler:
+    """Runs the experiments' sessions, about `sessions` in all, and stops them cleanly on SIGINT or SIGTERM."""
+
+    def __init__(self, experiments: Sequence[Experiment], sessions: int) -> None:
+        self._experiments, self._options = experiments, experiments[0].options
+        self._owners: dict[Path | None, Experiment] = {}  # by the folder of their sessions
+        self._kind, asked = pool_of(experiments[0])
+        fewest_cores = min(_reserved_cores(each.spec) for each in experiments)
+        self._workers = asked or max(min(int(usable_cores() / fewest_cores), sessions), 1)
         self._apart = asked != 1  # even for a lone session, so that a crash does not end the command
-        if spec.agent.distributes_episodes and self._kind == "ray":
+        if self._kind == "inline":
             self._kind, self._workers, self._apart = "local", 1, False
         self._cores_per_session = min(asked or usable_cores(), usable_cores()) // max(min(self._workers, sessions), 1)
         self._stored: deque[SessionResult] = deque()  # of submitted sessions that have nothing left to do
@@ -56,10 +66,11 @@ class Scheduler:
             if error is None:
                 deque(self.results(), maxlen=0)  # what is left is analysis
 
-    def plan_trial(self, spec: Spec, trial: int, subfolder: str = "") -> list[SessionPlan]:
-        """Write the specs of a trial and of its sessions, and return the sessions' plans."""
-        experiment, meta = self._experiment, spec.meta
+    def plan_trial(self, spec: Spec, trial: int, subfolder: str = "", member: int = 0) -> list[SessionPlan]:
+        """Write the specs of a trial of experiment number `member` and of its sessions, and return their plans."""
+        experiment, meta = self._experiments[member], spec.meta
         prepath = replace(experiment.prepath, folder=experiment.prepath.folder / subfolder).for_trial(trial)
+        self._owners[prepath.folder] = experiment
         layout.make_subfolders(prepath.folder)
         spec = spec.model_copy(update={"search": None}).with_meta(trial=meta.trial + trial, max_trial=1)
         experiment.write_spec(prepath, spec)
@@ -69,7 +80,7 @@ class Scheduler:
                 _spec_of_session(spec, prepath.for_session(session)),
                 prepath.for_session(session),
                 replace(options, render=False) if session else options,
-                device_slot(trial, session, meta.max_session, options.cuda_offset),
+                device_slot(trial, session * len(self._experiments) + member, meta.max_session, options.cuda_offset),
                 workers=max(self._cores_per_session, meta.threads, spec.processes_per_session),
                 mode=experiment.mode,
                 verbose=log.isEnabledFor(logging.DEBUG),
@@ -105,7 +116,7 @@ class Scheduler:
             if outcome.task.function is run_analysis:
                 continue
             result = self._result_of(outcome)
-            self._announce(result)
+            self._announce(self._owners[outcome.task.folder], result)
             if result.status == "interrupted":
                 self._executor.interrupt()
             if not self._executor.interrupted:
@@ -120,7 +131,7 @@ class Scheduler:
         if result and result.status == "paused":
             result.status = "pruned"
             result.write(plan.prepath)
-            self._announce(result)
+            self._announce(self._owners[plan.prepath.folder], result)
         self._analyse_later(plan.prepath, [plan])
 
     def finish_trial(self, plans: list[SessionPlan]) -> None:
@@ -129,7 +140,7 @@ class Scheduler:
 
     def _analyse_later(self, prepath: Prepath, plans: list[SessionPlan]) -> None:
         if not is_analysed(prepath, [plan.prepath for plan in plans]):
-            arguments = {"prepath": prepath, "brief": self._experiment.mode == "search"}
+            arguments = {"prepath": prepath, "brief": plans[0].mode == "search"}
             task = Task(run_analysis, arguments, prepath.folder, prepath.stem, unneeded=(layout.MODEL,))
             self._executor.submit(task)
 
@@ -153,25 +164,30 @@ class Scheduler:
             record_failure(plan, result, f"{cause}; last seen at frame {result.frames}")
         return result
 
-    def _announce(self, result: SessionResult) -> None:
+    def _announce(self, owner: Experiment, result: SessionResult) -> None:
         if result.status == "failed":
-            self._experiment.failures.append(result)
+            owner.failures.append(result)
+        score = result.recent_return if result.eval_mean is None else result.eval_mean
+        standing = (result.frames, result.budget, result.wall_t, score)
+        self._show(owner, Progress(result.trial, result.session, result.status, *standing, unit=owner.spec.budget_unit))
+
+    def _show(self, owner: Experiment, progress: Progress) -> None:
+        if owner.is_compared:
+            progress = RunProgress(*progress)
+            progress.run = owner.prepath.name
         if self._options.progress:
-            score = result.recent_return if result.eval_mean is None else result.eval_mean
-            standing = (result.frames, result.budget, result.wall_t, score)
-            unit = self._experiment.spec.budget_unit
-            self._options.progress(Progress(result.trial, result.session, result.status, *standing, unit=unit))
+            self._options.progress(progress)
 
     def _on_message(self, task: Task, message: Any) -> bool | str | None:
+        owner = self._owners[task.folder]
         if isinstance(message, LoggedRow):
-            return self._call_back(message.row)
+            return self._call_back(message.row | ({"run": owner.prepath.name} if owner.is_compared else {}))
         if isinstance(message, LogLine):
             logging.getLogger(message.logger).log(message.level, "%s", message.text)
         elif isinstance(message, Progress):
             if message.stage != EVALUATION:
                 self._positions[task] = message.position
-            if self._options.progress:
-                self._options.progress(message)
+            self._show(owner, message)
         return None
 
     def _call_back(self, row: dict[str, Any]) -> bool | str:

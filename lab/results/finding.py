@@ -3,16 +3,19 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lab.results import layout
+from lab.results.documents import read_object
 from lab.results.folder import Experiment, Session, descending
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.spec.scalars import parse_number
-from lab.util.errors import InputError
-from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name
+from lab.util.errors import InputError, LabError
+from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name, holds_run
 
 LATEST = "latest"
 NAMED_SNAPSHOTS = 5
@@ -40,13 +43,45 @@ def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spe
 
 
 def _newest(data_dir: Path, name: str | None) -> Prepath:
-    matches = filter(None, (EXPERIMENT_FOLDER.fullmatch(folder.name) for folder in entries(data_dir)))
-    runs = [(match["timestamp"], Prepath(data_dir / match[0], match["name"])) for match in matches]
-    runs = [(started, run) for started, run in runs if name in (None, run.name) and layout.spec(run).is_file()]
-    if not runs:
-        which = f"no run of {name!r}" if name else "no run"
-        raise InputError(f"there is {which} in {data_dir}; train one first, or give its --data-dir or MODE@FOLDER")
-    return max(runs, key=lambda run: (run[0], layout.spec(run[1]).stat().st_mtime_ns))[1]
+    if newest := next((run for run in runs_in(data_dir) if name in (None, run.name)), None):
+        return newest
+    which = f"no run of {name!r}" if name else "no run"
+    raise InputError(f"there is {which} in {data_dir}; train one first, or give its --data-dir or MODE@FOLDER")
+
+
+def runs_in(data_dir: Path) -> list[Prepath]:
+    """Return the runs that lie where a command put them, newest first."""
+    started: dict[Prepath, str] = {}
+    for top in entries(data_dir, "*/"):
+        named = EXPERIMENT_FOLDER.fullmatch(top.name)
+        if named and layout.spec(run := Prepath(top, named["name"])).is_file():
+            started[run] = named["timestamp"]
+            continue
+        for folder in (top, *_members(top)):
+            if (provenance := provenance_in(folder)).get("run_id") == folder.relative_to(data_dir).as_posix():
+                started[Prepath.parse(folder)] = str(provenance.get("started"))
+    return sorted(started, key=lambda run: (started[run], layout.spec(run).stat().st_mtime_ns), reverse=True)
+
+
+def runs_under_id(run: str | Path, data_dir: str | Path) -> list[Path]:
+    """If RUN is the folder that `--run-id` made for several runs, return theirs."""
+    path = Path(run).expanduser()
+    folder = path if path.is_dir() else Path(data_dir).expanduser() / path
+    return _members(folder.resolve())
+
+
+def _members(folder: Path) -> list[Path]:
+    below = [] if holds_run(folder) else sorted(entries(folder, "*/"))
+    return [each for each in below if "/" in str(provenance_in(each).get("run_id"))]
+
+
+def provenance_in(folder: Path) -> dict[str, Any]:
+    """Return how the experiment in `folder` came about, or nothing: a stray folder must not hide the others."""
+    with suppress(LabError, OSError):
+        found = holds_run(folder) and read_object(layout.spec(Prepath.parse(folder))).get("provenance")
+        if isinstance(found, dict):
+            return found
+    return {}
 
 
 def find_experiments(root: Path) -> list[Path]:

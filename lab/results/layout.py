@@ -17,6 +17,7 @@ POLICY_EXTENSION = ".safetensors"
 # These lie directly under the folder, whatever its experiment is named.
 REPORT, CODE_DIFF, LOCK = Path("report.html"), Path(INFO, "code.diff"), Path(INFO, ".lock")
 WINNER_SPEC = Path(WINNER + SPEC_SUFFIX)
+COMPARISON = "{}_comparison{}.html"  # beside the folders that it compares
 
 
 class File(NamedTuple):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.util.errors import InputError
+from lab.util.errors import InputError, naming
+from lab.util.paths import check_name
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
@@ -21,6 +22,7 @@ class Options:
     render: bool | None = None  # unless set, only `enjoy` draws
     cuda_offset: int = 0
     ray_address: str | None = None
+    run_id: str | None = None
     # For the modes that use a saved policy:
     episodes: int | None = None
     checkpoint: str | int | None = None
@@ -32,5 +34,10 @@ class Options:
         for name, value in (("workers", self.workers), ("episodes", self.episodes)):
             if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
                 raise InputError(f"{name} should be a whole number, at least 1 (found {value!r})")
+        if self.run_id is not None:
+            if not isinstance(self.run_id, str):
+                raise InputError(f"run_id should be text (found {self.run_id!r})")
+            with naming("--run-id"):
+                check_name(self.run_id)
         if not (isinstance(self.callbacks, Sequence) and all(map(callable, self.callbacks))):
             raise InputError(f"callbacks should be a list of functions (found {self.callbacks!r})")

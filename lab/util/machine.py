@@ -12,6 +12,7 @@ from pathlib import Path
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _MALLOC_THRESHOLDS = {-3: 32 * 2**20, -1: 256 * 2**20}  # M_MMAP_THRESHOLD, at its highest, and M_TRIM_THRESHOLD
+_USUAL_OPEN_FILES = 1024
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 
@@ -79,6 +80,16 @@ def tune_own_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in _MALLOC_THRESHOLDS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def allow_open_files(count: int) -> None:
+    """Let this process hold `count` files open beside its usual ones, as far as the system's hard limit allows."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := count + _USUAL_OPEN_FILES):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 def is_amd() -> bool:

@@ -100,6 +100,11 @@ def experiment_name(folder: Path) -> str | None:
     return next(iter(names), None)
 
 
+def holds_run(folder: Path) -> bool:
+    """An experiment has begun once its spec is saved."""
+    return bool(entries(folder, f"*{SPEC_SUFFIX}"))
+
+
 def check_name(name: str) -> str:
     """Refuse a spec name that could not be the start of a file's name, or could lead out of its folder."""
     if unsafe := _UNSAFE_IN_NAME.search(name):

@@ -137,7 +137,7 @@ def test_a_kill_before_any_one_file_appears_changes_nothing(train, tmp_path, mon
 
 def test_a_paused_session_goes_on_bit_for_bit_and_remembers_its_pauses(train, tmp_path):
     spec, options = lab.load_spec(tiny()), Options(tmp_path, workers=1)
-    with new_experiment(spec, "train", Request(), options) as experiment, Scheduler(experiment, 1) as scheduler:
+    with new_experiment(spec, "train", Request(), options) as experiment, Scheduler([experiment], 1) as scheduler:
         (plan,) = scheduler.plan_trial(experiment.spec, 0)
         results = []
         for pause_at in (70, 210, None, 70):

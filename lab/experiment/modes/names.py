@@ -6,7 +6,8 @@ from lab.spec.names import suggest
 from lab.util.errors import InputError
 from lab.util.mode import MODES
 
-TRAINING_MODES = ("train", "search", "dev")
+TRAINING_MODES = ("train", "search", "fork", "dev")
+RUN_ID_MODES = ("train", "search", "fork")
 PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
 RANDOM = "random"  # as the RUN of `record`: no run, but a policy that acts at random
 
@@ -15,6 +16,7 @@ modes:
   check                 validate the spec, build its parts and print it resolved
   train, search         run one trial; run the trials of the spec's search block
   train@RUN, search@RUN resume a run, or extend it
+  fork@RUN              go on from a run's checkpoints in a new folder, with the --set changes
   dev                   one session in this process, with debug logging and gradient checks
   eval[@RUN]            score a saved policy
   enjoy[@RUN]           show it in a window, or write a video where there is no display

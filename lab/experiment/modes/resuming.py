@@ -50,15 +50,15 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
     """Return the saved spec with the request's changes. Refuse, by name, any that would make it another run."""
     request.require_trust(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
-    asked = with_saved_units(_with_data_found(_wanted(saved, request), before), saved.data.get("env") or {})
+    asked = wanted_spec(saved, request, before)
     old, new = flatten(before.to_dict()), flatten(asked.to_dict())
     least, given = _least_sizes(experiment, before, searching), _newly_set(saved, request)
     changes, faults = {}, []
     for path in sorted(old.keys() | new.keys()):
         was, wanted = old.get(path), new.get(path)
-        if was == wanted or _means_no_change(path, wanted, searching):
+        if was == wanted or means_no_change(path, wanted, searching):
             continue
-        if not f"{path}.".startswith(given) and _stays_as_saved(path, old, new, before.budget_path):
+        if not f"{path}.".startswith(given) and stays_as_saved(path, old, new, before.budget_path):
             log.info("%s stays as saved: %s", path, was)
         elif path in MAY_CHANGE or (path in least and was and wanted and wanted >= min(was, least[path])):
             changes[path] = wanted
@@ -71,6 +71,11 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
         log.info("%s goes from %s to %s", path, old.get(path), value)
     _warn_of_other_versions(saved.provenance.get("versions", {}))
     return before.with_values(changes)
+
+
+def wanted_spec(saved: SavedSpec, request: Request, before: Spec) -> Spec:
+    """Return the spec that the request asks for, with what it leaves open as the saved run settled it."""
+    return with_saved_units(_with_data_found(_wanted(saved, request), before), saved.data.get("env") or {})
 
 
 def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> None:
@@ -133,12 +138,12 @@ def _with_data_found(wanted: Spec, before: Spec) -> Spec:
     return wanted.model_copy(update={"dataset": dataset.model_copy(update={"path": path})})
 
 
-def _means_no_change(path: str, wanted: Any, searching: bool) -> bool:
+def means_no_change(path: str, wanted: Any, searching: bool) -> bool:
     unused = not searching and path.startswith(("search.", "meta.search_", "meta.max_trial"))
     return unused or (path in SETTLED_AT_START and wanted is None)
 
 
-def _stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], budget: str) -> bool:
+def stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], budget: str) -> bool:
     """Tell whether a SPEC may differ here, though nobody asked for a change."""
     # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
     follows_budget = path.endswith(SCHEDULE_FRAMES) and (old.get(path), new.get(path)) == (old[budget], new.get(budget))

@@ -1,36 +1,44 @@
-"""The modes that train: `train`, `dev` and `search`, from the start or from a saved run."""
+"""The modes that train: `train`, `dev`, `search` and `fork`, from the start or from a saved run."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 from lab.experiment.analysing import analyse
-from lab.experiment.experiment import Experiment, locked, new_experiment, settings_to_save
-from lab.experiment.modes.checking import refuse_bad_input, runnable, with_possible_workers
-from lab.experiment.modes.resuming import edited_code, require_extensible, resumed_spec
+from lab.experiment.experiment import Experiment
+from lab.experiment.modes.opening import Opening, prepare
 from lab.experiment.request import Request
-from lab.experiment.scheduler import Scheduler
+from lab.experiment.scheduler import Scheduler, pool_of
 from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
 from lab.results.evaluations import Baseline, pool_baselines
-from lab.results.saved_spec import read_saved_spec
-from lab.results.search_record import SearchRecord
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.util import files
+from lab.util.describe import notebook_table
+from lab.util.dicts import grouped
 from lab.util.errors import InputError
 from lab.util.machine import preserved_threads
+from lab.util.paths import experiment_name
+
+_SHOWN = {"trial", "session", "status", "frames", "eval_mean", "recent_return", "error"}
 
 
 @dataclass(frozen=True)
 class Result:
-    """What an experiment came to. `best` is a search's winner: its `trial`, `params` and scores."""
+    """What an experiment came to. `best` is a search's winner: its `trial`, `params` and scores.
+
+    A comparison's has each combination's own in `runs`, all their sessions, and the folder that holds theirs.
+    """
 
     folder: Path
     sessions: list[SessionResult]
     best: dict[str, Any] | None = None
+    runs: list["Result"] = field(default_factory=list)
+    report: Path | None = None  # on the whole comparison
 
     @property
     def failed(self) -> list[SessionResult]:
@@ -39,6 +47,8 @@ class Result:
     @property
     def comparisons(self) -> dict[str, Baseline]:
         """How the final policies, in a search the winner's, did against each of `meta.baselines`."""
+        if self.runs:
+            raise InputError("each combination has baselines of its own: ask one of the comparison's `runs`")
         trial = self.best["trial"] if self.best else 0
         return pool_baselines([session.baselines for session in self.sessions if session.trial == trial])
 
@@ -46,6 +56,18 @@ class Result:
     def baselines(self) -> dict[str, float]:
         """The mean return of each of `meta.baselines`."""
         return {name: baseline.mean for name, baseline in self.comparisons.items()}
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {"run": experiment_name(run.folder) if self.runs else None} | session.model_dump(include=_SHOWN)
+            for run in self.runs or [self]
+            for session in run.sessions
+        ]
+        if not self.best:
+            return notebook_table(rows, str(self.folder))
+        winner = self.best["trial"]
+        rows.sort(key=lambda row: row["trial"] != winner)
+        return notebook_table(rows, f"{self.folder}: trial {winner} is best")
 
 
 class RunInterrupted(KeyboardInterrupt):
@@ -56,63 +78,53 @@ class RunInterrupted(KeyboardInterrupt):
         self.result = result
 
 
-@preserved_threads()
-def run_experiment(mode: str, request: Request, options: Options, resume: str | Path | None = None) -> Result:
+def run_experiment(mode: str, request: Request, options: Options, run: str | Path | None = None) -> Result:
     if mode == "dev":
-        if resume is not None:
+        if run is not None:
             raise InputError("dev starts a new run; to go on with a saved one in this process, train with workers=1")
         options = replace(options, workers=1, ray_address=None)
-    opened = _begin(mode, request, options) if resume is None else _reopen(resume, mode, request, options)
-    with opened as experiment:
-        folder, best = experiment.prepath.folder, None
+    with preserved_threads():
+        return run_together([prepare(mode, request, options, run)])
+
+
+def run_together(openings: Sequence[Opening]) -> Result:
+    """Run experiments, once all of them have opened. The result of several has each one's in `runs`."""
+    with ExitStack() as stack:
+        experiments = [stack.enter_context(opening) for opening in openings]
+        winners: dict[Path, dict[str, Any] | None] = {}
         try:
-            if mode == "search":
-                with logging_to_file(experiment.prepath):
-                    best = run_search(experiment)
+            for each in experiments:
+                files.remove_partial_files(each.prepath.folder)
+                each.write_spec(each.prepath, each.spec)
+            if experiments[0].mode == "search":
+                for each in experiments:
+                    with logging_to_file(each.prepath):
+                        winners[each.prepath.folder] = run_search(each)
             else:
-                _train(experiment)
-            analyse(experiment.prepath)
+                for sharing in grouped(experiments, pool_of).values():
+                    _train(sharing)
+            for each in experiments:
+                analyse(each.prepath)
         except KeyboardInterrupt:
-            raise RunInterrupted(Result(folder, experiment.results())) from None
-        return Result(folder, experiment.results(), best)
+            raise RunInterrupted(_result(experiments, winners)) from None
+        return _result(experiments, winners)
 
 
-def _train(experiment: Experiment) -> None:
-    with Scheduler(experiment, sessions=experiment.spec.sessions_per_trial) as scheduler:
-        plans = scheduler.plan_trial(experiment.spec, trial=0)
-        with logging_to_file(experiment.prepath.for_trial(0)):
-            for plan in plans:
+def _train(experiments: list[Experiment]) -> None:
+    """Go seed by seed, so that a comparison which is cut short has something of every combination."""
+    sessions = sum(each.spec.sessions_per_trial for each in experiments)
+    with Scheduler(experiments, sessions) as scheduler:
+        trials = [scheduler.plan_trial(each.spec, trial=0, member=index) for index, each in enumerate(experiments)]
+        with logging_to_file(experiments[0].prepath.for_trial(0)) if len(experiments) == 1 else nullcontext():
+            for plan in filter(None, chain.from_iterable(zip_longest(*trials))):
                 scheduler.submit(plan)
             list(scheduler.results())
-        scheduler.finish_trial(plans)
+        for plans in trials:
+            scheduler.finish_trial(plans)
 
 
-def _begin(mode: str, request: Request, options: Options) -> AbstractContextManager[Experiment]:
-    spec = runnable(request, options.data_dir)
-    if mode == "dev":
-        spec = spec.with_meta(max_session=1, executor="local", engine="torch")
-    refuse_bad_input(spec, mode, request)
-    return new_experiment(spec, mode, request, with_possible_workers(spec, options))
-
-
-@contextmanager
-def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> Iterator[Experiment]:
-    prepath = request.find_run(run, options.data_dir).for_experiment()
-    was_search = read_saved_spec(prepath).provenance.get("mode") == "search"
-    if was_search != (mode == "search"):
-        right = "search" if was_search else "train"
-        raise InputError(f"{prepath.folder} was made by `{right}`; resume it with {right}@{prepath.folder}")
-    with locked(prepath.folder):
-        saved = read_saved_spec(prepath)  # again, now that nobody else can be extending it
-        spec = resumed_spec(prepath, saved, request, searching=was_search)
-        if was_search:
-            request.require_trust([record.params for record in SearchRecord.read(prepath).trials], prepath.folder)
-        refuse_bad_input(spec.as_resumed(), mode, request)
-        provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
-        experiment = Experiment(
-            prepath, spec, mode, with_possible_workers(spec, options), provenance, edited_code(saved, spec)
-        )
-        require_extensible(prepath, saved, spec)
-        files.remove_partial_files(prepath.folder)
-        experiment.write_spec(prepath, spec)
-        yield experiment
+def _result(experiments: list[Experiment], winners: dict[Path, dict[str, Any] | None]) -> Result:
+    runs = [Result(each.prepath.folder, each.results(), winners.get(each.prepath.folder)) for each in experiments]
+    if len(runs) == 1:
+        return runs[0]
+    return Result(runs[0].folder.parent, [session for run in runs for session in run.sessions], runs=runs)

@@ -61,7 +61,7 @@ def _explore_and_confirm(experiment: Experiment, objective: Objective, search: S
     spec, space = experiment.spec, Space(experiment.spec)
     count = confirmation.finalist_count(spec, space)
     sessions = space.trials * spec.sessions_per_trial + count * confirmation.rerun_sessions(spec)
-    with Scheduler(experiment, sessions) as scheduler:
+    with Scheduler([experiment], sessions) as scheduler:
         Exploration(experiment, scheduler, space, objective, search).run()
         finalists = confirmation.choose_finalists(search, objective, count)
         search.write(experiment.prepath)

@@ -74,6 +74,12 @@ class Progress(NamedTuple):
     unit: str = "frames"
 
 
+class RunProgress(Progress):
+    """In a comparison it also names its `run`. That is not a field, so the tuple unpacks like any other."""
+
+    run: str
+
+
 class LoggedRow(NamedTuple):
     """Asks the callbacks about a row. The answer is whether to stop, or the text of a callback's error."""
 
