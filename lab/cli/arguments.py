@@ -52,7 +52,7 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--run-id", metavar="ID", help="work in DATA_DIR/ID: start that run, resume it or find it done")
     add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
     add("--episodes", type=_whole_number, metavar="N", help="episodes for eval (each session), enjoy and record")
-    add("--checkpoint", type=str.lower, metavar="WHICH", help="best (the default), latest or a snapshot's frame")
+    add("--checkpoint", type=str.lower, metavar="{best,latest}|FRAME", help="a policy or snapshot (default: best)")
     add("--stochastic", action="store_true", help="let eval sample actions, in place of taking the greedy ones")
     add("--out", action="append", default=[], metavar="PATH", help="where record, export, enjoy and report write")
     add("--by", action="append", default=[], metavar="KEY", help="the dotted key by which report labels methods")

@@ -37,7 +37,8 @@ graph = File(GRAPH, "_{}.png")
 result = File(INFO, "_result.json")
 table = File(INFO, "_session_df_{}.csv")  # train, eval or another stage
 episodes = File(INFO, "_episodes.csv")
-events = File(LOG, "")  # a folder for TensorBoard
+events = File(LOG, "")  # a folder for trackers' own files
+tracker = File(INFO, "_tracker_{}.json")  # what one has been sent, by a digest of its settings
 session_metrics = File(INFO, "_session_metrics_{}.json")  # train or eval
 session_scalars = File(INFO, "_session_metrics_scalar_{}.json")
 
