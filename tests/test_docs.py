@@ -5,6 +5,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from benchmarks import scores, scores_page
 from lab.spec.parsing import parse_file
 from lab.spec.scalars import plain
 from scripts import make_json_schema, make_spec_reference
@@ -22,6 +23,12 @@ def test_the_json_schema_is_current():
     assert make_json_schema.FILE.read_text(encoding="utf-8") == make_json_schema.render(), (
         "run python scripts/make_json_schema.py"
     )
+
+
+def test_the_scores_page_has_every_scored_spec_as_the_results_file_does():
+    assert scores_page.PAGE.read_text(encoding="utf-8") == scores_page.page(), "run python benchmarks/scores_page.py"
+    recorded = {score.spec: (score.frames, len(score.final)) for score in scores_page.read_scores()}
+    assert recorded == {row.spec.name: (row.spec.budget, row.spec.meta.max_session) for row in scores.read_rows(0)}
 
 
 @pytest.fixture(scope="module")
