@@ -14,7 +14,7 @@ from lab.experiment.modes.training import Result, RunInterrupted
 from lab.results import layout
 from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
-from lab.results.session_result import SessionResult
+from lab.results.session_result import SessionResult, findings_by_code
 from lab.spec.trust import import_paths
 from lab.util.describe import format_command, format_number
 from lab.util.paths import Prepath
@@ -62,14 +62,13 @@ def _of_training(result: Result, program: str, status: int, profile: bool) -> Ou
         lines.append(f"Sessions: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'none'}")
         listed = result.failed[:LISTED_SESSIONS]
     lines += [_of_session(session, unit) for session in listed]
-    scores = [session.eval_mean for session in result.sessions if session.eval_mean is not None]
     if result.best:
         lines += _of_best(result.best)
-    elif len(scores) > 1 and mode != "search":
-        lines.append(f"Evaluation mean over {len(scores)} sessions: {format_number(fmean(scores))}")
     if mode != "search":
+        lines += _of_policies(result.sessions)
         lines += _of_metrics([session.metrics for session in result.sessions])
     lines += _of_baselines(result.comparisons)
+    lines += _of_findings(result)
     if profile:
         lines += ["", *_of_profile(result.sessions)]
     lines += ["", *_next_steps(result, saved.data, mode, program, status == INTERRUPTED)]
@@ -80,6 +79,8 @@ def _of_training(result: Result, program: str, status: int, profile: bool) -> Ou
 
 def _of_session(session: SessionResult, unit: str) -> str:
     line = f"trial {session.trial} session {session.session}: {session.status}"
+    if session.findings:
+        line += f" with {counted(len(session.findings), 'finding')}"
     if session.error:
         return f"{line}: {session.error}"
     if session.frames:
@@ -87,6 +88,23 @@ def _of_session(session: SessionResult, unit: str) -> str:
     if session.eval_mean is not None:
         line += f", evaluation mean {format_number(session.eval_mean)}"
     return line if session.exact_resume else f"{line}; exact_resume is false, and its log says why"
+
+
+def _of_policies(sessions: list[SessionResult]) -> list[str]:
+    final = [session.eval_mean for session in sessions if session.eval_mean is not None]
+    best = [session.best_eval_mean for session in sessions if session.best_eval_mean is not None]
+    lines = [f"Evaluation mean over {len(final)} sessions: {format_number(fmean(final))}"] if len(final) > 1 else []
+    if best and len(best) == len(final):
+        scores = f"Final policy: {format_number(fmean(final))}; best policy: {format_number(fmean(best))}"
+        lines.append(f"{scores}, on the same episodes. eval takes the best, and with --checkpoint latest the final")
+    return lines
+
+
+def _of_findings(result: Result) -> list[str]:
+    trial = result.best["trial"] if result.best else 0
+    found = findings_by_code([session for session in result.sessions if session.trial == trial])
+    heading = f"Findings of trial {trial}:" if result.best else "Findings:"
+    return ["", heading, *(f"  [{label}] {message}" for label, message in found)] if found else []
 
 
 def _of_metrics(sessions: list[dict[str, float]]) -> list[str]:

@@ -1,6 +1,8 @@
 """What became of a session: `info/S_result.json`."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -27,6 +29,9 @@ class SessionResult(Document):
     engine: str | None = None
     eval_mean: float | None = None  # of the final policy
     eval_returns: list[float] = []
+    best_eval_mean: float | None = None  # of the `best` policy, on the same episodes
+    actions: dict[str, dict[str, int]] = {}  # how often the final policy took each, by slot
+    findings: list[dict[str, str]] = []  # a `code` and a `message` for each thing that looks wrong
     metrics: dict[str, float] = {}  # the means of `info_metrics` in the final evaluation, or else in the last row
     baselines: dict[str, Baseline] = {}  # on the final evaluation's episodes
     best_score: float | None = None  # what the `best` policy was chosen by
@@ -60,3 +65,21 @@ class SessionResult(Document):
         """The final evaluation or, without one, the mean of the latest training returns; else minus infinity."""
         scores = (self.eval_mean, self.recent_return)
         return next((score for score in scores if score is not None and math.isfinite(score)), -math.inf)
+
+
+def findings_by_code(results: Sequence[SessionResult]) -> list[tuple[str, str]]:
+    """Return each kind of finding once: a label with its code and its sessions, and the first one's message."""
+    messages: dict[str, str] = {}
+    sessions = defaultdict(list)
+    for result in results:
+        for finding in result.findings:
+            messages.setdefault(finding["code"], finding["message"])
+            sessions[finding["code"]].append(result.session)
+
+    def label(code: str) -> str:
+        first, count = sessions[code][0], len(sessions[code])
+        if len(results) == 1:
+            return code
+        return f"{code}, in session {first}" + (f" and {count - 1} more of {len(results)}" if count > 1 else "")
+
+    return [(label(code), message) for code, message in messages.items()]

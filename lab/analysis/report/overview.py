@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lab.analysis.report.diagnosis import findings
 from lab.analysis.report.evaluations import evaluation_sections
 from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, plural, section, tag, tile
 from lab.analysis.report.search_sections import search_sections
@@ -36,6 +37,7 @@ def experiment_sections(experiment: Experiment) -> Html:
     unfinished = any(trial.status in UNFINISHED for trial in ranked)
     return join(
         tag("p", "This run has not finished. The page shows it as it stands.", class_="notice") if unfinished else None,
+        findings(ranked[0], f" of trial {ranked[0].number}" if experiment.search else ""),
         tag("div", _score_tiles(experiment, ranked[0]), _effort_tiles(experiment), class_="tiles"),
         _failures(experiment),
         search_sections(experiment, experiment.search, ranked) if experiment.search else None,

@@ -8,7 +8,7 @@ from lab.analysis.curves import Curve
 from lab.analysis.report.markup import Html, join, number, tag
 
 
-def figure(chart: Chart | None) -> Html | None:
+def figure(chart: Chart | None, explanation: str = "") -> Html | None:
     if chart is None:
         return None
     marks = [_element(chart, mark) for mark in [*chart.grid(), *chart.marks]]
@@ -17,7 +17,9 @@ def figure(chart: Chart | None) -> Html | None:
     keys = [tag("li", name, class_=style, data_series=name) for name, style in chart.legend]
     legend = tag("ul", keys, class_="legend") if keys else None
     scrolling = tag("div", svg, class_="wide" if chart.size == WIDE else None)
-    return tag("figure", tag("figcaption", chart.title), scrolling, legend)
+    return tag(
+        "figure", tag("figcaption", chart.title), scrolling, legend, tag("small", explanation) if explanation else None
+    )
 
 
 def sparkline(curve: Curve, x: Axis, y: Axis) -> Html | None:

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from lab.analysis.charts import WIDE, Series, line_chart
-from lab.analysis.curves import Curve, centre_with_interval, return_curves
+from lab.analysis.curves import Curve, centre_with_interval, return_curves, suitable_window
 from lab.analysis.metrics import measure_session
-from lab.analysis.report import markup
+from lab.analysis.report import diagnosis, glossary, markup
 from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
-from lab.results.folder import MODES, Session, Trial, is_number
-from lab.results.tables import AXES, RETURN, Table
+from lab.results import layout
+from lab.results.folder import MODES, Session, Trial, is_number, lookup
+from lab.results.tables import AXES, RETURN, Table, read_sample
 
 NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
 POINTS = 100
@@ -28,8 +29,10 @@ def trial_sections(trial: Trial, is_winner: bool) -> Html:
     return join(
         None if is_winner else _returns(trial),
         _sessions(trial, f"Sessions{of}"),
-        _stage(f"Training{of}", trial.tables("train"), is_main=True),
-        [_stage(f"Stage “{stage}”{of}", trial.tables(stage), is_main=False) for stage in stages],
+        diagnosis.actions(trial, of),
+        diagnosis.video(trial, of),
+        _stage(f"Training{of}", trial, "train"),
+        [_stage(f"Stage “{stage}”{of}", trial, stage) for stage in stages],
         _pictures(trial, f"Pictures{of}"),
     )
 
@@ -50,12 +53,18 @@ def _returns(trial: Trial) -> Html:
         tables = trial.tables(mode)
         if mode not in ("train", trial.mode):
             continue  # a final evaluation alone is no curve; it is in the table of sessions
-        curves = [curve.thinned(POINTS) for curve in return_curves(tables)]
+        logged = return_curves(tables)
+        window = suitable_window(logged)
+        curves = [curve.smoothed(window).thinned(POINTS) for curve in logged]
         series = [Series(plural(len(curves), "session"), centre_with_interval(curves))]
-        if 1 < len(curves) <= MAX_FAINT:
+        explanation = glossary.RETURNS[mode] + (f" Averaged over {window} rows of the log." if window > 1 else "")
+        if len(curves) == 1 and window > 1:
+            series.append(Series("as logged", logged[0].thinned(POINTS), faint=True))
+            explanation += " The grey line is as logged."
+        elif 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
             series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
-        charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline)))
+        charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline), explanation))
     if not any(charts):
         return section("Learning curve", "No return has been logged.")
     faint = " Grey lines are single sessions." if 1 < len(trial.counted) <= MAX_FAINT else ""
@@ -65,7 +74,7 @@ def _returns(trial: Trial) -> Html:
 def _sessions(trial: Trial, title: str) -> Html | None:
     unit = progress_unit(trial.tables("train")).capitalize()
     rows = [_session_row(session, unit) for session in trial.sessions]
-    remark = "Score is the final evaluation's mean return or, without one, the mean of the latest returns."
+    remark = glossary.SESSIONS
     if inexact := [str(each.prepath.session) for each in trial.sessions if each.result.exact_resume is False]:
         remark += f" Resumed, but not exactly: session {', '.join(inexact)}."
     return section(title, remark, table(rows[0], (row.values() for row in rows))) if rows else None
@@ -75,8 +84,9 @@ def _session_row(session: Session, unit: str) -> dict[str, Any]:
     scalars = measure_session(session).scalar
     return {
         "Session": session.prepath.session,
-        "Status": markup.status(session.status),
+        "Status": _status(session),
         "Score": session.score,
+        "Best policy": session.result.best_eval_mean,
         "Strength": scalars["strength"],
         "Stability": scalars["stability"],
         unit: session.frames,
@@ -87,19 +97,34 @@ def _session_row(session: Session, unit: str) -> dict[str, Any]:
     }
 
 
+def _status(session: Session) -> markup.Cell:
+    found = session.result.findings
+    return markup.status(f"{session.status}, {plural(len(found), 'finding')}" if found else session.status)
+
+
 def _profile(profile: dict[str, Any]) -> str | None:
     seconds = {activity: spent for activity, spent in profile.items() if is_number(spent) and spent > 0}
     largest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:3]
     return ", ".join(f"{activity} {seconds[activity] / sum(seconds.values()):.0%}" for activity in largest) or None
 
 
-def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
+def _lengths(trial: Trial) -> Html | None:
+    tables = (read_sample(layout.episodes(session.prepath)) for session in trial.counted)
+    curves = [Curve.through(each["frame"], each["length"]) for each in tables]
+    series = [Series("episode length", centre_with_interval(curves, POINTS // 2))]
+    return figure(line_chart("episode length", "frames", series), glossary.LENGTHS)
+
+
+def _stage(title: str, trial: Trial, stage: str) -> Html | None:
     """Chart each column that changes, and state those that do not."""
+    tables, is_main = trial.tables(stage), stage == "train"
+    explanations = dict.fromkeys(lookup(trial.spec, "env.info_metrics") or (), glossary.INFO_METRIC) | glossary.CHARTS
     skipped = NOT_CHARTED | {RETURN} if is_main else NOT_CHARTED
     unit = progress_unit(tables)
     if unit == "frames" and not is_main:
         unit = "progress"  # its `frame` column may count episodes or generations
-    charts, constants = [], []
+    charts = [lengths] if is_main and (lengths := _lengths(trial)) else []
+    constants = []
     for column in dict.fromkeys(name for each in tables for name in each.columns if name not in skipped):
         curves = [Curve(*each.points(column)) for each in tables]
         values = np.unique(np.concatenate([curve.y for curve in curves]))
@@ -107,7 +132,7 @@ def _stage(title: str, tables: Sequence[Table], is_main: bool) -> Html | None:
             constants.append(f"{column} = {markup.number(float(values[0]))}")
         elif len(values):
             series = [Series(column, centre_with_interval(curves, POINTS // 2))]
-            charts.append(figure(line_chart(column, unit, series)))
+            charts.append(join(figure(line_chart(column, unit, series), explanations.get(column, glossary.OTHER))))
     remark = f"Throughout: {', '.join(constants)}." if constants else ""
     return section(title, remark, tag("div", charts, class_="charts")) if charts or constants else None
 

@@ -3,14 +3,17 @@
 import logging
 import time
 
+from lab.env.action_tally import ActionTally
 from lab.env.evaluation import Actor, has_time_limit, run_episodes
-from lab.experiment.baselines import Episodes, baseline_actors, compare
+from lab.experiment.baselines import Episodes, baseline_actors, compare, returns_of
+from lab.experiment.session.metrics_log import mean_or_none
 from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan, evaluation_seed
 from lab.experiment.session.policies import build_policy
 from lab.results.evaluations import Baseline
 from lab.runtime.executors.base import Link
 from lab.runtime.state import State
 from lab.runtime.stopwatch import Stopwatch
+from lab.util.errors import LabError
 from lab.util.seeding import preserved_global_random
 
 log = logging.getLogger(__name__)
@@ -29,6 +32,23 @@ class Evaluator:
             return []
         with preserved_global_random():
             return self._play(build_policy(policy, trust=True), episodes, purpose)
+
+    def play_final(self, policy: State | None) -> tuple[Episodes, dict[str, dict[str, int]]]:
+        """Also count the actions that the policy takes."""
+        if policy is None or self._env is None or not (episodes := self._plan.spec.meta.final_eval_episodes):
+            return [], {}
+        with preserved_global_random():
+            actor = build_policy(policy, trust=True)
+            tally = ActionTally(actor, actor.action_space)
+            return self._play(tally, episodes, "final"), tally.counts()
+
+    def score_best(self, best: State, final: Episodes) -> float | None:
+        """Play an earlier policy on the episodes of the final evaluation, which stands whatever happens here."""
+        try:
+            return mean_or_none(returns_of(self.play(best, len(final), "final")))
+        except LabError as error:
+            log.warning("the best policy could not be scored: %s", error)
+            return None
 
     def baselines(self, final: Episodes) -> dict[str, Baseline]:
         """Play `meta.baselines` on the episodes of the final evaluation."""

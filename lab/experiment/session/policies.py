@@ -51,6 +51,12 @@ class PolicyKeeper:
         if (state := sound_policy_state(stage)) is not None:
             self.best_score, self._best = score, state
 
+    def best_unless(self, latest: State | None) -> State | None:
+        """Return the best policy, or None if that is `latest`."""
+        ours, theirs = (leaves(each, branches=(dict, list, tuple)) for each in (self._best or latest, latest))
+        is_same = ours.keys() == theirs.keys() and all(np.array_equal(ours[path], theirs[path]) for path in ours)
+        return None if is_same else self._best
+
     def write(self, latest: State | None) -> None:
         if latest is not None:
             write_state(layout.policy(self._prepath, "latest"), latest)

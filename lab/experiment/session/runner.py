@@ -87,13 +87,22 @@ class SessionRunner:
             if is_last or self._stopped_by_callback:
                 break
             self._state.begin_next_stage()
-        played = self._evaluate_alone(self._meta.final_eval_episodes, "final")
+        self._evaluate_final()
+        if self._plan.pause_at:
+            self._note_pause(result.eval_returns)
+
+    def _evaluate_final(self) -> None:
+        result, latest = self._result, sound_policy_state(self.stage)
+        self._stages.close()
+        played, result.actions = self._evaluator.play_final(latest)
         result.baselines = self._evaluator.baselines(played)
         result.metrics = MetricMeans(played).means() if played else self._metrics.info_means
         result.eval_returns = returns_of(played)
         result.eval_mean = mean_or_none(result.eval_returns)
-        if self._plan.pause_at:
-            self._note_pause(result.eval_returns)
+        if (best := self._policies.best_unless(latest)) is None:
+            result.best_eval_mean = result.eval_mean
+        elif self._plan.mode != "search":  # whose many sessions are judged by their final policies
+            result.best_eval_mean = self._evaluator.score_best(best, played)
 
     def _advance_to(self, end: int) -> None:
         """Advance the stage to `end`, and leave a checkpoint there or wherever it is interrupted."""

@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from lab.agent.config import AgentConfig
 from lab.analysis.baseline import random_baseline
+from lab.analysis.findings import Evidence, find
 from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
 from lab.experiment.session.logs import DETAIL, logging_to_file
@@ -15,6 +17,8 @@ from lab.experiment.session.runner import SessionRunner
 from lab.experiment.session.stages import OpenStages
 from lab.results import layout
 from lab.results.session_result import SessionResult
+from lab.results.tables import read_table
+from lab.runtime.checkpoint import read_state
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import StageContext
@@ -46,6 +50,8 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
             _train(plan, result, link)
             if env := plan.spec.evaluation_env:
                 result.random_baseline = random_baseline(env, plan.prepath.folder)
+            if result.status == "running":
+                result.findings = _findings(plan, result)
             result.write(plan.prepath)
             if result.status == "running":
                 # Marked as done only afterwards, so that a kill in between leaves no finished session without graphs.
@@ -87,6 +93,16 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
         log.log(DETAIL, "starting with seed %d", plan.seed)
         stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
         SessionRunner(plan, stages, result, link, stopwatch, events).run()
+
+
+def _findings(plan: SessionPlan, result: SessionResult) -> list[dict[str, str]]:
+    spec, table = plan.spec, read_table(layout.table(plan.prepath, "train"))
+    online = isinstance(spec.agent, AgentConfig) and not spec.offline
+    units = read_state(layout.policy(plan.prepath, "latest")).get("rewards", {}) if online else {}
+    found = find(Evidence(result, spec.to_dict(), table, online, units.get("scale", 1.0)))
+    for finding in found:
+        log.log(DETAIL, "%s: %s", finding["code"], finding["message"])
+    return found
 
 
 def cause_of(error: BaseException) -> str:
