@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from lab import experience
-from lab.cli.dataset_arguments import build_parser
+from lab.cli.dataset_arguments import COLUMNS, build_parser
 from lab.cli.output import FAILED, Output, counted, logging_to_terminal, printable, respond
 
 
@@ -41,7 +41,9 @@ def _progress(description: str, dataset: "experience.Dataset | None" = None) -> 
 def _read_options(arguments: Namespace) -> dict[str, Any]:
     names = ("name_filter", "salvage", "convention", "max_episode_steps", "max_record_bytes", "max_episode_bytes")
     given = {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
-    return given | {"shapes": dict(arguments.shape)}
+    columns = {role: names for role in COLUMNS if (names := getattr(arguments, role))}
+    tables = {"columns": columns, "categories": dict(arguments.categories), "decimal": arguments.decimal}
+    return given | tables | {"shapes": dict(arguments.shape)}
 
 
 def _info(arguments: Namespace) -> Output:
@@ -54,6 +56,9 @@ def _info(arguments: Namespace) -> Output:
         path.replace("observation", "record", "record" in summary): field
         for path, field in dataset.schema.fields.items()
     }
+    rows |= {f"{role} columns": ", ".join(names) for role, names in summary.get("columns", {}).items()}
+    for name, labels in summary.get("categories", {}).items():
+        rows[f"codes of {name}"] = ", ".join(f"{label} = {code}" for code, label in enumerate(labels))
     if lengths := summary["episode_lengths"]:
         rows["lengths"] = f"mean {sum(lengths) / len(lengths):.6g}, min {min(lengths)}, max {max(lengths)}"
         statistics = summary["return_statistics"] or {}

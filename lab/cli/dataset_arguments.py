@@ -1,6 +1,7 @@
 """The arguments of the dataset commands."""
 
 import argparse
+import csv
 import re
 from typing import Any, NoReturn
 
@@ -8,6 +9,16 @@ from lab.util.errors import InputError
 
 FORMATS = ("minari", "tfagents", "tfrecord", "d4rl", "runs", "hdf5")
 CONVENTIONS = ("driver", "converter")
+COLUMNS = {
+    "observation": "what was seen before acting",
+    "action": "what was done",
+    "reward": "what that earned",
+    "episode": "the id that an episode's rows share",
+    "step": "the order of an episode's rows, if not the table's",
+    "next_observation": "what was seen after acting",
+    "terminated": "set where an episode reached its end",
+    "truncated": "set where an episode was cut short",
+}
 _SOURCE = "a file, folder, glob or URL; the format is detected"
 
 
@@ -57,6 +68,30 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     add("--max-episode-steps", type=int, metavar="N", help="the time limit of a D4RL file without timeouts")
     add("--max-record-bytes", type=int, metavar="N", help="take a larger record for damage (default 64 MiB)")
     add("--max-episode-bytes", type=int, metavar="N", help="take a larger episode for damage (default 1 GiB)")
+    add = command.add_argument_group("reading tables", "a * in a column's name stands for any text").add_argument
+    for role, meaning in COLUMNS.items():
+        add(f"--{role.replace('_', '-')}", type=_names, action="extend", metavar="COLUMN[,...]", help=meaning)
+    add(
+        "--categories",
+        type=_categories,
+        action="append",
+        default=[],
+        metavar="COLUMN=A,B,...",
+        help="a column's labels, in the order of their codes",
+    )
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal point or comma, where it cannot be told")
+
+
+def _names(text: str) -> list[str]:
+    """Separated by commas, and quoted as in a CSV file if they hold one."""
+    return next(csv.reader([text], skipinitialspace=True))
+
+
+def _categories(text: str) -> tuple[str, list[str]]:
+    name, equals, labels = text.partition("=")
+    if not (equals and labels):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like action=wait,buy,sell")
+    return name, _names(labels)
 
 
 def _add_writing(command: argparse.ArgumentParser) -> None:

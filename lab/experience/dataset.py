@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -14,25 +14,39 @@ from gymnasium import Space
 from lab.experience.episode import Episode
 from lab.experience.formats.discovery import find_sources
 from lab.experience.formats.source import Fault, IndexedSource, ReadOptions, Source, parsing
+from lab.experience.legend import Legend
 from lab.experience.schema import Field, Schema
 from lab.experience.spaces import infer_action_space, space_fields, widest_space, with_flat_choices
 from lab.experience.uris import Location, Uri
 from lab.util.errors import DamagedFileError, InputError, naming
 from lab.util.trees import leaves
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 logger = logging.getLogger(__name__)
 REMOTE_THREADS = 8
 
 
 def load(
-    location: Location | Sequence[Location], *, name_filter: str | None = None, salvage: bool = False, **options: Any
+    location: "Location | Sequence[Location] | DataFrame",
+    *,
+    name_filter: str | None = None,
+    salvage: bool = False,
+    **options: Any,
 ) -> "Dataset":
-    """Open the episodes in a file, folder, glob or URL, or in a list of them. The format is detected.
+    """Open the episodes in a file, folder, glob or URL, a list of them, or a dataframe. The format is detected.
 
     `name_filter` keeps the files and runs whose path holds that text or matches that glob. With `salvage`, damaged
     episodes are skipped and counted instead of raising an error. The other options are those of `ReadOptions`.
     """
-    return Dataset(find_sources(location, ReadOptions(**options), name_filter), salvage)
+    reading = ReadOptions(**options)
+    dataset = Dataset(find_sources(location, reading, name_filter), salvage)
+    if (reading.columns or reading.decimal) and "table" not in dataset.format:
+        raise InputError(f"columns and a decimal mark are for tables, and this data's format is {dataset.format}")
+    if reading.categories and not dataset.legend.observation:
+        raise InputError(f"categories are for tables, and this data's format is {dataset.format}")
+    return dataset
 
 
 class Dataset:
@@ -87,6 +101,11 @@ class Dataset:
     @property
     def format(self) -> str:
         return "+".join(dict.fromkeys(source.format for source in self.sources))
+
+    @property
+    def legend(self) -> Legend:
+        """A table's columns, and the codes of its categories."""
+        return Legend.from_metadata(self.sources[0].metadata if self.sources else {})
 
     @property
     def notes(self) -> list[str]:

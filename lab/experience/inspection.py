@@ -51,6 +51,9 @@ def summarise(
         summary["record"] = _describe(schema.observation)
     if all(source.records is not None for source in dataset.sources):
         summary["records"] = sum(source.records or 0 for source in dataset.sources)
+    if (legend := dataset.legend).observation:
+        summary["columns"] = {"observation": list(legend.observation), "action": list(legend.action)}
+        summary["categories"] = legend.categories
     summary |= {"warnings": dataset.notes} | (describe_faults(dataset.faults) if dataset.salvage else {})
     if plot:
         draw(dataset, summary, plot)

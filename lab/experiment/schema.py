@@ -170,7 +170,7 @@ class Spec(Config):
         return self.model_copy(update={"agent": self.agent.model_copy(update={"warm_start": file})})
 
     def with_pinned_data(self) -> Self:
-        return self.model_copy(update={"dataset": self.dataset and self.dataset.pinned()})
+        return self.model_copy(update={"dataset": self.dataset and self.dataset.pinned(self.env is not None)})
 
     def as_resumed(self) -> Self:
         """Return a copy without what only a new session needs: checkpoints hold its first weights and replay."""

@@ -10,6 +10,7 @@ from typing import Any
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.env.diagnosis import SMALL, badly_scaled_features, badly_scaled_rewards
 from lab.env.probe import Probe
+from lab.env.registry import find_spec, is_stock
 from lab.experiment.schema import Spec
 from lab.experiment.warm_starts import with_own_source
 from lab.results.saved_spec import read_saved_spec
@@ -78,9 +79,17 @@ def with_plain_units(spec: Spec) -> Spec:
     return _with_env(spec, dict.fromkeys(unset, False))
 
 
+def is_stock_env(env: EnvConfig) -> bool:
+    """Published scores are for these as they are, so nothing is changed or said."""
+    return all(map(is_stock, [find_spec(env.name).entry_point, *(wrapper.name for wrapper in env.wrappers)]))
+
+
+def searched_paths(spec: Spec) -> set[str]:
+    return {path.partition("__")[0] for path in flatten_search(spec.search or {})}
+
+
 def _is_open(spec: Spec, *keys: str) -> bool:
-    searched = {path.partition("__")[0] for path in flatten_search(spec.search or {})}
-    return all(getattr(spec.env, key) is None and f"env.{key}" not in searched for key in keys)
+    return all(getattr(spec.env, key) is None and f"env.{key}" not in searched_paths(spec) for key in keys)
 
 
 def _with_env(spec: Spec, values: dict[str, Any]) -> Spec:

@@ -14,7 +14,9 @@ import ujson
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.trees import map_data
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_WIDE: dict[str, Any] = {"cp_isolation": ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]}
+# With a sample of one character, the first that decodes it all wins. A fair sample reads a column of € as Windows-1252.
+_NARROW: dict[str, Any] = {"cp_isolation": ["ascii", "utf_8", "cp1252"], "steps": 1, "chunk_size": 1}
 _PARTIAL = ".partial-"
 _YAML = (".yaml", ".yml")
 
@@ -24,7 +26,9 @@ def decode_text(content: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # At the usual threshold, short text that is rich in symbols, as numbers and JSON are, is taken for noise.
-    match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    match = from_bytes(
+        content, threshold=99, preemptive_behaviour=False, **(_WIDE if b"\0" in content else _NARROW)
+    ).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError("the file is not text; save it as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -17,7 +17,7 @@ from lab.world_model.stages.gradient import MemoryStage, VisionStage
 from lab.world_model.stages.latents import LatentStage
 from lab.world_model.stages.rollouts import CollectStage, ImportStage
 
-_TRANSFORM_KEYS = ("reward_shift", "action_clipping", "subsample")  # of the `dataset` block
+_TRANSFORM_KEYS = ("reward_shift", "reward_scale", "action_clipping", "subsample")  # of the `dataset` block
 
 
 def world_model_stages(

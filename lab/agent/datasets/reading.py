@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
+from typing import Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from lab.agent.actions import Actions, BoxActions, DiscreteActions, NestedActions
-from lab.agent.algorithms.base import Setup
+from lab.agent.datasets.arranging import arrangement
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.datasets.fitting import check_action_space, fit_observations
 from lab.agent.memory.recorded import EncodedEpisode, Recorded, Steps
+from lab.agent.observations import Observations
 from lab.env.config import EnvConfig
 from lab.env.normalisers import RewardTransform
 from lab.env.spaces import batch_leaves, choice_counts, space_leaves
@@ -25,10 +27,22 @@ from lab.util.trees import Tree, leaves
 _BOUND_TOLERANCE = 1e-3  # in half-ranges; some formats round what they store
 
 
+class Learner(Protocol):
+    """An algorithm's `Setup`, or a trained policy."""
+
+    @property
+    def observations(self) -> Observations: ...
+    @property
+    def actions(self) -> Actions: ...
+
+
 def read_steps(
-    dataset: Dataset, config: DatasetConfig, setup: Setup, needs_rewards: bool, env: EnvConfig | None = None
+    dataset: Dataset, config: DatasetConfig, setup: Learner, needs_rewards: bool, env: EnvConfig | None = None
 ) -> Recorded:
     """Read the whole dataset as this algorithm sees it. Raw pictures are preprocessed as those of `env` are."""
+    if dataset.legend.observation:
+        arrange = arrangement(dataset.legend, setup.observations.space, setup.actions.space)
+        dataset = Dataset.from_episodes(map(arrange, dataset))
     prepare = fit_observations(dataset.schema.observation, setup.observations.space, env)
     check_action_space(dataset, setup.actions.space)
     if needs_rewards and not dataset.schema.has_rewards:
@@ -56,7 +70,7 @@ def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
     return transform(reward, reward_scale=None)
 
 
-def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Setup) -> Iterator[EncodedEpisode]:
+def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Learner) -> Iterator[EncodedEpisode]:
     room = available = available_memory()
     for number, episode in enumerate(dataset):
         try:
@@ -74,7 +88,7 @@ def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup:
         raise dataset.emptiness()
 
 
-def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpisode:
+def _encode(episode: Episode, config: DatasetConfig, setup: Learner) -> EncodedEpisode:
     _check_choices(episode, setup.observations.space)
     features = setup.observations.encode(episode.observations)
     reward = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
@@ -84,7 +98,7 @@ def _encode(episode: Episode, config: DatasetConfig, setup: Setup) -> EncodedEpi
         if column.dtype.kind == "f" and not np.isfinite(column).all():
             raise ValueError(f"has {what} that is NaN or infinite, at step {np.argwhere(~np.isfinite(column))[0, 0]}")
     action = _own_units(episode.actions, setup.actions, config.action_clipping)
-    shifted = (reward + config.reward_shift).astype(np.float32)
+    shifted = ((reward + config.reward_shift) * (config.reward_scale or 1)).astype(np.float32)
     return EncodedEpisode(features, action, shifted, bool(episode.terminated))
 
 
@@ -94,7 +108,7 @@ def _check_choices(episode: Episode, space: Space) -> None:
     for path, leaf in space_leaves(space).items():
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             choices = columns[path].reshape(len(columns[path]), -1) - np.ravel(leaf.start)
-            for step, _ in np.argwhere((choices < 0) | (choices >= choice_counts(leaf))):
+            for step, _ in np.argwhere((choices < 0) | (choices >= choice_counts(leaf)) | (choices % 1 != 0)):
                 raise ValueError(f"has the observation {columns[path][step]} at step {step}, which is outside {leaf}")
 
 

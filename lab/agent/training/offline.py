@@ -69,8 +69,8 @@ class OfflineStage(LearningStage):
         if env is not None and version == 1:  # which divided by the standard deviation of single rewards
             transform = RewardTransform(env, agent.algorithm.gamma, len(steps.row))
             steps = steps._replace(reward=transform.apply(steps.reward, steps.terminal, steps.terminal))
-        self._units = measured_units(given, steps.reward, config.reward_shift)
-        replay.steps, self._held_out = _split(steps, config, algorithm.bootstraps)
+        self._units = measured_units(given / (config.reward_scale or 1), steps.reward, config.reward_shift)
+        replay.steps, self._held_out = hold_out(steps, config, algorithm.bootstraps)
         self._fit_normaliser(algorithm)
         super().__init__(agent, algorithm, context)
         logger.info("Learning from %d steps, with %d held out", len(replay.steps.row), len(self._held_out.row))
@@ -122,7 +122,7 @@ class OfflineStage(LearningStage):
         super().load_state_dict(state)
 
 
-def _split(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps, Steps]:
+def hold_out(steps: Steps, config: DatasetConfig, bootstraps: bool) -> tuple[Steps, Steps]:
     """Hold out whole episodes, as neighbouring steps are nearly the same. Every session holds out the same ones."""
     episodes, share = np.unique(steps.episode), config.validation_share(bootstraps)
     if config.validation_split and len(episodes) < 2:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lab.experience.formats.detection import Unreadable, identify, identify_lone_metadata
 from lab.experience.formats.minari import storage, tables
@@ -15,24 +15,35 @@ from lab.experience.formats.source import ReadOptions, Source
 from lab.experience.uris import Location, Uri, natural_order
 from lab.util.errors import InputError
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 _DATA_NAME = re.compile(r".*\.(arrow|feather|h5|hdf5|jsonl|mat|np[yz]|parquet|pickle|pkl|tar|zip)", re.IGNORECASE)
 _NEVER_DATA = re.compile(r".*(\.(spec|json|csv|log|md|txt|png|jpe?g|mp4|html|safetensors)|\.tfevents\..*)", re.I)
+_TABLE_NAME = re.compile(r"(?!~\$).*\.(csv|tsv|parquet|npz)", re.IGNORECASE)  # ~$ starts a spreadsheet's lock file
 
 
 def find_sources(
-    location: Location | Sequence[Location], options: ReadOptions, name_filter: str | None = None
+    location: "Location | Sequence[Location] | DataFrame", options: ReadOptions, name_filter: str | None = None
 ) -> list[Source]:
     """Every source at the locations given, unopened: in their order, and in natural order within each."""
+    if hasattr(location, "iloc"):
+        return [_as_tables([location], options)]
     sources: dict[str, Source] = {}
+    table_files: list[Uri] = []
     uris = [Uri.parse(each) for each in ([location] if isinstance(location, str | os.PathLike) else location)]
     for uri in [uri for uri in uris if not uri.name.startswith("._")] or uris:  # a Mac leaves these
         if not (matches := uri.matches()):
             raise InputError(f"there is nothing at {uri}")
         found, foreign = survey(matches, options, name_filter)
-        if not found:
+        if tables_here := _find_tables(matches, found, options, name_filter):
+            table_files += tables_here
+            foreign = [file for file in foreign if file not in tables_here]
+        elif not found:
             wanted = f" whose name matches {name_filter!r}" if name_filter else ""
             raise InputError(
-                f"{uri} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder"
+                f"{uri} holds no dataset{wanted}: no recording, Minari or D4RL data, TFRecord or run folder. "
+                "For tables in a folder, or with unusual names, give their columns"
             )
         if len(formats := {source.format for source in found} - {Unreadable.format}) > 1:
             found[-1].note(
@@ -43,7 +54,29 @@ def find_sources(
             others = f" and {len(foreign) - 1} more" if foreign[1:] else ""
             source.note(f"passed over, being in no format that the lab reads: {foreign[0]}{others}")
         sources |= {source.name: source for source in found}
+    if table_files:
+        return [*sources.values(), _as_tables(list(dict.fromkeys(table_files)), options)]
     return list(sources.values())
+
+
+def _find_tables(roots: Sequence[Uri], found: list[Source], options: ReadOptions, name_filter: str | None) -> list[Uri]:
+    """A folder's tables may be logs and summaries, so they count only if `columns` are given, or they are named."""
+    taken = {file for source in found for file in source.files}
+    files = []
+    for root in roots:
+        if root.is_file():
+            is_table = _TABLE_NAME.fullmatch(root.name) or (options.columns and len(roots) == 1)
+            files += [root] if is_table and (options.columns or not found) and _passes(root.name, name_filter) else []
+        elif options.columns:
+            named = (file for file in root.files() if _TABLE_NAME.fullmatch(file.name))
+            files += [file for file in named if _passes(file.path.removeprefix(root.parent.path)[1:], name_filter)]
+    return [file for file in files if file not in taken]
+
+
+def _as_tables(origins: list[Any], options: ReadOptions) -> Source:
+    from lab.experience.formats.table.source import TableSource  # pandas is slow to import
+
+    return TableSource(origins, options)
 
 
 def survey(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None) -> tuple[list[Source], list[Uri]]:

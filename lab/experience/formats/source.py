@@ -25,6 +25,9 @@ class ReadOptions:
     max_episode_steps: int | None = None  # the time limit of a D4RL file that has no timeouts
     max_record_bytes: int = 2**26
     max_episode_bytes: int = 2**30
+    columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)  # of a table, by their roles
+    categories: Mapping[str, Sequence[object]] = field(default_factory=dict)  # by column, in the order of their codes
+    decimal: str | None = None  # of a table's numbers, where it cannot be told
 
     def __post_init__(self) -> None:
         if self.convention not in (None, "driver", "converter"):
@@ -32,6 +35,11 @@ class ReadOptions:
         for name in ("max_episode_steps", "max_record_bytes", "max_episode_bytes"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be at least 1, not {value}")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        for name, labels in self.categories.items():
+            if isinstance(labels, str) or not 0 < len({str(label).casefold() for label in labels}) == len(labels):
+                raise InputError(f"the categories of {name!r} must be a list of different labels, not {labels!r}")
         for name, shape in self.shapes.items():
             if any(side < 1 for side in shape):
                 raise InputError(f"the shape of {name} must be positive, not {tuple(shape)}")

@@ -22,8 +22,9 @@ def cautions(spec: Spec) -> Iterator[str]:
                 "with agent.warm_start"
             )
             break  # the critic's block inherits from the other
-    if spec.dataset and spec.dataset.reward_shift and spec.agent.prefills_replay:
-        yield "dataset.reward_shift moves the recorded rewards but not the environment's, and the replay mixes them"
+    if spec.dataset and spec.agent.prefills_replay:
+        for key in spec.dataset.changed(("reward_shift", "reward_scale")):
+            yield f"dataset.{key} moves the recorded rewards but not the environment's, and the replay mixes them"
     if spec.eval_env and not (spec.meta.final_eval_episodes or spec.meta.rigorous_eval):
         yield "only `eval` will use eval_env, since meta.final_eval_episodes and meta.rigorous_eval are both 0"
     if (spec.meta.snapshot_frequency or 0) > spec.budget:

@@ -14,11 +14,11 @@ from lab.env.config import EnvConfig
 from lab.env.diagnosis import field_name, old_api_advice, span
 from lab.env.evaluation import has_time_limit
 from lab.env.probe import Probe, play, play_apart
-from lab.env.registry import find_spec, is_stock, registered_only_here
+from lab.env.registry import registered_only_here
 from lab.env.spaces import space_leaves
 from lab.experiment.schema import Spec
 from lab.experiment.session.task import cause_of
-from lab.experiment.units import with_measured_units, with_plain_units
+from lab.experiment.units import is_stock_env, with_measured_units, with_plain_units
 from lab.spec.trust import import_paths
 from lab.util.describe import format_number
 from lab.util.errors import InputError
@@ -42,7 +42,7 @@ def with_verdict(spec: Spec) -> Spec:
     except Exception as error:
         raise InputError(f"{spec.name} cannot be played: {cause_of(error)}{old_api_advice(error)}") from error
     findings = []
-    if not _is_stock(spec.env):
+    if not is_stock_env(spec.env):
         spec = _settled(spec, probe)
         findings += [*diagnosis.outside_space(probe), *_findings(spec, probe)]
         findings += [] if spec.env is None or has_time_limit(spec.env) else diagnosis.endless_episodes(probe)
@@ -59,7 +59,7 @@ def probed(spec: Spec) -> Spec:
     if spec.env is None or spec.offline:
         return with_plain_units(spec)
     try:
-        probe = None if _is_stock(spec.env) else _play_aside(spec.env)
+        probe = None if is_stock_env(spec.env) else _play_aside(spec.env)
     except Exception as error:
         log.debug("the probe of %s failed", spec.name, exc_info=True)
         if not isinstance(error, InputError):  # which the dry run is about to raise
@@ -83,11 +83,6 @@ def _play_aside(env: EnvConfig) -> Probe:
 
 def _brief(error: Exception) -> str:
     return cause_of(error).partition("\n")[0] + old_api_advice(error)
-
-
-def _is_stock(env: EnvConfig) -> bool:
-    """Published scores are for these as they are, so nothing is changed or said."""
-    return all(map(is_stock, [find_spec(env.name).entry_point, *(wrapper.name for wrapper in env.wrappers)]))
 
 
 def _learns_from_raw_steps(spec: Spec) -> bool:

@@ -18,9 +18,12 @@ from lab.util.files import decode_text
 DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
 NAMESPACE_FILE = "namespace_metadata.json"
+INFERRED_ACTIONS = "lab_inferred_actions"  # set where the stored action space is not to be taken as known
 VERSION = 2  # of the lab's additions; 2 has PNG pictures
 MAX_METADATA_BYTES = 2**26
-_STORAGE_KEYS = re.compile(r"total_.*|data.*|jpeg_encoding|.*_space|minari_version|lab_version|lab_no_rewards")
+_STORAGE_KEYS = re.compile(
+    r"total_.*|data.*|jpeg_encoding|.*_space|minari_version|lab_(version|no_rewards|inferred_actions)"
+)
 
 
 class MinariStorage(IndexedSource):
@@ -36,6 +39,8 @@ class MinariStorage(IndexedSource):
             self.action_space = space_from_json(json.loads(metadata["action_space"]))
             fields = space_fields(self.observation_space), space_fields(self.action_space)
             self.schema = Schema(*fields, has_rewards=not metadata.get("lab_no_rewards"))
+            if metadata.get(INFERRED_ACTIONS):
+                self.action_space = None
 
     def ending(self, rewards: np.ndarray, terminations: np.ndarray, truncations: np.ndarray) -> tuple[bool, bool]:
         if not len(terminations) == len(truncations) == len(rewards):

@@ -1,0 +1,98 @@
+"""A table's columns, by their roles, from any kind of file or from a dataframe."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lab.experience.formats.source import AmbiguousError, ReadOptions
+from lab.experience.formats.table.cells import Column
+from lab.experience.formats.table.columns import find_columns
+from lab.experience.formats.table.text import read_text
+from lab.experience.uris import Uri
+from lab.util.errors import InputError
+from lab.util.imports import require_extra
+from lab.util.machine import available_memory
+
+Table = dict[str, list[Column]]
+
+
+def read_table(origin: Uri | pd.DataFrame, options: ReadOptions) -> tuple[list[str], Table]:
+    """Return the names of all columns, and those that have a role, without their empty rows."""
+    header, table = _read_frame(origin, options) if isinstance(origin, pd.DataFrame) else _read_file(origin, options)
+    first, *others = (column for columns in table.values() for column in columns)
+    for column in others:
+        if len(column.rows) != len(first.rows):
+            raise AmbiguousError(f"{column.name!r} has {len(column.rows)} rows, and {first.name!r} {len(first.rows)}")
+    empty = first.empty
+    for column in others:
+        empty[empty] = column[empty].empty
+    if empty.all():
+        raise AmbiguousError("it has no rows beneath its header")
+    return header, take_rows(table, ~empty) if empty.any() else table
+
+
+def take_rows(table: Table, index: np.ndarray) -> Table:
+    return {role: [column[index] for column in columns] for role, columns in table.items()}
+
+
+def _read_file(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
+    head = file.read(4)
+    if head == b"PAR1":
+        return _read_parquet(file, options)
+    if head == b"PK\x03\x04":
+        return _read_arrays(file, options)
+    return read_text(file.read(sys.maxsize), options)
+
+
+def _read_parquet(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
+    try:
+        require_extra("pyarrow", "arrow")
+    except InputError as error:
+        raise AmbiguousError(str(error)) from None
+    with file.open() as stream:
+        return _read_frame(pd.read_parquet(stream), options)
+
+
+def _read_frame(frame: pd.DataFrame, options: ReadOptions) -> tuple[list[str], Table]:
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
+    return _select([*map(str, frame.columns)], lambda position: _as_array(frame.iloc[:, position]), options)
+
+
+def _as_array(series: pd.Series) -> np.ndarray:
+    cells = series.to_numpy()
+    if cells.dtype != object or not any(isinstance(cell, list | tuple | np.ndarray) for cell in cells[:2]):
+        return cells
+    for row in np.flatnonzero([np.shape(cell) != np.shape(cells[0]) for cell in cells]):
+        shapes = np.shape(cells[row]), np.shape(cells[0])
+        raise AmbiguousError(f"row {row}, column {series.name!r}: its shape is {shapes[0]}, and row 0's {shapes[1]}")
+    return np.array(cells.tolist())
+
+
+def _read_arrays(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
+    with file.open() as stream, np.load(stream, allow_pickle=False) as arrays:
+        if not all(name.endswith(".npy") for name in arrays.zip.namelist()):
+            raise AmbiguousError("it is an archive, but not one of NumPy's; save a workbook's sheet as CSV")
+        if (size := sum(member.file_size for member in arrays.zip.infolist())) > available_memory():
+            raise AmbiguousError(f"its arrays take {size / 1e9:.1f} GB, which is more memory than is available")
+        return _select(arrays.files, lambda position: np.atleast_1d(arrays[arrays.files[position]]), options)
+
+
+def _select(header: list[str], read: Callable[[int], Any], options: ReadOptions) -> tuple[list[str], Table]:
+    """Rows are counted from 0, as Python would index them."""
+
+    def column(position: int) -> Column:
+        cells = read(position)
+        cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
+        return Column(
+            header[position],
+            cells.astype(str) if cells.dtype.kind == "S" else cells,
+            np.arange(len(cells)),
+            options.decimal or ".",
+        )
+
+    found = find_columns(header, options.columns)
+    return header, {role: [*map(column, positions)] for role, positions in found.items()}
