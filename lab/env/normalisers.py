@@ -19,14 +19,24 @@ class ObservationNormaliser:
     `mean` and `inverse_std` change in place, as recorded steps read them through tensors that share their memory.
     """
 
+    _stand_in: tuple[slice, slice] | None = None
+
     def __init__(self, size: int, clip: float | None) -> None:
         self.clip = math.inf if clip is None else float(clip)
         self.mean = np.zeros(size, np.float32)
         self.inverse_std = np.ones(size, np.float32)
         self._moments = RunningMoments(0, np.zeros(size), np.zeros(size))
 
+    def also_cover(self, columns: slice, source: slice) -> None:
+        """Count each row a second time, with the values of `source` in `columns`."""
+        self._stand_in = columns, source
+
     def update(self, features: np.ndarray) -> None:
         """Take in a batch of shape (N, size)."""
+        if self._stand_in is not None:
+            (columns, source), count = self._stand_in, len(features)
+            features = np.concatenate([features, features])
+            features[count:, columns] = features[count:, source]
         if len(features) == 1:
             self._moments.add_each((features[0].astype(np.float64),))
         else:

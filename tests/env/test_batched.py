@@ -23,6 +23,7 @@ N = 3
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     skip_analysis(monkeypatch)
+    monkeypatch.setattr("lab.experiment.modes.probing.is_stock_env", lambda _: True)  # a probe starts a process
 
 
 def train(tmp_path, values, algorithm=PPO, **options):

@@ -11,6 +11,7 @@ from lab.agent.memory.config import HindsightConfig
 from lab.agent.memory.storage import Batch, Storage
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR
+from lab.env.errors import EnvError
 from lab.env.goals import ACHIEVED, DESIRED, Verdicts
 from lab.experience.episode import Step
 from lab.maths.returns import n_step_window
@@ -33,11 +34,10 @@ class Hindsight:
         self._episodes = _EpisodeIndex(storage)
         self._achieved, self._desired = _goal_columns(storage.observations)
         self._unchecked = _STEPS_CHECKED
-        blank = self._achieved.blank()
-        if judge(blank, blank)[0] is None:
-            raise InputError(
-                "agent.memory.her needs the environment's compute_reward(achieved_goal, desired_goal, info)"
-            )
+        _require_rewards(judge, self._achieved.blank())
+        if (normaliser := storage.observations.normaliser) is not None:
+            # By the spread of real goals alone, which may be none, new ones would all be clipped to the same value.
+            normaliser.also_cover(self._desired.columns, self._achieved.columns)
 
     def relabel(self, batch: Batch[np.ndarray], indices: np.ndarray, rng: np.random.Generator) -> Batch[np.ndarray]:
         """Change the batch in place: `goals` of every `goals` + 1 samples, on average."""
@@ -153,6 +153,15 @@ class _Goal:
         """Return goals as the environment gave them."""
         values = features if self._leaf.values is None else self._leaf.values[features.nonzero()[1]]
         return values.astype(self._space.dtype).reshape(len(features), *self._space.shape)
+
+
+def _require_rewards(judge: Judge, goal: np.ndarray) -> None:
+    try:
+        reward, _ = judge(goal, goal)
+    except EnvError as error:
+        raise InputError(f"agent.memory.her: goals must be judged with an empty info, but: {error}") from error
+    if reward is None:
+        raise InputError("agent.memory.her needs the environment's compute_reward(achieved_goal, desired_goal, info)")
 
 
 def _goal_columns(observations: Observations) -> tuple[_Goal, _Goal]:
