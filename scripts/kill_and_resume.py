@@ -1,6 +1,6 @@
 """Kill runs at random moments, resume them, and compare each result with an undisturbed run's.
 
-python scripts/kill_and_resume.py                  # 100 kills, over training, search and recording
+python scripts/kill_and_resume.py                  # 100 kills, over training, search, recording, comparing and forking
 python scripts/kill_and_resume.py search --kills 5 --seed 1
 
 A moment is drawn evenly from the time between a command's first write and an undisturbed command's end. A resumed run
@@ -27,8 +27,10 @@ sys.path.insert(0, str(ROOT))
 
 import numpy as np  # noqa: E402
 
-from lab import experience  # noqa: E402
+from lab import compare, experience  # noqa: E402
 from lab.engine.kernels import library  # noqa: E402
+from lab.results.finding import find_experiments  # noqa: E402
+from lab.util.paths import experiment_name  # noqa: E402
 
 CLOCKS = ("fps", "wall_t")
 META = {"seed": 0, "max_session": 2, "checkpoint_seconds": 0.05, "final_eval_episodes": 2}
@@ -62,7 +64,27 @@ SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
             "record": {},
         },
     ),
+    "comparison": (
+        "train",
+        {
+            "agent": PPO,
+            "env": {"name": "${env}", "max_frame": 2000, "max_t": 200},
+            "meta": META,
+            "spec_params": {"env": ["CartPole-v1", "Acrobot-v1"]},
+            "variants": {"plain": {}, "short-sighted": {"agent.algorithm.gamma": 0.9}},
+        },
+    ),
+    "fork": (
+        "fork",
+        {
+            "agent": {"algorithm": {"name": "DQN"}},
+            "env": {"name": "CartPole-v1", "max_frame": 2000},
+            "meta": META,
+            "variants": {"uniform": {}, "prioritised": {"agent.memory.name": "PrioritizedReplay"}},
+        },
+    ),
 }
+FORK = ("--run-id=fork", "--set=env.max_frame=6000", "--set=agent.net.optim_spec.lr=1e-4")
 
 
 class Scenario:
@@ -73,6 +95,10 @@ class Scenario:
         self._spec, self._scratch, self._numbers = scratch / f"{name}.json", scratch, itertools.count()
         self._spec.write_text(json.dumps(spec))
         library.load()  # compiling would stretch the time
+        self._parent = scratch / f"{name}_parent"
+        if self._mode == "fork":
+            parent = self._command("train", "--run-id", self._parent.name, "--data-dir", scratch)
+            subprocess.run(parent, check=True, capture_output=True)
         folder = self._new_folder()
         self._seconds = self._run(folder, kill_after=None)
         self._expected = outcome(folder)
@@ -94,10 +120,14 @@ class Scenario:
     def _new_folder(self) -> Path:
         return self._scratch / f"{self._spec.stem}_{next(self._numbers)}"
 
+    def _command(self, *words: str | Path) -> list[str | Path]:
+        return [sys.executable, ROOT / "run_lab.py", self._spec, *words]
+
     def _run(self, data_dir: Path, kill_after: float | None) -> Any:
         """Start or resume the run. Return the seconds from its first write to its end, or None if it was killed."""
         mode = f"{self._mode}@latest" if any(data_dir.glob("*/*_spec.json")) else self._mode
-        command = [sys.executable, ROOT / "run_lab.py", self._spec, mode, "--data-dir", data_dir]
+        words = (f"fork@{self._parent}", *FORK) if self._mode == "fork" else (mode,)
+        command = self._command(*words, "--data-dir", data_dir)
         before = writes(data_dir)
         with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
             while process.poll() is None and writes(data_dir) == before:
@@ -116,12 +146,12 @@ class Scenario:
 
 def writes(data_dir: Path) -> dict[Path, int]:
     """A folder's time moves whenever a file in it is replaced."""
-    return {folder: folder.stat().st_mtime_ns for pattern in ("*/", "*/info/") for folder in data_dir.glob(pattern)}
+    return {folder: folder.stat().st_mtime_ns for pattern in ("*/", "**/info/") for folder in data_dir.glob(pattern)}
 
 
 def outcome(data_dir: Path) -> dict[str, Any]:
     """Return all that must come out the same: policies, tables, scores, the winner and the recorded episodes."""
-    folder = next(data_dir.glob("*/*_spec.json")).parent
+    folders = find_experiments(data_dir)
     readers = {
         "**/*_best.safetensors": Path.read_bytes,
         "**/*_latest.safetensors": Path.read_bytes,
@@ -131,9 +161,16 @@ def outcome(data_dir: Path) -> dict[str, Any]:
         "episodes/*/": episodes,
         "report.html": Path.exists,
     }
-    return {
-        str(path.relative_to(folder)): read(path) for pattern, read in readers.items() for path in folder.glob(pattern)
+    found: dict[str, Any] = {
+        f"{experiment_name(folder)}/{path.relative_to(folder)}": read(path)
+        for folder in folders
+        for pattern, read in readers.items()
+        for path in folder.glob(pattern)
     }
+    if len(folders) > 1:
+        found["the comparison's table"] = compare(data_dir).table().to_csv()
+        found["the comparison's reports"] = len(list(data_dir.rglob("*_comparison*.html")))
+    return found | {"the number of experiments": len(folders)}
 
 
 def rows_without_clocks(path: Path) -> list[dict[str, str]]:

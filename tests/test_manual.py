@@ -1,6 +1,7 @@
 """Every page's examples, run in order in an empty folder. Only training budgets are cut down.
 
-A `text` block is not run. A YAML block that starts with a comment is saved under the name that the comment gives.
+A `text` block is not run, and the `bash` script has a test of its own. A YAML block that starts with a comment is saved
+under the name that the comment gives.
 """
 
 import re
@@ -25,6 +26,10 @@ SHORT = ["env.max_frame=1100"]
 EXTENSIONS = {"env.max_frame=2e5": "env.max_frame=1200", "dataset.max_step=2000": "dataset.max_step=110"}
 BUDGETS = {
     "bc_pendulum": ["dataset.max_step=100"],
+    "rnd.yaml": [
+        *("env.max_frame=70", "env.max_t=30", "agent.algorithm.time_horizon=64", "agent.algorithm.training_epoch=1"),
+        *("meta.max_session=2", "meta.final_eval_episodes=1", "meta.engine=torch"),
+    ],
     "tune.yaml": ["env.max_frame=20", "meta.max_trial=2", "meta.max_session=1", "meta.search_confirmation.trials=0"],
     "specs/world_model/cartpole_pixels.yaml": [
         *("agent.rollouts.episodes=6", "agent.vision.steps=5", "agent.memory.steps=5", "agent.memory.seq_len=4"),
@@ -53,6 +58,17 @@ GIVEN = {
 }
 
 
+def figure_and_table():
+    table = Path("rnd.tex").read_text("utf-8")
+    assert Path("rnd.pdf").read_bytes().startswith(b"%PDF") and Path("data/rnd/rnd_comparison.html").is_file()
+    assert all(word in table for word in ("PPO + RND", "CartPole-v1", "Acrobot-v1", "MountainCar-v0"))
+    assert list(lab.compare("data/rnd").table().query("env != 'all'")["sessions"]) == [2] * 6
+
+
+# What a page promises that its reader then has.
+PROMISED = {"comparisons.md": figure_and_table}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -62,11 +78,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     runners = {"sh": run_commands, "python": lambda code: run_python(code, names), "yaml": load_spec, "json": load_jobs}
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
-        assert language in (*runners, "text"), f"a block needs a language:\n{block}"
+        assert language in (*runners, "text", "bash"), f"a block needs a language:\n{block}"
         if language == "python":
             block = filled_in(block)
-        if language != "text":
+        if language in runners:
             runners[language](block)
+    PROMISED.get(page.name, lambda: None)()
 
 
 def filled_in(text):
@@ -105,7 +122,7 @@ def run_commands(block):
         if {"train", "search"} & set(words):
             cuts = next((cuts for word, cuts in BUDGETS.items() if word in words), SHORT)
             words += [f"--set={cut}" for cut in cuts]
-        if any(re.match("(train|search)(@|$)", word) for word in words):
+        if any(re.match("(train|search|fork)(@|$)", word) for word in words):
             words.append("--workers=1")
         ran = cli(*words)
         assert ran.status == 0, f"{line}\n{ran.err}"

@@ -9,6 +9,7 @@ import pytest
 import lab
 from lab.experiment import experiment, scheduler
 from lab.results.finding import find_run
+from lab.util.describe import format_number
 from tests.experiment.support import cli, contents, outcome, skip_analysis, spec_file, tiny
 
 SHORT = {"env.max_frame": 40, "meta.final_eval_episodes": 1}
@@ -168,3 +169,35 @@ def test_one_run_and_several_never_share_a_run_id():
         lab.train(tiny(COMPARED), run_id="one")
     with pytest.raises(lab.InputError, match="holds several runs"):
         lab.train(tiny(SHORT), run_id="several")
+
+
+def test_a_run_id_never_costs_the_files_that_were_in_its_folder(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError("the disk is full")
+
+    lab.train(tiny(SHORT), data_dir="data/array", run_id="seed0", workers=1)
+    with pytest.raises(lab.InputError, match="holds several runs"):
+        lab.train(tiny(SHORT), run_id="array")
+    Path("data/job").mkdir()
+    Path("data/job/slurm.out").write_text("mine")
+    monkeypatch.setattr("lab.experiment.scheduler.Scheduler.submit", refuse)
+    assert cli(spec_file(tmp_path, SHORT), "train", "--run-id=job", "--workers=1").status == 1
+    assert [path.name for path in Path("data/job").glob("*.*")] == ["slurm.out"]
+
+
+def test_combinations_that_were_trained_one_by_one_resume_together(tmp_path):
+    file = spec_file(tmp_path, COMPARED | {"variants": None})
+    alone = lab.train(file, settings={"limit": 12}, workers=1)
+    begun, resumed = lab.run(file, "train@latest", workers=1)
+    assert (resumed.folder, begun.sessions[0].status) == (alone.folder, "done")
+
+
+def test_results_are_short_tables_of_text_in_a_notebook():
+    whole = lab.train(tiny(COMPARED | {"spec_params.limit": [9]}), data_dir="<b>", workers=1)
+    evaluation = lab.evaluate(whole.runs[0], episodes=3)
+    pages = [each._repr_html_() for each in (whole, whole.runs[0], evaluation)]
+    assert [page.count("<tr>") for page in pages] == [3, 2, 2] and not any("<b>" in page for page in pages)
+    assert "<td>tiny_short_sighted_9</td><td>0</td><td>0</td><td>done</td><td>40</td>" in pages[0]
+    assert f"<td>session 0</td><td>3</td><td>{format_number(evaluation.mean)}</td>" in pages[2]
+    with pytest.raises(lab.InputError, match="give one of its `runs`"):
+        lab.evaluate(whole)

@@ -37,6 +37,7 @@ from lab.runtime.options import Options
 from lab.spec.scalars import plain
 from lab.spec.trust import untrusted
 from lab.spec.validation import validate
+from lab.util.describe import notebook_table
 from lab.util.dicts import flatten
 from lab.util.errors import InputError, LabError
 from lab.util.seeding import draw_seed
@@ -67,6 +68,17 @@ class Evaluation:
     def baselines(self) -> dict[str, float]:
         """The mean return of each of `meta.baselines`."""
         return {name: baseline.mean for name, baseline in self.comparisons.items()}
+
+    def _repr_html_(self) -> str:
+        played = {f"session {each['session']}": each for each in self.sessions}
+        if len(played) != 1:
+            played["all"] = {"returns": self.returns, "mean": self.mean, "metrics": self.metrics}
+        rows = [
+            {"policy": name, "episodes": len(each["returns"]), "mean return": each["mean"]} | each["metrics"]
+            for name, each in played.items()
+        ]
+        rows += [{"policy": name, "mean return": mean} for name, mean in self.baselines.items()]
+        return notebook_table(rows, f"{self.folder}: {self.checkpoint}" if self.folder else self.checkpoint)
 
 
 class _Sampling:
