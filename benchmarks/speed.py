@@ -21,7 +21,7 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.speed_parts.launch import measure
-from benchmarks.speed_parts.peers import CLASS_NAMES
+from benchmarks.speed_parts.peers import CLASS_NAMES, CONTRIBUTED
 from benchmarks.speed_parts.report import MISSED, report
 from benchmarks.speed_parts.targets import SB3_TARGETS, START_UP_WORKLOADS, TARGETS, usual_contenders
 from benchmarks.speed_parts.workloads import (
@@ -116,7 +116,7 @@ def enters(contender: str, workload: str, spec: Spec) -> bool:
     algorithm, memory = spec["agent"]["algorithm"], spec["agent"].get("memory")
     if contender == "lab-torch":
         return workload in SB3_TARGETS["lab-torch"] or workload not in SB3_TARGETS["lab"]
-    if remembers(spec):
+    if remembers(spec) or algorithm["name"] in CONTRIBUTED:
         return contender in ("lab", "sb3")
     if contender in ("lab", "release"):
         return True

@@ -136,6 +136,21 @@ munchausen_cartpole:
     <<: *dqn_cartpole_agent
     algorithm: {<<: *q_learning, name: "docs.examples.munchausen:Munchausen"}
 
+qrdqn_64:
+  agent:
+    algorithm: {<<: *q_learning, name: QRDQN, num_quantiles: 32}
+    memory: {name: Replay, batch_size: 64, max_size: 100000, use_cer: false}
+    net:
+      type: MLPNet
+      hid_layers: [64, 64]
+      hid_layers_activation: relu
+      optim_spec: {name: Adam, lr: 2.3e-3, eps: 1.5625e-4}  # sb3-contrib's, 0.01 over the batch size
+      update_type: replace
+      update_frequency: 10
+      gpu: false
+  env: {name: CartPole-v1, num_envs: 1, max_frame: 25600}
+  meta: *meta
+
 sac_pendulum_64: &sac_pendulum_64
   agent: &sac_pendulum_64_agent
     algorithm: *sac
@@ -151,6 +166,12 @@ sac_pendulum_64_changed:
   agent:
     <<: *sac_pendulum_64_agent
     algorithm: {<<: *sac, name: "benchmarks.speed_parts.changed:LessPessimisticSAC"}
+
+tqc_64:
+  <<: *sac_pendulum_64
+  agent:
+    <<: *sac_pendulum_64_agent
+    algorithm: {<<: *sac, name: TQC, num_critics: 2, num_quantiles: 25, dropped_quantiles: 2}
 
 sac_pendulum_256:
   agent:

@@ -1,5 +1,6 @@
 """A workload's spec as the same work for Stable-Baselines3, SBX and RLtools. The last two run without the lab."""
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 
 Spec = dict[str, Any]
 CLASS_NAMES = {"PPO": "PPO", "DQN": "DQN", "SoftActorCritic": "SAC"}
+CONTRIBUTED = ("QRDQN", "TQC")  # in sb3-contrib
 EVALUATION_SEED = 1_000_000
 
 
@@ -22,7 +24,6 @@ def make_env(name: str) -> gym.Env:
 
 
 def run_sb3(spec: Spec, subprocesses: bool = False) -> dict[str, Any]:
-    import stable_baselines3
     import torch
 
     torch.set_num_threads(spec["meta"].get("threads", 1))
@@ -30,7 +31,8 @@ def run_sb3(spec: Spec, subprocesses: bool = False) -> dict[str, Any]:
     arguments = _arguments(spec, activations)
     if "recurrent" in spec["agent"]["net"]:
         return _train(_build_recurrent(spec, arguments), spec)
-    return _train(_build(stable_baselines3, spec, arguments, subprocesses), spec)
+    library = "sb3_contrib" if spec["agent"]["algorithm"]["name"] in CONTRIBUTED else "stable_baselines3"
+    return _train(_build(importlib.import_module(library), spec, arguments, subprocesses), spec)
 
 
 def run_sb3_in_subprocesses(spec: Spec) -> dict[str, Any]:
@@ -125,7 +127,12 @@ def _arguments(spec: Spec, activations: dict[str, Any]) -> dict[str, Any]:
         "train_freq": algorithm["training_frequency"],
         "gradient_steps": algorithm["training_iter"],
     }
-    if algorithm["name"] == "SoftActorCritic":
+    if "num_quantiles" in algorithm:
+        arguments["policy_kwargs"]["n_quantiles"] = algorithm["num_quantiles"]
+    if algorithm["name"] == "TQC":
+        arguments["policy_kwargs"]["n_critics"] = algorithm["num_critics"]
+        arguments["top_quantiles_to_drop_per_net"] = algorithm["dropped_quantiles"]
+    if algorithm["name"] in ("SoftActorCritic", "TQC"):
         return arguments | {"tau": net["polyak_coef"]}
     exploration = algorithm["explore_var_spec"]
     return arguments | {
@@ -146,8 +153,8 @@ def _build(library: Any, spec: Spec, arguments: dict[str, Any], subprocesses: bo
         policy, env = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{name}", copies, seed, **placing), 4)
     else:
         policy, env = "MlpPolicy", make_vec_env(lambda: gym.make(name), copies, seed)
-    algorithm = getattr(library, CLASS_NAMES[spec["agent"]["algorithm"]["name"]])
-    return algorithm(policy, env, seed=seed, device="cpu", **arguments)
+    kind = spec["agent"]["algorithm"]["name"]
+    return getattr(library, CLASS_NAMES.get(kind, kind))(policy, env, seed=seed, device="cpu", **arguments)
 
 
 def _build_recurrent(spec: Spec, arguments: dict[str, Any]) -> Any:

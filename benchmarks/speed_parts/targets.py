@@ -23,12 +23,15 @@ SB3_TARGETS = {
         "ppo_hopper": 4,
         "ppo_pong": 1.4,
         "ppo_lstm_cartpole": 6,
+        "qrdqn_64": 5,
+        "tqc_64": 5,
     },
     "lab-torch": dict.fromkeys(["ppo_cartpole", "ppo_pendulum", "dqn_cartpole", "sac_pendulum_64"], 1.5),
 }
 TARGETS = {
     **dict.fromkeys(SB3_TARGETS["lab"], Target(0.9, "release")),
-    "ppo_lstm_cartpole": Target(SB3_TARGETS["lab"]["ppo_lstm_cartpole"], "sb3"),  # the release cannot run it
+    # The release cannot run these.
+    **{name: Target(SB3_TARGETS["lab"][name], "sb3") for name in ("ppo_lstm_cartpole", "qrdqn_64", "tqc_64")},
     "ppo_cartpole_batched": Target(2.5, "release"),
     "ppo_pendulum_changed": Target(0.85, "lab", "ppo_pendulum"),
     "sac_pendulum_64_changed": Target(0.85, "lab", "sac_pendulum_64"),
