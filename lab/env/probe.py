@@ -8,11 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import LEAST_START_SECONDS
 from lab.env.random_actor import RandomActor
+from lab.env.registry import find_spec
 from lab.env.spaces import Batched, batch_leaves
 from lab.experience.episode import Step
 from lab.util.mode import lab_mode
@@ -60,10 +62,11 @@ class Probe:
 
 def play(config: EnvConfig, seconds: float) -> Probe:
     """Play for `STEPS`, or about `seconds` if that is less. Only one environment is open at a time."""
-    deadline = time.monotonic() + seconds
     with lab_mode("check"), preserved_global_random():
         seed_everything(SEED)
-        probe, openings = _explore(config, deadline)
+        find_spec(config.name)  # importing it is no part of its time
+        deadline = time.monotonic() + seconds
+        probe, openings = _explore(config, seconds)
         # A later episode, if there is one: on a new instance it also shows up a generator that `__init__` made.
         episode = len(openings) - 1
         if time.monotonic() < deadline + seconds:  # not so where it is slow to start
@@ -71,20 +74,21 @@ def play(config: EnvConfig, seconds: float) -> Probe:
     return probe
 
 
-def play_apart(config: EnvConfig, seconds: float) -> Probe:
+def play_apart(config: EnvConfig, seconds: float, quiet: bool) -> Probe:
     """Play in a new process, where a user's code can crash, hang, print and change its globals to no effect."""
     settings = config.model_dump(mode="json") | {"vector": config.vector.replace("subprocess", "in_process")}
-    worker = Worker(_serve, settings, seconds, name="its process")
+    worker = Worker(_serve, settings, seconds, quiet, name="its process")
     try:
-        return worker.receive(LEAST_START_SECONDS)
+        return worker.receive(config.step_timeout and LEAST_START_SECONDS + 2 * config.step_timeout).fn
     finally:
         close_workers([worker], CLOSE_SECONDS)
 
 
-def _serve(parent: Parent, settings: dict[str, Any], seconds: float) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+def _serve(parent: Parent, settings: dict[str, Any], seconds: float, quiet: bool) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY) if quiet else 2, 1)
     logging.disable(logging.WARNING)  # the sessions will say the same
-    parent.send(play(EnvConfig.model_validate(settings), seconds))
+    probe: Any = play(EnvConfig.model_validate(settings), seconds)
+    parent.send(CloudpickleWrapper(probe))  # a space may hold a lambda, as MiniGrid's missions do
 
 
 def _open(config: EnvConfig, first_episode: int, misfits: dict[str, str]) -> Collector:
@@ -94,7 +98,7 @@ def _open(config: EnvConfig, first_episode: int, misfits: dict[str, str]) -> Col
     return Collector(config, SEED, num_envs=1, episode_seed=episode_seed, misfits=misfits)
 
 
-def _explore(config: EnvConfig, deadline: float) -> tuple[Probe, dict[int, list[Step]]]:
+def _explore(config: EnvConfig, seconds: float) -> tuple[Probe, dict[int, list[Step]]]:
     """Also return the opening steps of the first two episodes."""
     misfits: dict[str, str] = {}
     openings: dict[int, list[Step]] = {}
@@ -102,6 +106,7 @@ def _explore(config: EnvConfig, deadline: float) -> tuple[Probe, dict[int, list[
         space, actor = collector.observation_space, RandomActor(collector.action_space, SEED)
         parts = {path: Range(first[0]) for path, first in batch_leaves(space, collector.observation).items()}
         probe = Probe(space, collector.action_space, parts, misfits)
+        deadline = time.monotonic() + seconds
         while collector.frames < (STEPS if probe.episodes else MOST_STEPS):
             action = actor.act_batch(collector.observation, collector.mask, np.zeros(1, bool))
             started = time.monotonic()

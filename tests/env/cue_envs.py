@@ -43,6 +43,12 @@ class OwnTextSpace(Worded):
     observation_space = spaces.Dict(cue=spaces.Discrete(2), order=gym.Space(dtype=str))
 
 
+class SpaceWithLambda(Worded):
+    def __init__(self):
+        self.observation_space = spaces.Dict(cue=spaces.Discrete(2), order=gym.Space(dtype=str))
+        self.observation_space["order"].make = lambda: "go left"
+
+
 class MaskByMethod(Cue):
     """Each cue allows two of four moves, and the odd one pays. A forbidden one pays most of all."""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from lab.cli.main import run
+from lab.env.probe import play
 from lab.runtime.executors import open_executor
 from lab.spec.overrides import with_values
 from scripts.kill_and_resume import rows_without_clocks
@@ -141,3 +142,7 @@ def skip_analysis(monkeypatch):
     monkeypatch.setattr("lab.experiment.scheduler.open_executor", lambda *given, apart: open_executor(*given))
     for name in ("session.task.analyse", "modes.training.analyse", "analysing.analyse", "session.task.random_baseline"):
         monkeypatch.setattr(f"lab.experiment.{name}", lambda *_, **__: None)
+
+
+def probe_in_process(monkeypatch):
+    monkeypatch.setattr("lab.experiment.modes.probing.play_apart", lambda env, seconds, quiet: play(env, seconds))

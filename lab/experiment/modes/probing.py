@@ -38,7 +38,7 @@ def with_verdict(spec: Spec) -> Spec:
     if spec.env is None:
         return spec
     try:
-        probe = play(spec.env, CHECK_SECONDS)
+        probe = _play_aside(spec.env, CHECK_SECONDS, quiet=False)
     except Exception as error:
         raise InputError(f"{spec.name} cannot be played: {cause_of(error)}{old_api_advice(error)}") from error
     findings = []
@@ -59,7 +59,8 @@ def probed(spec: Spec) -> Spec:
     if spec.env is None or spec.offline:
         return with_plain_units(spec)
     try:
-        probe = None if is_stock_env(spec.env) else _play_aside(spec.env)
+        hasty = spec.env.model_copy(update={"step_timeout": min(spec.env.step_timeout or STEP_SECONDS, STEP_SECONDS)})
+        probe = None if is_stock_env(spec.env) else _play_aside(hasty, TRAIN_SECONDS, quiet=True)
     except Exception as error:
         log.debug("the probe of %s failed", spec.name, exc_info=True)
         if not isinstance(error, InputError):  # which the dry run is about to raise
@@ -72,13 +73,12 @@ def probed(spec: Spec) -> Spec:
     return with_plain_units(spec)
 
 
-def _play_aside(env: EnvConfig) -> Probe:
-    """Play in another process, if that can build the environment."""
-    env = env.model_copy(update={"step_timeout": min(env.step_timeout or STEP_SECONDS, STEP_SECONDS)})
+def _play_aside(env: EnvConfig, seconds: float, quiet: bool) -> Probe:
+    """Play a user's environment in another process, if that can build it."""
     is_local = not all(map(importable_elsewhere, import_paths(env.model_dump(mode="json"))))
-    if is_local or registered_only_here(str(env.name)) or multiprocessing.current_process().daemon:
-        return play(env, TRAIN_SECONDS)
-    return play_apart(env, TRAIN_SECONDS)
+    if is_local or is_stock_env(env) or registered_only_here(str(env.name)) or multiprocessing.current_process().daemon:
+        return play(env, seconds)
+    return play_apart(env, seconds, quiet)
 
 
 def _brief(error: Exception) -> str:
