@@ -125,6 +125,7 @@ def _construct(config: EnvConfig, render_mode: str | None) -> gym.Env:
     except Exception as error:
         cause = str(error).partition(" was raised from the environment creator")[0]
         given = f" with kwargs {config.kwargs}" if config.kwargs else ""
+        cause += ". If it makes a VectorEnv, set env.vector: native" * ("'num_envs'" in cause or "VectorEnv" in cause)
         raise InputError(f"env: {config.label} could not be made{given}: {type(error).__name__}: {cause}") from error
 
 

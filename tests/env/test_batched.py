@@ -18,6 +18,8 @@ from tests.experiment.support import DQN, PPO, cli, outcome, skip_analysis, spec
 
 ENVS = "tests.env.batched_envs"
 N = 3
+CARTPOLES = {"env.name": "CartPole-v1", "env.vector": "native"}
+CLIPPING = {"name": "gymnasium.wrappers.vector:ClipReward", "kwargs": {"max_reward": 0.5}}
 
 
 @pytest.fixture(autouse=True)
@@ -103,6 +105,18 @@ def test_gymnasiums_own_vector_class_with_nested_observations(mode):
         assert {(row["length"], row["is_success"]) for row in collector.take_episodes()} == {(3, 1), (5, 0)}
 
 
+@pytest.mark.parametrize("wrappers", [[], ["gymnasium.wrappers.vector:RecordEpisodeStatistics"]])
+def test_the_vector_cartpole_gives_the_steps_of_a_plain_one(wrappers):
+    config = EnvConfig(name="CartPole-v1", vector="native", num_envs=N, wrappers=wrappers)
+    found, episodes = true_steps(config)
+    plain = gym.make("CartPole-v1").unwrapped
+    for before, reward, after, terminated, _ in (row for rows in found for row in rows):
+        plain.state, plain.steps_beyond_terminated = np.array(before), None
+        expected = plain.step(0)
+        assert np.allclose(after, expected[0], atol=1e-5) and (reward, terminated) == expected[1:3]
+    assert len(episodes) >= 3 * N and all(row["total_reward"] == row["length"] >= 8 for row in episodes)
+
+
 class Watching:
     kept_info = ("time",)
 
@@ -173,7 +187,8 @@ def test_each_rollout_is_consecutive_true_steps_of_the_present_policy(tmp_path):
         ({"env.kwargs": {"noise": 1}, "agent.net.recurrent": {"size": 4}}, PPO),
         ({"env.kwargs": {"noise": 1}}, {"name": "SIL"}),
         ({"env.kwargs": {"noise": 1, "mode": "SameStep"}}, {"name": "Reinforce"}),
-        ({"env.name": "CartPole-v1", "env.vector": "native"}, PPO),
+        (CARTPOLES, PPO),
+        (CARTPOLES | {"env.wrappers": [CLIPPING]}, DQN),
     ],
 )
 def test_resuming_is_exact(tmp_path, values, algorithm):
@@ -214,6 +229,7 @@ def test_evaluation_follows_its_seed_and_an_ids_time_limit():
     [
         ({"env.action_repeat": 2}, "env.action_repeat"),
         ({"env.vector": "subprocess"}, "env.vector: subprocess"),
+        ({"env.name": lambda num_envs: Counters(num_envs)}, "env.vector: native"),
         ({"env.max_t": 3}, "env.max_t"),
         ({"env.wrappers": ["gymnasium.wrappers:FlattenObservation"]}, "env.wrappers"),
         ({"env.name": "Acrobot-v1", "env.vector": "native"}, "no vector form"),

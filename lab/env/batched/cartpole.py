@@ -9,9 +9,9 @@ from lab.runtime.state import State
 
 
 class CartPoles(VectorEnv):
-    def __init__(self, poles: Any) -> None:
+    def __init__(self, poles: Any, mode: AutoresetMode) -> None:
         self._poles, self.num_envs, self.render_mode = poles, poles.num_envs, poles.render_mode
-        self.metadata = poles.metadata | {"autoreset_mode": AutoresetMode.DISABLED}
+        self.metadata = poles.metadata | {"autoreset_mode": mode}
         self.single_observation_space, self.observation_space = poles.single_observation_space, poles.observation_space
         self.single_action_space, self.action_space = poles.single_action_space, poles.action_space
 
@@ -35,7 +35,7 @@ class CartPoles(VectorEnv):
         self._poles.close()
 
     def state_dict(self) -> State:
-        return {"state": self._poles.state.copy(), "steps": self._poles.steps.copy()}
+        return {name: getattr(self._poles, name) for name in ("state", "steps", "prev_done")}
 
     def load_state_dict(self, state: State) -> None:
-        self._poles.state, self._poles.steps = state["state"], state["steps"]
+        vars(self._poles).update(state)

@@ -26,8 +26,8 @@ def make_batched(config: EnvConfig, num_envs: int, render_mode: str | None = Non
     _refuse_settings(config)
     env = _construct(config, num_envs, render_mode)
     try:
-        if type(env) is CartPoleVectorEnv:
-            env = CartPoles(env)
+        if type(env) is CartPoleVectorEnv:  # wrappers expect its own mode; without them no step goes on resets
+            env = CartPoles(env, AutoresetMode.NEXT_STEP if config.wrappers else AutoresetMode.DISABLED)
         for wrapper in config.wrappers:
             env = _wrap(env, wrapper.name, wrapper.kwargs)
         for name in ("single_observation_space", "single_action_space"):
