@@ -1,6 +1,6 @@
 """Kill runs at random moments, resume them, and compare each result with an undisturbed run's.
 
-python scripts/kill_and_resume.py                  # 100 kills, over training, search, recording, comparing and forking
+python scripts/kill_and_resume.py                  # 100 kills, shared among all the scenarios
 python scripts/kill_and_resume.py search --kills 5 --seed 1
 
 A moment is drawn evenly from the time between a command's first write and an undisturbed command's end. A resumed run
@@ -62,6 +62,37 @@ SCENARIOS: dict[str, tuple[str, dict[str, Any]]] = {
             "env": {"name": "Pendulum-v1", "num_envs": 2, "max_frame": 20_000},
             "meta": META,
             "record": {},
+        },
+    ),
+    "recurrent": (
+        "train",
+        {
+            "agent": PPO | {"net": {"recurrent": {"cell": "LSTM", "size": 16}}},
+            "env": {"name": "CartPoleNoVel-v1", "num_envs": 4, "max_frame": 8000, "normalize_obs": True},
+            "meta": META,
+        },
+    ),
+    "hindsight": (
+        "train",
+        {
+            "agent": {
+                "algorithm": {"name": "DQN", "num_step_returns": 2, "training_frequency": 8, "training_iter": 1},
+                "memory": {"max_size": 1500, "her": {}},
+                "net": {"hid_layers": [32]},
+            },
+            "env": {"name": "BitFlipping-v0", "kwargs": {"bits": 6}, "num_envs": 4, "max_frame": 12_000},
+            "meta": META,
+        },
+    ),
+    "batched": (
+        "train",
+        {
+            "agent": {"algorithm": {"name": "PPO", "time_horizon": 32, "training_epoch": 2}},
+            "env": {"name": "CartPole-v1", "vector": "native", "num_envs": 32, "max_frame": 120_000}
+            # Under a wrapper it spends a step on each reset, so true steps are waiting when it is killed.
+            | {"wrappers": [{"name": "gymnasium.wrappers.vector:ClipReward", "kwargs": {"max_reward": 1}}]}
+            | {"normalize_obs": True, "normalize_reward": True},
+            "meta": META,
         },
     ),
     "comparison": (
