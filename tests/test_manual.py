@@ -15,6 +15,7 @@ import yaml
 
 import lab
 from lab.spec.jobs import read_jobs
+from lab.spec.zoo.files import is_zoo_file
 from tests.experiment.support import cli, spec_file, tiny
 
 ROOT = Path(__file__).parents[1]
@@ -130,9 +131,11 @@ def run_commands(block):
 
 def load_spec(block):
     """Validate a whole spec, or a part of one in its place."""
-    if named := re.match(r"# (\S+\.yaml)\n", block):
+    if named := re.match(r"# (\S+\.ya?ml)\n", block):
         Path(named[1]).write_text(block)
     data = yaml.safe_load(block)
+    if is_zoo_file(data):
+        return
     if "agent" in data:
         Path("example.yaml").write_text(block)
         lab.load_spec("example.yaml", settings={"env": "CartPole-v1"} if "${env}" in block else {})

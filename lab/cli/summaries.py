@@ -25,19 +25,25 @@ ACTIVITIES = ("environment", "acting", "updating", "logging", "saving")
 
 def of_jobs(results: list[Any], program: str, profile: bool) -> Output:
     """Describe what `lab.run` returned."""
-    outputs = [_of_job(result, program, profile) for result in results if result is not None]
-    if len(results) == 1:
+    several = len(results) > 1
+    outputs = [_of_job(result, program, profile, several) for result in results if result is not None]
+    if not several:
         return outputs[0]
     data, texts, statuses = zip(*outputs, strict=True)
-    return Output({"runs": list(data)}, "\n\n".join(filter(None, texts)), max(statuses))
+    reports = list(dict.fromkeys(each.report for each in results if isinstance(each, Result) and each.report))
+    texts += tuple(f"Report on them all: {_shortened(report)}" for report in reports)
+    if sum(isinstance(each, RunInterrupted) for each in results) > 1:
+        texts += ("To resume them all, give the same --run-id again, or the SPEC and train@latest (or search@latest).",)
+    whole = {"runs": list(data)} | ({"report": reports[-1]} if reports else {})
+    return Output(whole, "\n\n".join(filter(None, texts)), max(statuses))
 
 
-def _of_job(result: Any, program: str, profile: bool) -> Output:
+def _of_job(result: Any, program: str, profile: bool, several: bool) -> Output:
     match result:
         case Result():
-            return _of_training(result, program, FAILED if result.failed else 0, profile)
+            return _of_training(result, program, FAILED if result.failed else 0, profile, several)
         case RunInterrupted():
-            return _of_training(result.result, program, INTERRUPTED, profile)
+            return _of_training(result.result, program, INTERRUPTED, profile, several)
         case KeyboardInterrupt():
             return report_error(result)
         case Exception():  # which was reported when it happened
@@ -52,7 +58,7 @@ def _of_job(result: Any, program: str, profile: bool) -> Output:
     return Output(spec, json.dumps(spec, indent=2, ensure_ascii=False))
 
 
-def _of_training(result: Result, program: str, status: int, profile: bool) -> Output:
+def _of_training(result: Result, program: str, status: int, profile: bool, several: bool) -> Output:
     listed, saved = result.sessions, read_saved_spec(Prepath.parse(result.folder))
     mode = "search" if saved.provenance.get("mode") == "search" else "train"
     unit = "steps" if (saved.data.get("dataset") or {}).get("max_step") else "frames"
@@ -71,7 +77,10 @@ def _of_training(result: Result, program: str, status: int, profile: bool) -> Ou
     lines += _of_findings(result)
     if profile:
         lines += ["", *_of_profile(result.sessions)]
-    lines += ["", *_next_steps(result, saved.data, mode, program, status == INTERRUPTED)]
+    if several and "comparison" in saved.provenance:  # the next step is one for them all
+        lines = [f"{_shortened(result.folder)}:", *(lines or ["not begun"])]
+    else:
+        lines += ["", *_next_steps(result, saved.data, mode, program, status == INTERRUPTED)]
     data = {"folder": result.folder, "sessions": [session.model_dump() for session in result.sessions]}
     data |= _baselines_data(result)
     return Output(data | ({"best": result.best} if mode == "search" else {}), "\n".join(lines), status)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import lab
 from lab.experiment import experiment, scheduler
 from lab.results.finding import find_run
 from lab.util.describe import format_number
-from tests.experiment.support import cli, contents, outcome, skip_analysis, spec_file, tiny
+from tests.experiment.support import cli, contents, finished, outcome, skip_analysis, spec_file, tiny
 
 SHORT = {"env.max_frame": 40, "meta.final_eval_episodes": 1}
 COMPARED = SHORT | {
@@ -201,3 +202,13 @@ def test_results_are_short_tables_of_text_in_a_notebook():
     assert f"<td>session 0</td><td>3</td><td>{format_number(evaluation.mean)}</td>" in pages[2]
     with pytest.raises(lab.InputError, match="give one of its `runs`"):
         lab.evaluate(whole)
+
+
+@pytest.mark.xdist_group("ray")
+def test_a_comparison_on_ray_equals_one_in_this_process(tmp_path):
+    if not find_spec("ray"):  # not imported, since it reads its settings then
+        pytest.skip("needs Ray")
+    file = spec_file(tmp_path, COMPARED | {"spec_params.limit": [9]})
+    ran = finished(file, "train", "--set=meta.executor=ray", "--workers=1", "--json", cwd=tmp_path)
+    assert list(map(outcome, folders(ran))) == [outcome(run.folder) for run in lab.train(file, workers=1).runs]
+    assert "&lt;short/sighted&gt;" in Path(ran.json["report"]).read_text("utf-8")
