@@ -141,6 +141,9 @@ def _fall_in_training(evidence: Evidence) -> str | None:
     peak = window - 1 + int(means[window - 1 :].argmax())
     if not _lost_half(means[peak], means[-1], evidence.floor, CLEAR_PEAK * evidence.row_noise / math.sqrt(window)):
         return None
+    evaluated = None if evidence.spec.get("eval_env") else evidence.result.eval_mean
+    if evaluated is not None and not _lost_half(means[peak], evaluated, evidence.floor, margin=0):
+        return None  # the policy is sound, and the fall was luck or exploration
     return (
         f"in training it reached {format_number(means[peak])} by frame {evidence.returns.x[peak]:,.0f}, "
         f"and ended at {format_number(means[-1])}"

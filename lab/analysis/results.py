@@ -12,7 +12,18 @@ from lab.results.folder import Experiment, Session, Trial, as_number, lookup
 from lab.util.dicts import flatten
 
 IDENTITY = ("experiment", "name", "algorithm", "env", "trial", "session", "seed", "status")
-OUTCOME = ("frames", "score", "eval_mean", "random_baseline", *SESSION_SCALARS, "engine", "wall_t", "error", "folder")
+OUTCOME = (
+    "frames",
+    "score",
+    "eval_mean",
+    "random_baseline",
+    *SESSION_SCALARS,
+    "engine",
+    "wall_t",
+    "error",
+    "folder",
+    "findings",
+)
 
 
 def load_results(root: str | Path = "data", curves: str | None = None) -> pd.DataFrame:
@@ -61,6 +72,7 @@ def _outcome(session: Session) -> dict[str, Any]:
         **measure_session(session).scalar,
         **{key: getattr(session.result, key) for key in ("engine", "wall_t", "error")},
         "folder": str(session.prepath.folder),
+        "findings": " ".join(finding["code"] for finding in session.result.findings),
         **as_columns(session.result.metrics, taken=(*IDENTITY, *OUTCOME)),
         **{f"baselines.{name}": baseline.mean for name, baseline in session.result.baselines.items()},
     }

@@ -70,6 +70,7 @@ def test_every_finding_is_raised_above():
         {"result": {"actions": {"action[0]": {"1": 100}, "action[1]": {"0": 50, "1": 50}}}},
         {"result": scoring(300) | {"best_eval_mean": 400}},
         {"columns": {"total_reward": RISING + 150 * NOISE}},
+        {"columns": {"total_reward": RISING - 300 * (ROWS > 80)}, "result": {"recent_return": 100}},  # evaluates well
         {"columns": {"entropy": 0.7 * (ROWS < 10)}},  # sure of itself, and right
         {"columns": {"q_value": ROWS * 20.0}, "scale": 10},
         {"result": {"recent_return": None}, "columns": {"epi": ROWS * 0.0}, "online": False},

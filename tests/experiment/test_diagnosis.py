@@ -52,14 +52,22 @@ def test_a_run_that_learnt_nothing_says_so_everywhere(tmp_path, monkeypatch):
     assert [finding["code"] for finding in result["findings"]] == ["no_better_than_random", "constant_action"]
     assert list(result["actions"]["action"].values()) == [100]
 
-    (folder / "video").mkdir(exist_ok=True)
-    (folder / "video/tiny_t0_s0_best.mp4").write_bytes(b"moving pictures")
+    assert lab.load_results(folder).findings[0] == "no_better_than_random constant_action"
+
     report = lab.write_report(folder)
     page = words(report)
     assert page.index("not clearly better than random") < page.index("Random policy")
     shown = ("done, 2 findings", "100.0%", "episode length", "How random the policy's actions are")
     assert [text for text in shown if text not in page] == []
-    assert f"data:video/mp4;base64,{base64.b64encode(b'moving pictures').decode()}" in report.read_text()
+
+
+def test_enjoy_puts_its_video_into_the_report(monkeypatch):
+    skip_analysis(monkeypatch)
+    monkeypatch.setattr("lab.env.evaluation.has_display", lambda: False)
+    run = lab.train(tiny({"env.max_frame": 50, "env.max_t": 3}), workers=1)
+    report = lab.write_report(run.folder)
+    video = lab.enjoy(run, episodes=1).video
+    assert f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}" in report.read_text()
 
 
 def test_the_best_policy_is_scored_on_the_final_ones_episodes(tmp_path, monkeypatch):

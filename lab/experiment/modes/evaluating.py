@@ -143,6 +143,8 @@ def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
         rows, path = run_episodes(*play, progress=logging_progress(episodes)), None
     else:
         rows, path = evaluation.enjoy(*play, layout.video(session.prepath, session.checkpoint))
+        if path:
+            _refresh_report(session.prepath.folder)
     return _summarise([session], [(rows, {})], path)
 
 
@@ -195,8 +197,6 @@ def _summarise(sessions: list[SavedSession], scored: list[Scored], video: Path |
 
 def _save(found: Evaluation, sessions: list[SavedSession], episodes: int, stochastic: bool) -> None:
     """Keep it in the folder, and show it in the report. Where nothing can be written, the caller still gets it."""
-    from lab.analysis.report import write_report
-
     conditions = Conditions(
         sessions=[each.prepath.stem for each in sessions],
         frames=[result.frames for each in sessions if (result := SessionResult.read(each.prepath))],
@@ -210,7 +210,17 @@ def _save(found: Evaluation, sessions: list[SavedSession], episodes: int, stocha
     experiment = sessions[0].prepath.for_experiment()
     try:
         SavedEvaluation(conditions=conditions, baselines=found.comparisons, **outcome).write(experiment)
-        if (experiment.folder / layout.REPORT).exists():
-            write_report(experiment.folder)
     except (OSError, LabError) as error:
         log.warning("this evaluation is not kept in %s: %s", experiment.folder, error)
+    else:
+        _refresh_report(experiment.folder)
+
+
+def _refresh_report(folder: Path) -> None:
+    from lab.analysis.report import write_report
+
+    try:
+        if (folder / layout.REPORT).exists():
+            write_report(folder)
+    except (OSError, LabError) as error:
+        log.warning("the report in %s is not brought up to date: %s", folder, error)

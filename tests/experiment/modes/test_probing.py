@@ -185,6 +185,11 @@ def test_slm_labs_specs_are_left_as_they_are():
     assert units(lab.check(lab.load_spec({"agent": agent, "env": {"name": RESERVOIR, "max_frame": 9}})).env) == OFF
 
 
+def test_rl_zoos_files_are_left_as_they_are(tmp_path):
+    (tmp_path / "ppo.yml").write_text("default: {n_timesteps: 1000, policy: MultiInputPolicy}")
+    assert units(lab.check(lab.load_spec("ppo.yml", settings={"env.name": RESERVOIR})).env) == OFF
+
+
 def test_a_run_is_as_if_its_keys_had_been_set_and_they_outlast_it(caplog):
     spec = tiny({"env.name": RESERVOIR, "env.max_frame": 100})
     run = lab.train(lab.load_spec(spec), workers=1)
