@@ -28,6 +28,8 @@ class AtariConfig(Config):
     """A game starts with between 1 and this many idle emulator frames; 0 for none."""
     fire_on_reset: bool = True
     """Press FIRE when a game starts, if the game has that action."""
+    fire_on_life_loss: bool = False
+    """Press it after each lost life too, within that step, for a policy that never had to learn that."""
 
 
 class WrapperConfig(Config):

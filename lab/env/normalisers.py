@@ -10,7 +10,7 @@ from lab.experience.episode import Step
 from lab.maths.moments import RunningMoments
 from lab.runtime.state import State
 
-_EPSILON = 1e-8
+EPSILON = 1e-8
 
 
 class ObservationNormaliser:
@@ -60,7 +60,7 @@ class ObservationNormaliser:
     def _publish(self) -> None:
         moments = self._moments
         self.mean[:] = moments.mean
-        self.inverse_std[:] = (moments.squares / moments.count + _EPSILON) ** -0.5 if moments.count else 1.0
+        self.inverse_std[:] = (moments.squares / moments.count + EPSILON) ** -0.5 if moments.count else 1.0
 
 
 class RewardTransform:
@@ -102,7 +102,7 @@ class RewardTransform:
     def return_std(self) -> float:
         """What `normalize_reward` divides by. Until returns have varied there is no scale."""
         moments = self._moments
-        return math.sqrt(moments.squares / moments.count + _EPSILON) if moments.squares > 0 else 1.0
+        return math.sqrt(moments.squares / moments.count + EPSILON) if moments.squares > 0 else 1.0
 
     def restart(self, restarted: np.ndarray) -> None:
         """Forget the running episodes of the environments flagged in an (N,) array."""

@@ -236,6 +236,8 @@ def _arc(plan: list[tuple[str, dict[str, Any]]], probe: Tensor) -> list[nn.Modul
 
 def _finish(config: NetConfig) -> nn.Module | None:
     layers: list[nn.Module] = [names.ACTIVATIONS[config.out_layer_activation]()] if config.out_layer_activation else []
+    if config.clip_outputs:
+        layers.append(nn.Hardtanh(-config.clip_outputs, config.clip_outputs))
     if config.dueling:
         layers.append(Dueling())
     return nn.Sequential(*layers) if layers else None

@@ -120,6 +120,8 @@ class NetConfig(Config):
     """The `torch.nn` activation of the hidden layers."""
     out_layer_activation: Activation | None = None
     """An activation on the outputs."""
+    clip_outputs: Positive | None = None
+    """A symmetric bound on the outputs, such as Stable-Baselines3's SAC puts on its means with gSDE."""
     init_fn: Annotated[str, _one_of(names.INITIALISERS, "initialiser")] | None = None
     """A `torch.nn.init` function for the weights, with zero biases. By default PyTorch's own."""
     actor_init_std: NonNegative | None = None

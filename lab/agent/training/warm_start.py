@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 
+from lab.agent.actions import BoxActions
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.distributions import Gaussian
 from lab.agent.nets.network import describe_misfit, load_weights, weights_of
@@ -45,6 +47,8 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
     plain = "own_policy" not in saved and "own_policy" not in own  # so the actors' first outputs mean the same
+    if plain and isinstance(spaces[1], Box) and spaces[0] == spaces[1]:
+        saved = _in_own_units(saved, spaces[1], own["rescale_actions"])
     actor = _with_own_extra_outputs(saved, own) if plain else saved["weights"].get("actor")
     pair = (saved["own_policy"], own["own_policy"]) if whole else (actor, own["weights"]["actor"])
     if misfit := describe_misfit(*pair):
@@ -73,10 +77,28 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     scaled_alike = all(saved.get(key, True) == own[key] for key in ("squashed", "rescale_actions"))
     if not choice_counts(spaces[1]) and not (scaled_alike and spaces[0] == spaces[1]):
         logger.warning("%s scales its actions in another way, so this agent will not act quite as it did", policy_file)
-    for key in ("hid_layers_activation", "out_layer_activation", "normalize"):
-        if saved["net"] and own["net"] and (there := saved["net"][key]) != own["net"][key]:
+    for key in ("hid_layers_activation", "out_layer_activation", "clip_outputs", "normalize"):
+        if saved["net"] and own["net"] and (there := saved["net"].get(key)) != own["net"][key]:
             logger.warning("agent.net.%s is %s in %s, so this agent will not act as it did", key, there, policy_file)
     logger.info("Starting from the %s of %s", " and ".join(taken) or "policy", policy_file)
+
+
+def _in_own_units(saved: State, space: Box, rescale: bool) -> State:
+    """Unsquashed actions are linear in the last layer, which can so give them with the bounds at ±1 or without."""
+    was = saved.get("rescale_actions", True)
+    if was == rescale or saved["squashed"] or saved["net"]["out_layer_activation"]:
+        return saved
+    there, here = BoxActions(space, was), BoxActions(space, rescale)
+    radii = (np.where(each.radius > 0, each.radius, 1) for each in (there, here))
+    scale, size = np.divide(*radii), here.size
+    weights = {name: {key: array.copy() for key, array in part.items()} for name, part in saved["weights"].items()}
+    weight, bias = weights["actor"]["head.weight"], weights["actor"]["head.bias"]
+    weight[:size] *= scale[:, None]
+    bias[:size] = bias[:size] * scale + here.from_env(there.centre)[0]
+    predicted = [bias[size : 2 * size]] if saved["policy_outputs"] == 2 * size else []
+    for log_std in (*predicted, *weights.get("distribution", {}).values()):
+        log_std += np.log(scale)
+    return saved | {"weights": weights, "rescale_actions": rescale}
 
 
 def _with_own_extra_outputs(saved: State, own: State) -> Weights:

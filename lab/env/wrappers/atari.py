@@ -33,6 +33,7 @@ class AtariGame(gym.Wrapper):
             self._grab, shape = ale.getScreenGrayscale, shape[:2]
         else:
             self._grab = ale.getScreenRGB
+        self._fire = [Action.FIRE] * config.frameskip * (Action.FIRE in ale.getMinimalActionSet())
         self._pools = config.frameskip > 1 and len(shape) > 1
         self._earlier = np.zeros(shape, np.uint8)
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
@@ -42,8 +43,8 @@ class AtariGame(gym.Wrapper):
         presses = [Action.NOOP] * int(
             self.np_random.integers(self._config.noop_max) + 1 if self._config.noop_max else 0
         )
-        if self._config.fire_on_reset and Action.FIRE in self._ale.getMinimalActionSet():
-            presses += [Action.FIRE] * self._config.frameskip
+        if self._config.fire_on_reset:
+            presses += self._fire
         for press in presses:
             self._ale.act(press)
             if self._ale.game_over():
@@ -52,7 +53,7 @@ class AtariGame(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         ale, press = self._ale, self._actions[action]
-        reward = 0
+        reward, lives = 0, ale.lives()
         for _ in range(self._config.frameskip - 1):  # once the game is over, these do nothing and pay nothing
             reward += ale.act(press)
         if self._pools:
@@ -61,6 +62,8 @@ class AtariGame(gym.Wrapper):
         screen = self._screen()
         if self._pools:  # many games draw a sprite only on every other frame
             np.maximum(screen, self._earlier, out=screen)
+        if self._config.fire_on_life_loss and 0 < ale.lives() < lives:
+            reward += sum(map(ale.act, self._fire))
         return screen, float(reward), ale.game_over(with_truncation=False), ale.game_truncated(), self._info()
 
     def emulator_state(self) -> State:

@@ -38,7 +38,7 @@ def upgrade_zoo_file(
     other_env = settings.get("env.name") if isinstance(settings.get("env.name"), str) else None
     with naming(source):
         algorithm, (key, env_id) = _algorithm_of(stem), _choose_entry(document, name, other_env)
-    source, name = f"{source} ({key})", re.sub(r"[^\w.+-]+", "_", f"{stem}_{env_id}").strip("_")
+    source, name = f"{source} ({key})", name_for(stem, env_id)
     with naming(source):
         spec, notices = translate(algorithm, other_env or env_id, document[key], settings.get("env.max_frame"))
     if key == _DEFAULT:
@@ -50,6 +50,10 @@ def upgrade_zoo_file(
     for notice in notices:
         logger.warning("%s: %s", name, notice)
     return name, spec, source
+
+
+def name_for(algorithm: str, env_id: str) -> str:
+    return re.sub(r"[^\w.+-]+", "_", f"{algorithm}_{env_id}").strip("_")
 
 
 def _algorithm_of(stem: str) -> str:
