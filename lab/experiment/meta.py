@@ -4,12 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from lab.analysis.trackers.config import TrackerConfig
 from lab.spec.config import Config, Count, Importable, NonNegative, Positive, PositiveCount
 from lab.spec.scalars import as_text
 
 
 def _as_tags(value: Any) -> list[Any]:
     return [as_text(tag) for tag in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
 class SchedulerConfig(Config):
@@ -103,4 +108,12 @@ class Meta(Config):
     checkpoint_seconds: Positive = 60.0
     """Time between resumable checkpoints. One is also written at the start, at the end, and on SIGINT or SIGTERM."""
     tensorboard: bool = False
-    """Also write each row as a TensorBoard event, under `log/`."""
+    """Short for `tensorboard` among the `trackers`."""
+    trackers: Annotated[list[TrackerConfig], BeforeValidator(_as_list)] = []
+    """Where the spec, the rows and the result are also sent."""
+
+    @property
+    def all_trackers(self) -> list[TrackerConfig]:
+        """Each once, since two alike would write to the same run."""
+        named = [TrackerConfig(name="tensorboard")] * self.tensorboard + self.trackers
+        return list({each.destination: each for each in named}.values())

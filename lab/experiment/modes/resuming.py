@@ -38,6 +38,8 @@ MAY_CHANGE = (
     "meta.threads",
     "meta.checkpoint_seconds",
     "meta.snapshot_frequency",
+    "meta.tensorboard",
+    "meta.trackers",
     "meta.search_resources.cpu",
     "meta.search_resources.gpu",
 )

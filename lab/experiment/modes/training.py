@@ -14,6 +14,7 @@ from lab.experiment.request import Request
 from lab.experiment.scheduler import Scheduler, pool_of
 from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
+from lab.experiment.session.tracking import catch_up
 from lab.results.evaluations import Baseline, pool_baselines
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
@@ -105,6 +106,7 @@ def run_together(openings: Sequence[Opening]) -> Result:
                     _train(sharing)
             for each in experiments:
                 analyse(each.prepath)
+            catch_up((each.prepath, each.spec.meta.all_trackers) for each in experiments)
         except KeyboardInterrupt:
             raise RunInterrupted(_result(experiments, winners)) from None
         return _result(experiments, winners)

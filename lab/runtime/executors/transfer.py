@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,9 +36,9 @@ def pack(folder: Path, files: Iterable[Path], removed: Iterable[str] = ()) -> It
     """Yield a transfer, oldest file first: its receiver then passes through the states that its writer did."""
     pieces: list[tuple[str, bytes]] = []
     room = CHUNK_BYTES
-    for path in sorted(files, key=lambda file: file.stat().st_mtime_ns):
+    for path, _ in sorted(_stats(files), key=lambda entry: entry[1].st_mtime_ns):
         name = path.relative_to(folder).as_posix()
-        with path.open("rb") as file:
+        with suppress(FileNotFoundError), path.open("rb") as file:
             while True:
                 pieces.append((name, file.read(room)))
                 room -= len(pieces[-1][1])
@@ -64,8 +65,7 @@ class Outbox:
         self._sent = now
 
     def _fingerprints(self) -> dict[Path, tuple[int, int, int]]:
-        stats = {path: path.stat() for path in _walk(self._folder)}
-        return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+        return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in _stats(_walk(self._folder))}
 
 
 class Inbox:
@@ -105,9 +105,16 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return [entry for entry in entries if not entry.name.startswith(".")]
 
 
+def _stats(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in paths:
+        with suppress(FileNotFoundError):  # a tracker's files come and go while the task runs
+            yield path, path.stat()
+
+
 def _walk(path: Path) -> Iterator[Path]:
     if path.is_dir():
-        for entry in _entries(path):
-            yield from _walk(Path(entry))
+        with suppress(FileNotFoundError):
+            for entry in _entries(path):
+                yield from _walk(Path(entry))
     else:
         yield path
