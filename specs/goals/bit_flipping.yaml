@@ -10,11 +10,11 @@ dqn_bit_flipping: &plain
       explore_var_spec: 0.2
     memory: &memory {batch_size: 128}
     net:
-      hid_layers: [128]
+      hid_layers: [256]
       layer_norm: false
-      optim_spec: {lr: 2e-3}
+      optim_spec: {lr: 1e-3}
       update_frequency: 256
-  env: {name: BitFlipping-v0, num_envs: 16, max_frame: 6e4}
+  env: {name: BitFlipping-v0, num_envs: 16, max_frame: 1e5}
 
 dqn_her_bit_flipping:
   <<: *plain
