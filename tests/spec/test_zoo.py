@@ -89,7 +89,7 @@ def test_networks_noise_and_hindsight(upgraded):
     values = upgraded("tqc", policy_kwargs=text, use_sde=True, sde_sample_freq=4, ent_coef="auto_0.1")
     assert_has(values, "agent", net__hid_layers=[3], critic_net__hid_layers=[5, 7], net__log_std_init=-2.5)
     assert_has(values, "agent", critic_net__hid_layers_activation="GELU", algorithm__gsde__sample_freq=4)
-    assert values["agent.algorithm.initial_alpha"] == 0.1
+    assert_has(values, "agent", algorithm__initial_alpha=0.1, net__clip_outputs=2, critic_net__clip_outputs=None)
     assert upgraded("sac", policy_kwargs=text)["agent.net.log_std_init"] is None
     values = upgraded("ddpg", noise_type="ornstein-uhlenbeck", noise_std=0.5)
     assert_has(values, "agent.algorithm", action_noise__dt=0.01, explore_var_spec__start_val=0.5, twin_critics=False)

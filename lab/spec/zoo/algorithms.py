@@ -163,7 +163,10 @@ def _soft(entry: Entry, algorithm: Block, arch: object, lr: float, optimiser: Bl
         algorithm["fixed_alpha"] = entry.number("ent_coef")
     algorithm |= {"target_entropy": entry.get("target_entropy", "auto"), "gsde": _gsde(entry)}
     agent, log_std = _actor_critic(entry, algorithm, arch, lr, optimiser), entry.policy.number("log_std_init", -3.0)
-    agent["net"]["log_std_init"] = log_std if algorithm["gsde"] else None  # which SB3 reads only for gSDE
+    clip = entry.policy.number("clip_mean", 2.0)
+    if algorithm["gsde"]:  # SB3 reads these only then
+        agent["net"] |= {"log_std_init": log_std, "clip_outputs": clip or None}
+        agent["critic_net"] = agent.get("critic_net", {}) | {"clip_outputs": None}
     return agent
 
 

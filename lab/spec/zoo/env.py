@@ -38,13 +38,14 @@ def _normaliser(entry: Entry) -> Block:
 
 def _atari(given: Keywords) -> Block:
     emulator = {"noop_max": given.get("noop_max", 30), "frameskip": given.get("frame_skip", 4)}
+    emulator["fire_on_life_loss"] = lives = given.flag("terminal_on_life_loss", True)
     if sticky := given.get("action_repeat_probability"):
         emulator["repeat_action_probability"] = sticky
     return {
         "atari": emulator,
         "image_downsize": [given.get("screen_size", 84)] * 2,
         "grayscale": True,
-        "terminal_on_life_loss": given.flag("terminal_on_life_loss", True),
+        "terminal_on_life_loss": lives,
         "reward_scale": "sign" if given.flag("clip_reward", True) else None,
         "clip_reward": None,
     }
