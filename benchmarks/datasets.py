@@ -1,6 +1,6 @@
 """Speed and memory of datasets, each as a ratio measured in one run, on one core and in CPU time.
 
-    python benchmarks/datasets.py [tfrecord] [recording] [memory] [--scale 0.02]
+    python benchmarks/datasets.py [tfrecord] [recording] [memory] [tables] [--scale 0.02]
 
 The exit status is 1 if a target is missed. `tfrecord` installs TF-Agents into an environment of its own on first use.
 """
@@ -15,11 +15,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -139,8 +142,35 @@ def peak_megabytes(*arguments: object) -> float:
     return int(done.stdout) / 1024
 
 
+def tables(folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
+    """Every episode is read, and pandas is told the separator and the decimal mark."""
+    rows, path = math.ceil(1_000_000 * arguments.scale), folder / "log.csv"
+    random, number = np.random.default_rng(0), np.arange(rows)
+    clean = pd.DataFrame({f"obs_{column}": random.normal(0, 100, rows).round(4) for column in range(6)})
+    clean = clean.assign(episode=number // 100, action=random.integers(3, size=rows), reward=clean.obs_0, done=0)
+    untidy = clean.assign(episode=number % (rows // 100), action=np.array(["wait", "buy", "sell"])[clean.action])
+
+    def read() -> int:
+        return sum(map(len, load(path)))
+
+    forms: dict[str, tuple] = {"clean": (clean, {}), "a spreadsheet's": (untidy, {"sep": ";", "decimal": ","})}
+    for name, (table, form) in forms.items():
+        table.to_csv(path, index=False, **form)
+        seconds = best_seconds(read), best_seconds(partial(pd.read_csv, path, **form))
+        yield Result(f"{name}, {rows:,} rows / read_csv", *seconds, "s", at_most=3)
+    peaks = []
+    for count in (rows, rows // 10):
+        clean[:count].to_csv(path, index=False)
+        tracemalloc.start()
+        if read() != count:
+            sys.exit("the table lacks rows")
+        peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+        tracemalloc.stop()
+    yield Result(f"peak memory, {rows:,} / {rows // 10:,} rows", peaks[0], peaks[1], "MB", at_most=11)
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (tfrecord, recording, memory)}
+    parts = {part.__name__: part for part in (tfrecord, recording, memory, tables)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=7, help="pairs of training runs")

@@ -21,7 +21,7 @@ _PARTIAL = ".partial-"
 _YAML = (".yaml", ".yml")
 
 
-def decode_text(content: bytes) -> str:
+def decode_text(content: bytes, plain_newlines: bool = True) -> str:
     """Text as editors save it (UTF-8, UTF-16 or UTF-32, marked or not, or Windows-1252), with lines ending in \\n."""
     from charset_normalizer import from_bytes
 
@@ -31,7 +31,8 @@ def decode_text(content: bytes) -> str:
     ).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError("the file is not text; save it as UTF-8")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if plain_newlines else text
 
 
 def read(path: str | Path) -> Any:

@@ -12,6 +12,7 @@ from lab.experience.formats.source import AmbiguousError
 from lab.experience.formats.table.columns import folded
 
 MAX_CATEGORIES = 1000
+_LARGEST = np.finfo(np.float32).max
 _SWITCHES = {
     **dict.fromkeys(["true", "yes", "wahr", "vrai", "verdadero"], 1.0),
     **dict.fromkeys(["false", "no", "falsch", "faux", "falso"], 0.0),
@@ -28,7 +29,7 @@ _GROUPED = {
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: np.ndarray  # a cell may be an array itself
+    cells: Any  # an array, in which a cell may be an array itself, or a Categorical
     rows: np.ndarray  # as the user would find them
     decimal: str = "."
 
@@ -77,11 +78,11 @@ class Column:
 
     def numbers(self) -> np.ndarray:
         values = self.cells if self.is_numeric else self._parsed(_SWITCHES)
-        if values.dtype.kind == "f":
+        if values.dtype.kind == "f" and not -_LARGEST <= values.min() <= values.max() <= _LARGEST:
             advice = "" if self.is_numeric else f" (with a decimal {'point' if self.decimal == '.' else 'comma'})"
             if not self.is_numeric and np.isnan(values).all():
                 advice += "; if the column holds categories, list them in dataset.categories"
-            self.refuse(_in_any(~(abs(values) <= np.finfo(np.float32).max)), f"is not a finite number{advice}")
+            self.refuse(_in_any(~(abs(values) <= _LARGEST)), f"is not a finite number{advice}")
         return values
 
     def flags(self) -> np.ndarray:
@@ -94,7 +95,7 @@ class Column:
         """Numbers, or dates as ISO 8601 writes them."""
         if self.is_numeric:
             return self.numbers()
-        times = pd.to_datetime(self.cells, format="ISO8601", errors="coerce", utc=True)
+        times = pd.to_datetime(np.asarray(self.cells), format="ISO8601", errors="coerce", utc=True)
         if not np.isnan(self._parsed({})).all():
             return self.numbers()
         self.refuse(times.isna(), "is neither a number nor a time like 2024-01-31 18:00")
@@ -124,6 +125,13 @@ class Column:
         if _GROUPED[self.decimal].fullmatch(text):
             text = re.sub(rf"[^-\d{self.decimal}]", "", text)
         return text if self.decimal == "." else text.replace(".", "?").replace(",", ".")
+
+
+def cells_of(series: pd.Series) -> Any:
+    """Text is held as codes, which are quick to sort and to compare."""
+    if series.dtype.kind != "O":
+        return series.to_numpy()
+    return pd.Categorical.from_codes(*pd.factorize(series))
 
 
 def _as_text(value: object) -> str:

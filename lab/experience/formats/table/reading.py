@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lab.experience.formats.source import AmbiguousError, ReadOptions
-from lab.experience.formats.table.cells import Column
+from lab.experience.formats.table.cells import Column, cells_of
 from lab.experience.formats.table.columns import find_columns
 from lab.experience.formats.table.text import read_text
 from lab.experience.uris import Uri
@@ -35,7 +36,11 @@ def read_table(origin: Uri | pd.DataFrame, options: ReadOptions) -> tuple[list[s
 
 
 def take_rows(table: Table, index: np.ndarray) -> Table:
-    return {role: [column[index] for column in columns] for role, columns in table.items()}
+    rows = table["action"][0].rows[index]
+    return {
+        role: [replace(column, cells=column.cells[index], rows=rows) for column in columns]
+        for role, columns in table.items()
+    }
 
 
 def _read_file(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
@@ -62,7 +67,9 @@ def _read_frame(frame: pd.DataFrame, options: ReadOptions) -> tuple[list[str], T
     return _select([*map(str, frame.columns)], lambda position: _as_array(frame.iloc[:, position]), options)
 
 
-def _as_array(series: pd.Series) -> np.ndarray:
+def _as_array(series: pd.Series) -> Any:
+    if isinstance(series.dtype, pd.StringDtype | pd.CategoricalDtype):
+        return cells_of(series)
     cells = series.to_numpy()
     if cells.dtype != object or not any(isinstance(cell, list | tuple | np.ndarray) for cell in cells[:2]):
         return cells

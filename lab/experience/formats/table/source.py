@@ -101,7 +101,7 @@ class TableSource(IndexedSource):
             with self._in(index):
                 column = table[role][position]
                 pieces.append(column.codes(labels) if labels else column.numbers())
-        return np.concatenate(pieces)
+        return np.concatenate(pieces) if pieces[1:] else pieces[0]
 
     def _labels(self, columns: list[Column]) -> list[str] | None:
         name = columns[0].name

@@ -5,13 +5,13 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
 from lab.experience.formats.source import AmbiguousError, ReadOptions
-from lab.experience.formats.table.cells import Column
+from lab.experience.formats.table.cells import Column, cells_of
 from lab.experience.formats.table.columns import count_known, find_columns, folded
 from lab.util.files import decode_text
 
@@ -19,12 +19,13 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 100
 SAMPLE_ROWS = 1000
 _DECIMAL = {".": re.compile(r"\W?[\d, '’]*\.\d+(e.*)?"), ",": re.compile(r"\W?[\d. '’]*,\d+(e.*)?")}
+_FRACTION = re.compile(r"(^|[;,\t|])-?\d+[.,]\d+($|[;,\t|])")
 _EITHER = re.compile(r"\W?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
 
 
 def read_text(content: bytes, options: ReadOptions) -> tuple[list[str], dict[str, list[Column]]]:
     """Return the header and each role's columns. Rows are counted as a spreadsheet shows them."""
-    content = decode_text(content).encode()
+    content = decode_text(content, plain_newlines=False).encode()
     separator, above, header = _find_header(content, options)
     found = find_columns(header, options.columns)
     sample = list(itertools.islice(_rows(content, separator), above + 1, above + 1 + SAMPLE_ROWS))
@@ -41,7 +42,7 @@ def read_text(content: bytes, options: ReadOptions) -> tuple[list[str], dict[str
         beyond = Column(f"number {position + 1}", frame[position].to_numpy(), rows)
         beyond.refuse(~beyond.empty, f"lies beyond the header; a cell that holds {separator!r} needs quotes")
     used = {position for positions in found.values() for position in positions}
-    columns = {position: Column(header[position], frame[position].to_numpy(), rows, decimal) for position in used}
+    columns = {position: Column(header[position], cells_of(frame[position]), rows, decimal) for position in used}
     if (repeated := _repeats_header(list(columns.values()))).any():
         columns = {position: column[~repeated] for position, column in columns.items()}
     return header, {role: [columns[position] for position in positions] for role, positions in found.items()}
@@ -92,12 +93,13 @@ def _find_header(content: bytes, options: ReadOptions) -> tuple[str, int, list[s
     ]
     if not candidates:
         raise AmbiguousError("it is empty")
-    return max(candidates, key=lambda each: (count_known(_words(each[2]), options.columns), len(each[2])))
+    count = cache(partial(count_known, columns=options.columns))
+    return max(candidates, key=lambda each: (count(_words(each[2])), len(each[2])))
 
 
-def _words(row: list[str]) -> list[str]:
+def _words(row: list[str]) -> tuple[str, ...]:
     """Most rows are data, and comparing each of their numbers with every name would be slow in a wide table."""
-    return [cell for cell in row if not re.fullmatch(r"-?\d*[.,]\d+", cell)]
+    return tuple(cell for cell in row if not _FRACTION.search(cell))
 
 
 def _find_decimal(sample: list[list[str]], positions: list[int], separator: str, header: list[str], first: int) -> str:
@@ -122,6 +124,6 @@ def _find_decimal(sample: list[list[str]], positions: list[int], separator: str,
 def _repeats_header(columns: list[Column]) -> np.ndarray:
     """Flag the headers that are left in files which were joined end to end."""
     repeated = np.full(len(columns[0].rows), not any(column.is_numeric for column in columns))
-    for column in columns:
+    for column in columns if repeated.any() else ():
         repeated[repeated] = [folded(cell) == folded(column.name) for cell in column.cells[repeated]]
     return repeated
