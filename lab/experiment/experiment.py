@@ -3,13 +3,15 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import filelock
 
+from lab.agent.datasets.in_memory import is_data
 from lab.env.registry import find_spec
+from lab.experiment.datasets import with_kept_data
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import session_seed
@@ -92,7 +94,8 @@ def new_experiment(
                 files.write(prepath.folder / layout.CODE_DIFF, diff)
             if fill:
                 fill(prepath)
-            experiment.write_spec(prepath, spec)
+            experiment = replace(experiment, spec=with_kept_data(spec, prepath))
+            experiment.write_spec(prepath, experiment.spec)
             yield experiment
     except (InputError, OSError):
         if is_ours and not SessionResult.read_all(prepath.folder):
@@ -137,7 +140,8 @@ def code_digests(spec: Spec) -> dict[str, str]:
 
 
 def settings_to_save(request: Request) -> dict[str, Any]:
-    return map_data(lambda value: import_path(value) if callable(value) else plain(value), request.overrides)
+    settings = {path: value for path, value in request.overrides.items() if not is_data(value)}
+    return map_data(lambda value: import_path(value) if callable(value) else plain(value), settings)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from lab.env.diagnosis import old_api_advice
 from lab.env.held_out import require_spaces, spaces_of
 from lab.env.registry import registered_only_here
 from lab.experiment.baselines import check_baselines
+from lab.experiment.datasets import with_settled_data
 from lab.experiment.modes.cautions import cautions
 from lab.experiment.modes.probing import probed, with_verdict
 from lab.experiment.request import Request
@@ -49,7 +50,8 @@ def runnable(request: Request, data_dir: str | Path) -> Spec:
 
 def _pinned(request: Request, data_dir: str | Path) -> Spec:
     """Return the validated spec, with its data and the run that it starts from pinned: `latest` will not stay so."""
-    return with_sources_units(with_pinned_source(validated(request).with_pinned_data(), request, data_dir))
+    spec = with_sources_units(with_pinned_source(validated(request), request, data_dir))
+    return with_settled_data(spec, bool(request.raw and request.raw.from_slm_lab))
 
 
 def check(request: Request, options: Options) -> Spec:

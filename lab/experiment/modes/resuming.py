@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from lab.experiment.auto import as_in_run
+from lab.experiment.datasets import with_data_found
 from lab.experiment.experiment import code_digests, settings_to_save
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
@@ -77,7 +78,8 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
 
 def wanted_spec(saved: SavedSpec, request: Request, before: Spec) -> Spec:
     """Return the spec that the request asks for, with what it leaves open as the saved run settled it."""
-    return with_saved_units(_with_data_found(_wanted(saved, request), before), saved.data.get("env") or {})
+    wanted = with_data_found(_wanted(saved, request), before, Prepath.parse(saved.path).for_experiment())
+    return with_saved_units(wanted, saved.data.get("env") or {})
 
 
 def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> None:
@@ -129,15 +131,6 @@ def _wanted(saved: SavedSpec, request: Request) -> Spec:
     raw = request.over(earlier)
     request.require_trust(raw.data, saved.path)  # the earlier settings come from the folder too
     return validate(Spec, as_in_run(raw.data, saved.data), raw.source)
-
-
-def _with_data_found(wanted: Spec, before: Spec) -> Spec:
-    """A relative path that leads nowhere from here was meant from where the run began, as the saved one says."""
-    if (dataset := wanted.dataset) is None or before.dataset is None:
-        return wanted
-    here = dataset.absolute()
-    path = here.path if here == dataset or here.is_there() else before.dataset.path
-    return wanted.model_copy(update={"dataset": dataset.model_copy(update={"path": path})})
 
 
 def means_no_change(path: str, wanted: Any, searching: bool) -> bool:
