@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lab.experiment.api import (
         check,
         enjoy,
+        estimate,
         evaluate,
         export,
         fork,

@@ -12,6 +12,7 @@ from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, RunInterrupted
 from lab.results import layout
+from lab.results.estimates import Estimate
 from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult, findings_by_code
@@ -50,6 +51,8 @@ def _of_job(result: Any, program: str, profile: bool, several: bool) -> Output:
             return error_output(result)
         case Evaluation():
             return Output(asdict(result) | _baselines_data(result), _of_evaluation(result))
+        case Estimate():
+            return Output(result.model_dump(), _of_estimate(result))
         case Recording():
             return Output(asdict(result), f"Wrote {_of_episodes(result.returns)} to {result.out}")
         case Path():
@@ -96,6 +99,8 @@ def _of_session(session: SessionResult, unit: str) -> str:
         line += f", {session.frames:,} {unit} in {format_number(session.wall_t)} s ({session.engine} engine)"
     if session.eval_mean is not None:
         line += f", evaluation mean {format_number(session.eval_mean)}"
+    if session.estimate is not None:
+        line += f", estimate {format_number(session.estimate)}"
     return line if session.exact_resume else f"{line}; exact_resume is false, and its log says why"
 
 
@@ -174,7 +179,7 @@ def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, 
         steps["Resume"] = command(mode)
     if not interrupted and len(result.failed) < len(result.sessions):
         playable = {"Enjoy": command("enjoy"), "Evaluate": command("eval")}
-        steps |= playable if saved.get("env") else {"Export": command("export")}
+        steps |= playable if saved.get("env") else {"Estimate": command("estimate"), "Export": command("export")}
     return [f"{label + ':':<10}{step}" for label, step in steps.items()]
 
 
@@ -187,9 +192,24 @@ def _of_episodes(returns: list[float]) -> str:
     return f"{count} (mean return {format_number(fmean(returns))}, standard deviation {format_number(pstdev(returns))})"
 
 
+def _of_estimate(found: Estimate) -> str:
+    episodes = counted(found.episodes, "held-out episode" if found.held_out else "episode")
+    estimate, low, high, logged = map(format_number, (found.estimate, found.low, found.high, found.logged))
+    return (
+        f"The {_policy_name(found.checkpoint)} policy of {found.session}, by {episodes}, "
+        f"discounted by {found.gamma:g}\n"
+        f"Estimated return: {estimate} (95% interval {low} to {high})\n"
+        f"Logged return:    {logged}"
+    )
+
+
+def _policy_name(checkpoint: str) -> str:
+    return f"frame {checkpoint}" if checkpoint.isdecimal() else checkpoint
+
+
 def _of_evaluation(evaluation: Evaluation) -> str:
     assert evaluation.folder is not None  # no command takes a function
-    which = f"frame {evaluation.checkpoint}" if evaluation.checkpoint.isdecimal() else evaluation.checkpoint
+    which = _policy_name(evaluation.checkpoint)
     changes = [f"{path}={json.dumps(value, ensure_ascii=False)}" for path, value in evaluation.eval_env.items()]
     lines = [
         f"The {which} policy of {_shortened(evaluation.folder)}" + (f", with {', '.join(changes)}" if changes else "")

@@ -10,7 +10,7 @@ from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
 from lab.experiment.members import members_in, members_of, placed
-from lab.experiment.modes import checking, evaluating, playback, recording
+from lab.experiment.modes import checking, estimating, evaluating, playback, recording
 from lab.experiment.modes.comparing import run_members
 from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.playback import DEFAULT_EPISODES
@@ -19,6 +19,7 @@ from lab.experiment.modes.training import Result
 from lab.experiment.request import Request, as_source
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import Progress
+from lab.results.estimates import Estimate
 from lab.results.finding import LATEST, as_policy_file
 from lab.runtime.options import Callback, Options
 from lab.spec.overrides import Settings, parse_settings
@@ -160,6 +161,21 @@ def record(
     """Write episodes of the run's best session as a dataset; or, for `spec`, those of "random" or of a function."""
     options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out, force=force)
     return recording.record(_path(run), Request.of(spec, settings, trust), options)
+
+
+def estimate(
+    run: Run = LATEST,
+    *,
+    checkpoint: str | int | None = None,
+    settings: Settings = (),
+    data_dir: str | Path = "data",
+    trust: bool = False,
+) -> Estimate:
+    """Estimate the discounted return of the run's best session from its held-out episodes, with no environment.
+
+    `settings` may give other data to judge by, as `dataset.path`.
+    """
+    return estimating.estimate(_path(run), Request.of(None, settings, trust), Options(data_dir, checkpoint=checkpoint))
 
 
 def export(

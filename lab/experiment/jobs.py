@@ -153,7 +153,7 @@ def _run_in_turn(jobs: list[Job], options: Options, on_error: OnError) -> list[A
 
 
 def _run_job(mode: str, members: list[Member], options: Options) -> Any:
-    from lab.experiment.modes import checking, comparing, evaluating, playback, recording
+    from lab.experiment.modes import checking, comparing, estimating, evaluating, playback, recording
 
     if mode in TRAINING_MODES:
         return comparing.run_members(mode, members, options)
@@ -165,5 +165,6 @@ def _run_job(mode: str, members: list[Member], options: Options) -> Any:
         "enjoy": evaluating.enjoy,
         "record": recording.record,
         "export": playback.export,
+        "estimate": estimating.estimate,
     }
     return play[mode](run or LATEST, request, options)

@@ -10,7 +10,7 @@ from typing import Any
 
 from lab.results import layout
 from lab.results.documents import read_object
-from lab.results.folder import Experiment, Session, descending
+from lab.results.folder import Experiment, Session, as_number, descending
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.spec.scalars import parse_number
@@ -135,6 +135,7 @@ def best_first(run: Prepath, checkpoint: str) -> list[Session]:
         raise InputError(f"{run} has no snapshot at frame {checkpoint}; {advice}")
     if not usable:
         raise InputError(f"{run} has no saved policy; if its training was cut short, resume it first")
+    usable.sort(key=lambda session: descending(as_number(session.result.estimate)))  # for those with no return
     return sorted(usable, key=lambda session: (session.status != "done", descending(session.last_return)))
 
 

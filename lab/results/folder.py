@@ -19,6 +19,7 @@ import numpy as np
 from lab.maths.statistics import interquartile_mean
 from lab.results import layout
 from lab.results.documents import read_object
+from lab.results.estimates import Estimate
 from lab.results.evaluations import SavedEvaluation
 from lab.results.search_record import Rerun, SearchRecord, TrialRecord
 from lab.results.session_result import SessionResult
@@ -206,9 +207,16 @@ class Experiment:
 
     def evaluations(self) -> list[SavedEvaluation]:
         """Return what `eval` has found, oldest first."""
-        paths = entries(self.prepath.folder / layout.INFO, "*" + layout.evaluation.suffix.format("[0-9a-f]" * 12))
+        return self._saved(layout.evaluation, SavedEvaluation.from_file)
+
+    def estimates(self) -> list[Estimate]:
+        """Return what `estimate` has found, and a search by it, oldest first."""
+        return self._saved(layout.estimate, Estimate.from_file)
+
+    def _saved(self, kind: layout.File, read: Callable[[Path], Content]) -> list[Content]:
+        paths = entries(self.prepath.folder / layout.INFO, "*" + kind.suffix.format("[0-9a-f]" * 12))
         paths.sort(key=lambda path: path.stat().st_mtime_ns)
-        return [saved for path in paths if (saved := _if_whole(SavedEvaluation.from_file, path))]
+        return [saved for path in paths if (saved := _if_whole(read, path))]
 
     def reruns(self) -> list[Trial]:
         """Return the trials that confirmed a search's best."""

@@ -51,6 +51,7 @@ trial_metrics = File(INFO, "_trial_metrics.json")
 trial_scalars = File(INFO, "_trial_metrics_scalar.json")
 
 evaluation = File(INFO, "_evaluation_{}.json")  # what `eval` found, by a digest of what it was asked
+estimate = File(INFO, "_estimate_{}.json")  # likewise
 
 search = File(INFO, "_search.json")
 study = File(INFO, "_study.log")

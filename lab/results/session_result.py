@@ -29,6 +29,7 @@ class SessionResult(Document):
     engine: str | None = None
     eval_mean: float | None = None  # of the final policy
     eval_returns: list[float] = []
+    estimate: float | None = None  # of the final policy's discounted return, where that is the search's objective
     best_eval_mean: float | None = None  # of the `best` policy, on the same episodes
     actions: dict[str, dict[str, int]] = {}  # how often the final policy took each, by slot
     findings: list[dict[str, str]] = []  # a `code` and a `message` for each thing that looks wrong

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from lab.util.errors import InputError
 
-MODES = ("check", "train", "search", "fork", "dev", "eval", "enjoy", "record", "export")
+MODES = ("check", "train", "search", "fork", "dev", "eval", "enjoy", "record", "export", "estimate")
 _mode: ContextVar[str | None] = ContextVar("lab_mode", default=None)
 
 

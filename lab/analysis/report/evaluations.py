@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from lab.analysis.report.estimates import estimates_section
 from lab.analysis.report.markup import BLANK, Html, join, number, section, table
 from lab.maths.statistics import mean_interval
 from lab.results.evaluations import Baseline, SavedEvaluation, pool_baselines
@@ -12,7 +13,9 @@ from lab.results.folder import Experiment, Trial
 
 
 def evaluation_sections(experiment: Experiment, trial: Trial) -> Html:
-    return join(_baselines(trial), _metrics(trial), _saved(experiment.evaluations()))
+    sessions = {session.prepath.stem for session in trial.sessions}
+    estimates = estimates_section([each for each in experiment.estimates() if each.session in sessions])
+    return join(_baselines(trial), _metrics(trial), _saved(experiment.evaluations()), estimates)
 
 
 def _baselines(trial: Trial) -> Html | None:

@@ -8,7 +8,7 @@ from lab.util.mode import MODES
 
 TRAINING_MODES = ("train", "search", "fork", "dev")
 RUN_ID_MODES = ("train", "search", "fork")
-PLAYBACK_MODES = ("eval", "enjoy", "record", "export")
+PLAYBACK_MODES = ("eval", "enjoy", "record", "export", "estimate")
 RANDOM = "random"  # as the RUN of `record`: no run, but a policy that acts at random
 
 MODES_HELP = """\
@@ -21,7 +21,8 @@ modes:
   eval[@RUN]            score a saved policy
   enjoy[@RUN]           show it in a window, or write a video where there is no display
   record[@RUN]          write its episodes as a dataset; record@random plays at random
-  export[@RUN]          write it as ONNX"""
+  export[@RUN]          write it as ONNX
+  estimate[@RUN]        judge its discounted return by logged episodes, with no environment"""
 
 
 class Mode(NamedTuple):

@@ -11,7 +11,9 @@ import numpy as np
 from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.analysis.statistics import interquartile_mean
 from lab.experiment.schema import Spec
+from lab.experiment.session.estimating import ESTIMATE
 from lab.experiment.session.metrics_log import RECENT_EPISODES
+from lab.experiment.units import searched_paths
 from lab.results import layout
 from lab.results.folder import Session
 from lab.results.session_result import SessionResult
@@ -49,6 +51,8 @@ class Objective:
         """Return the session's score when it paused at `rung`, or else its final one."""
         if self._is_evaluated:
             return result.metrics.get(self.metric)
+        if self.metric == ESTIMATE:
+            return result.estimate
         if self.metric not in IN_THE_RESULT:
             score = self._from_tables(prepath)
             return score if math.isfinite(score) else None
@@ -79,7 +83,7 @@ def _evaluated_metrics(spec: Spec) -> set[str]:
     """Return the `info_metrics` that come from the final evaluation, as training's episodes are others, or none."""
     env = spec.evaluation_env
     if env and spec.meta.final_eval_episodes and (spec.eval_env or spec.offline):
-        return set(env.info_metrics) - {*IN_THE_RESULT, *SESSION_SCALARS, VALIDATION_LOSS}
+        return set(env.info_metrics) - {*IN_THE_RESULT, *SESSION_SCALARS, VALIDATION_LOSS, ESTIMATE}
     return set()
 
 
@@ -89,8 +93,12 @@ def _offline_lack(spec: Spec, metric: str) -> str | None:
         assert spec.dataset is not None
         held_out = spec.dataset.validation_share(spec.agent.bootstraps)
         return None if held_out else "a dataset.validation_split"
+    if metric == ESTIMATE:
+        unlike = searched_paths(spec) & {"agent.algorithm.gamma", "dataset.validation_split"}
+        return f"one {min(unlike)} for all trials, or their estimates would not compare" if unlike else None
     if spec.env is None:
-        return f"an env to evaluate in; without one, use {{metric: {VALIDATION_LOSS}, direction: minimize}}"
+        instead = f"{{metric: {ESTIMATE}}} or {{metric: {VALIDATION_LOSS}, direction: minimize}}"
+        return f"an env to evaluate in; without one, use {instead}"
     if metric == "eval_mean" or metric in _evaluated_metrics(spec):
         return None if spec.meta.final_eval_episodes else "meta.final_eval_episodes"
     if metric == "best_score" or metric in SESSION_SCALARS:
@@ -102,12 +110,12 @@ def _known_metric(spec: Spec) -> str:
     wanted = spec.meta.search_objective.metric
     names = list(dict.fromkeys((*IN_THE_RESULT, *SESSION_SCALARS, *(spec.env.info_metrics if spec.env else ()))))
     names += sorted(_evaluated_metrics(spec) - set(names))
-    names += [VALIDATION_LOSS] * spec.offline
+    names += [VALIDATION_LOSS, ESTIMATE] * spec.offline
     metric = find_name(wanted, names)
     if metric is None:
         raise InputError(f"meta.search_objective.metric: unknown name {wanted!r}; {suggest(wanted, names)}")
     if spec.offline and (lack := _offline_lack(spec, metric)):
-        raise InputError(f"meta.search_objective.metric: an offline run has a {metric} only with {lack}")
+        raise InputError(f"meta.search_objective.metric: an offline run is scored by {metric} only with {lack}")
     if spec.meta.search_scheduler and metric not in KNOWN_AT_A_PAUSE:
         raise InputError(
             f"meta.search_objective.metric: {metric} is known only when a session ends, so trials cannot be pruned "

@@ -11,6 +11,7 @@ from lab.analysis.baseline import random_baseline
 from lab.analysis.findings import Evidence, find
 from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
+from lab.experiment.session.estimating import final_estimate, wants_estimate
 from lab.experiment.session.logs import DETAIL, logging_to_file
 from lab.experiment.session.plan import Interrupted, SessionPlan
 from lab.experiment.session.runner import SessionRunner
@@ -51,6 +52,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
             if env := plan.spec.evaluation_env:
                 result.random_baseline = random_baseline(env, plan.prepath.folder)
             if result.status == "running":
+                result.estimate = final_estimate(plan, result.frames, link) if wants_estimate(plan.spec) else None
                 result.findings = _findings(plan, result)
             result.write(plan.prepath)
             if result.status == "running":
