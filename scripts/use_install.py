@@ -104,6 +104,12 @@ def tensorboard() -> None:
     assert EventAccumulator(str(events)).Reload().Tags()["scalars"]
 
 
+def trackers() -> None:
+    chosen = [{"wandb": {"mode": "offline"}}, {"mlflow": {"tracking_uri": "sqlite:///mlflow.db"}}]
+    records = list(train(PPO, CARTPOLE, {"trackers": chosen}).folder.glob("info/*_tracker_*.json"))
+    assert [json.loads(path.read_text())["ending"] for path in records] == [["done", 256]] * 2
+
+
 def arrow() -> None:
     from gymnasium.spaces import Discrete
     from pyarrow import feather, parquet, table
@@ -131,7 +137,19 @@ def ray() -> None:
 
 CHECKS = {
     check.__name__: check
-    for check in (resuming, search, export, recording, atari, simulators, world_model, tensorboard, arrow, ray)
+    for check in (
+        resuming,
+        search,
+        export,
+        recording,
+        atari,
+        simulators,
+        world_model,
+        tensorboard,
+        trackers,
+        arrow,
+        ray,
+    )
 }
 
 

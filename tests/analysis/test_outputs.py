@@ -9,7 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lab.analysis.outputs import analyse_experiment, analyse_session, analyse_trial
 from lab.analysis.results import load_results
-from lab.analysis.tensorboard import EventWriter
+from lab.analysis.trackers.config import TrackerConfig
+from lab.experiment.session.tracking import Tracking
+from lab.results.session_result import SessionResult
 from lab.results.tables import read_table, write_table
 from lab.util.errors import InputError
 from tests.analysis.folders import HOSTILE, add_session, add_table, new_experiment, new_search, new_trial
@@ -106,10 +108,12 @@ def test_load_results_reads_moved_folders(tmp_path):
 
 def test_tensorboard_reads_the_events(tmp_path):
     session = new_experiment(tmp_path).for_trial(0).for_session(0)
-    for frame in (100, 200):  # the second writer is a resumed session's
-        writer = EventWriter(session)
-        writer.write({"frame": frame, "loss": frame / 8, "total_reward": None, "entropy": float("nan")})
-        writer.close()
+    rows = [{"frame": frame, "loss": frame / 8, "total_reward": None, "entropy": float("nan")} for frame in (100, 200)]
+    for count, row in enumerate(rows):  # the second is a resumed session's
+        tracking = Tracking([TrackerConfig(name="tensorboard")], session, session)
+        tracking.start({}, [("train", earlier) for earlier in rows[:count]], seconds=0)
+        tracking.log("train", row)
+        tracking.finish(SessionResult(trial=0, session=0, seed=0))
     events = EventAccumulator(str(session.file("", "log"))).Reload()
     assert events.Tags()["scalars"] == ["train/loss"]
     assert [(event.step, event.value) for event in events.Scalars("train/loss")] == [(100, 12.5), (200, 25)]

@@ -25,7 +25,7 @@ from lab.runtime.options import Options
 from lab.runtime.stage import StageContext
 from lab.spec.trust import import_paths
 from lab.spec.validation import validate
-from lab.util.errors import InputError
+from lab.util.errors import InputError, naming
 from lab.util.imports import importable_elsewhere, require_extra
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
@@ -76,8 +76,9 @@ def _dry_run(spec: Spec, request: Request, strict: bool, debug: bool = False) ->
     for caution in cautions(spec):
         log.warning("%s: %s", spec.name, caution)
     meta = spec.meta
-    if meta.tensorboard:
-        require_extra("tensorboard", "tensorboard")
+    with naming("meta.trackers"):
+        for tracker in meta.all_trackers:
+            tracker.load()
     context = StageContext(meta.seed or 0, meta.engine, meta.threads, device_slot=None, debug=debug, dry_run=True)
     try:
         with lab_mode("check"), preserved_global_random(), open_stages(with_own_source(spec), context) as stages:

@@ -4,7 +4,6 @@ import logging
 import time
 from contextlib import suppress
 
-from lab.analysis.tensorboard import EventWriter
 from lab.env.errors import EnvError
 from lab.env.info_metrics import MetricMeans
 from lab.experiment.baselines import Episodes, returns_of
@@ -15,6 +14,7 @@ from lab.experiment.session.policies import sound_policy_state
 from lab.experiment.session.snapshots import drop_snapshots_after, take_snapshot
 from lab.experiment.session.stages import OpenStages
 from lab.experiment.session.state import SessionState
+from lab.experiment.session.tracking import Tracking
 from lab.results.session_result import SessionResult
 from lab.runtime.executors.base import Link
 from lab.runtime.stage import Stage
@@ -41,10 +41,10 @@ class SessionRunner:
         result: SessionResult,
         link: Link,
         stopwatch: Stopwatch,
-        events: EventWriter | None = None,
+        tracking: Tracking,
     ) -> None:
         self._plan, self._meta, self._stages, self._result = plan, plan.spec.meta, stages, result
-        self._link, self._stopwatch, self._events = link, stopwatch, events
+        self._link, self._stopwatch, self._tracking = link, stopwatch, tracking
         self._state = SessionState(plan, stages, result, stopwatch)
         self._metrics, self._policies = self._state.metrics, self._state.policies
         self._evaluator = Evaluator(plan, link, stopwatch)
@@ -64,8 +64,7 @@ class SessionRunner:
             self._checkpoint()  # so that there is always a good one to go back to
         drop_snapshots_after(self._plan.prepath, self.stage.position if self.stage.name == "train" else 0)
         self._saved = time.monotonic()
-        if self._events:
-            self._events.start_over(self._metrics.rows(), self._state.seconds())
+        self._tracking.start(self._plan.spec.to_dict(), self._metrics.rows(), self._state.seconds())
         try:
             self._run_stages()
         finally:
@@ -178,8 +177,7 @@ class SessionRunner:
         log.debug("%s", row)
         if not self._meta.rigorous_eval and self._metrics.has_enough_episodes:
             self._policies.consider(self.stage, self._metrics.recent_return)
-        if self._events:
-            self._events.write(row, self.stage.name)
+        self._tracking.log(self.stage.name, row)
         if self._plan.sends_rows:
             self._call_back(row)
         self._stopwatch.lap("logging")
@@ -200,8 +198,7 @@ class SessionRunner:
         if (score := mean_or_none(returns_of(played))) is not None:
             row = self._metrics.add_evaluation(self.stage, self._state.stage_seconds(), score, played)
             self._policies.consider(self.stage, score)
-            if self._events:
-                self._events.write(row, "eval")
+            self._tracking.log("eval", row)
 
     def _evaluate_in_training(self, episodes: int) -> Episodes:
         """Evaluate beside the training environment or, if it cannot be open twice, in its place."""

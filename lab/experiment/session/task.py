@@ -9,13 +9,13 @@ from typing import Any
 from lab.agent.config import AgentConfig
 from lab.analysis.baseline import random_baseline
 from lab.analysis.findings import Evidence, find
-from lab.analysis.tensorboard import EventWriter
 from lab.experiment.analysing import analyse
 from lab.experiment.session.estimating import final_estimate, wants_estimate
 from lab.experiment.session.logs import DETAIL, logging_to_file
 from lab.experiment.session.plan import Interrupted, SessionPlan
 from lab.experiment.session.runner import SessionRunner
 from lab.experiment.session.stages import OpenStages
+from lab.experiment.session.tracking import Tracking
 from lab.results import layout
 from lab.results.session_result import SessionResult
 from lab.results.tables import read_table
@@ -41,6 +41,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     if link.gpu is not None:
         plan = replace(plan, device_slot=link.gpu)
     result = plan.blank_result()
+    tracking = Tracking(plan.spec.meta.all_trackers, plan.prepath, home=arguments["plan"].prepath)
     if earlier := SessionResult.read(plan.prepath):
         result.pauses, result.frames = earlier.pauses, earlier.frames
     layout.make_subfolders(plan.prepath.folder)
@@ -48,7 +49,7 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
     forward_to = link if arguments["in_worker"] else None
     with logging_to_file(plan.prepath, plan.debug or plan.verbose, forward_to), preserved_global_random():
         try:
-            _train(plan, result, link)
+            _train(plan, result, link, tracking)
             if env := plan.spec.evaluation_env:
                 result.random_baseline = random_baseline(env, plan.prepath.folder)
             if result.status == "running":
@@ -66,13 +67,14 @@ def run_session(arguments: dict[str, Any], link: Link) -> SessionResult:
         except (Exception, SystemExit) as error:
             log.log(DETAIL, "the whole traceback:", exc_info=True)
             record_failure(plan, result, cause_of(error), own_frames(error))
+        tracking.finish(result)
         log.log(DETAIL, "%s after %d frames; evaluation mean %s", result.status, result.frames, result.eval_mean)
     release_gpu_memory()  # this process may go on to other work
     link.saved()
     return result
 
 
-def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
+def _train(plan: SessionPlan, result: SessionResult, link: Link, tracking: Tracking) -> None:
     meta, stopwatch = plan.spec.meta, Stopwatch()
     executor = plan.spec.executor(plan.options) if plan.spec.agent.distributes_episodes else "local"
     context = StageContext(
@@ -89,12 +91,11 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link) -> None:
     )
     with ExitStack() as stack:
         stack.enter_context(lab_mode(plan.mode))
-        events = stack.enter_context(closing(EventWriter(plan.prepath))) if meta.tensorboard else None
         limit_threads(meta.threads)
         seed_everything(plan.seed)
         log.log(DETAIL, "starting with seed %d", plan.seed)
         stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
-        SessionRunner(plan, stages, result, link, stopwatch, events).run()
+        SessionRunner(plan, stages, result, link, stopwatch, tracking).run()
 
 
 def _findings(plan: SessionPlan, result: SessionResult) -> list[dict[str, str]]:
