@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from lab.experiment.jobs import run
     from lab.experiment.listing import listing
+    from lab.experiment.modes.importing import import_model
     from lab.util.errors import InputError, LabError
 
 # Imported on first use, so that `import lab` costs nothing and datasets need no torch.

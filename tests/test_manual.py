@@ -51,10 +51,21 @@ def datasets():
     shutil.copy(RECORDINGS / "d4rl_flat/dataset.hdf5", "hopper.hdf5")
 
 
+def saved_model():
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(make_vec_env("Pendulum-v1"))
+    PPO("MlpPolicy", env, device="cpu").save("model.zip")
+    env.save("vecnormalize.pkl")
+
+
 # What a page takes for granted that its reader has.
 GIVEN = {
     "analysis.md": three_runs,
     "datasets.md": datasets,
+    "stable-baselines3.md": saved_model,
     "own-algorithm.md": lambda: shutil.copy(ROOT / "docs/examples/munchausen.py", "."),
 }
 

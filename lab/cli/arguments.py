@@ -20,6 +20,7 @@ USAGE = """\
        %(prog)s JOBFILE [options]
        %(prog)s report FOLDER... [--out FILE]... [--by KEY] [--reference FILE]
        %(prog)s list [runs|specs|algorithms] [--where KEY=VALUE]
+       %(prog)s import MODEL.zip --env ID [--normaliser FILE.pkl]
        %(prog)s dataset info|validate|convert|split ..."""
 
 DESCRIPTION = f"""\
@@ -58,6 +59,8 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     add("--by", action="append", default=[], metavar="KEY", help="the dotted key by which report labels methods")
     add("--reference", metavar="FILE", help="for report: each environment's two scores that count as 0 and 1")
     add("--where", action="append", default=[], metavar="KEY=VALUE", help="which rows list shows; repeatable")
+    add("--env", metavar="ID", help="for import: the environment that the model was trained in")
+    add("--normaliser", "--normalizer", metavar="FILE", help="for import: the model's saved VecNormalize")
     add("--version", action="store_true", help="print the lab's version")
     add("--force", action="store_true", help="let record replace an existing dataset")
     add("--json", action="store_true", help="make standard output one JSON object")

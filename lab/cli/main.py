@@ -23,7 +23,7 @@ from lab.util.machine import tune_own_process
 from lab.util.python_path import drop_current_folder
 from lab.util.streams import open_output, outlive_readers
 
-OWN_OPTIONS = {"by": "report", "reference": "report", "where": "list"}
+OWN_OPTIONS = {"by": "report", "reference": "report", "where": "list", "env": "import", "normaliser": "import"}
 
 
 def main() -> int:
@@ -68,6 +68,8 @@ def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
     with redirect_stdout(sys.stderr), logging_to_terminal(level):
         if words[0] == "report":
             return _report(words[1:], arguments)
+        if words[0] == "import":
+            return _import(words[1:], arguments, program)
         return _list(words[1:], arguments) if words[0] == "list" else _run_jobs(arguments, program)
 
 
@@ -93,6 +95,14 @@ def _report(folders: list[str], arguments: Namespace) -> Output:
     options = {"by": arguments.by, "reference": arguments.reference}
     paths = [lab.write_report(folders, out or None, **options) for out in arguments.out or [None]]
     return Output({"report": paths[-1], "reports": paths}, "\n".join(f"Wrote {path}" for path in paths))
+
+
+def _import(models: list[str], arguments: Namespace, program: str) -> Output:
+    if len(models) != 1 or not arguments.env:
+        raise InputError("expected import MODEL.zip --env ID [--normaliser FILE.pkl]")
+    options = {"normaliser": arguments.normaliser, "settings": arguments.set, "data_dir": arguments.data_dir}
+    folder = lab.import_model(models[0], arguments.env, **options).folder
+    return Output({"folder": folder}, f"Wrote {folder}\nScore it: {program} {format_command(f'eval@{folder}')}")
 
 
 def _list(words: list[str], arguments: Namespace) -> Output:

@@ -47,8 +47,8 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
     plain = "own_policy" not in saved and "own_policy" not in own  # so the actors' first outputs mean the same
-    if plain and isinstance(spaces[1], Box) and spaces[0] == spaces[1]:
-        saved = _in_own_units(saved, spaces[1], own["rescale_actions"])
+    if plain and isinstance(box := spaces[1], Box) and spaces[0] == box:
+        saved = _in_own_units(saved, box, own["rescale_actions"])
     actor = _with_own_extra_outputs(saved, own) if plain else saved["weights"].get("actor")
     pair = (saved["own_policy"], own["own_policy"]) if whole else (actor, own["weights"]["actor"])
     if misfit := describe_misfit(*pair):

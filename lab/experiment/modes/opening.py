@@ -14,6 +14,7 @@ from lab.results import layout
 from lab.results.finding import LATEST, find_experiments
 from lab.results.saved_spec import read_saved_spec
 from lab.results.search_record import SearchRecord
+from lab.runtime.checkpoint import WARM_START_ADVICE
 from lab.runtime.options import Options
 from lab.util.errors import InputError
 from lab.util.paths import Prepath, entries, holds_run
@@ -72,7 +73,10 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
 
 def _require_mode(prepath: Prepath, mode: str) -> bool:
     """Refuse to train a search, or the reverse. Return whether it is a search."""
-    was_search = read_saved_spec(prepath).provenance.get("mode") == "search"
+    made_by = read_saved_spec(prepath).provenance.get("mode")
+    if made_by == "import":
+        raise InputError(f"{prepath.folder} was imported, and has only a policy. {WARM_START_ADVICE}")
+    was_search = made_by == "search"
     if was_search != (mode == "search"):
         right = "search" if was_search else "train"
         raise InputError(f"{prepath.folder} was made by `{right}`; resume it with {right}@{prepath.folder}")
