@@ -19,6 +19,7 @@ FILES = (
     "test_random_kills.py",
     "test_stored.py",
     "test_stored_runs.py",
+    "test_tutorial.py",
     # every algorithm trained, in each action space and on both engines
     "test_contract.py",
     "test_engines.py",

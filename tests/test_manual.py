@@ -20,6 +20,7 @@ from tests.experiment.support import cli, spec_file, tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```" in page.read_text("utf-8")]
+PAGES.remove(ROOT / "docs/tutorial.md")  # which test_tutorial.py follows
 RECORDINGS = ROOT / "tests/experience/fixtures"
 SETTING_UP = ("make", "pip", ".")  # scripts/check_install.py covers installing
 

@@ -1,6 +1,7 @@
 """What looks wrong with a finished session, and what to try. A finding needs evidence beyond the scores' own noise."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from lab.util.describe import format_number
 CLEAR = 2.3  # standard errors; about 95% for ten episodes
 CLEAR_PEAK = 4.0  # more, since a peak is the luckiest of many
 NEARLY_ALL = 0.9
+CONSTANT = 0.98  # of the steps
 ENOUGH_ACTIONS = 20
 ENOUGH_ROWS = 10
 OVERSHOOT = 3.0  # times the greatest value that the returns could explain
@@ -102,15 +104,19 @@ def _no_better_than_baseline(evidence: Evidence) -> str | None:
 
 
 def _constant_action(evidence: Evidence) -> str | None:
-    slots = list(evidence.result.actions.values())
-    if not slots or any(len(counts) > 1 for counts in slots) or sum(slots[0].values()) < ENOUGH_ACTIONS:
+    slots = [Counter(counts) for counts in evidence.result.actions.values()]
+    if not slots or slots[0].total() < ENOUGH_ACTIONS:
+        return None
+    usual, counts = zip(*(slot.most_common(1)[0] for slot in slots), strict=True)
+    share = min(counts) / slots[0].total()
+    if share < CONSTANT or any(" to " in value for value in usual):  # a range of a Box's values is no one action
         return None
     advice = "more exploration or a lower learning rate"
     if evidence.online and not all(lookup(evidence.spec, f"env.normalize_{each}") for each in ("obs", "reward")):
         advice = f"env.normalize_obs and env.normalize_reward, {advice}"
     return (
-        f"The final policy takes one constant action ({', '.join(value for counts in slots for value in counts)}) "
-        f"at every step of its evaluation, whatever it sees. Unless that is right, try {advice}."
+        f"The final policy takes one constant action ({', '.join(usual)}) at {math.floor(100 * share)}% of the "
+        f"steps of its evaluation. Unless that is right, try {advice}."
     )
 
 

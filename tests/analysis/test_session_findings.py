@@ -38,7 +38,8 @@ FAULTS = [
     ("no_episode_ended", {"recent_return": None}, {"epi": ROWS * 0.0}, "env.max_t"),
     ("no_better_than_random", NEVER_LEARNT, FLAT, "it scores 21.0, and random actions 20.0"),
     ("no_better_than_baseline", lead(-50), {}, "rule 450"),
-    ("constant_action", {"actions": {"action": {"1": 100}}}, {}, "(1)"),
+    ("constant_action", {"actions": {"action": {"1": 100}}}, {}, "(1) at 100%"),
+    ("constant_action", {"actions": {"action": {"0": 1, "2": 99}}}, {}, "(2) at 99%"),
     ("collapse", scoring(100) | {"best_eval_mean": 400, "recent_return": 100}, {}, "best policy scores 400"),
     ("collapse", scoring(100) | {"recent_return": 100}, {"total_reward": RISING - 300 * (ROWS > 80)}, "in training"),
     ("values_running_away", {}, {"q_value": ROWS * 20.0}, "q_value went from 20 to 2e+03"),
@@ -68,6 +69,7 @@ def test_every_finding_is_raised_above():
         {"result": {"random_baseline": None}},
         {"result": {"eval_returns": [30] * 9 + [4000], "eval_mean": 427}},  # above random every time
         {"result": {"actions": {"action[0]": {"1": 100}, "action[1]": {"0": 50, "1": 50}}}},
+        {"result": {"actions": {"action": {"0.0 to 0.1": 99, "0.9 to 1.0": 1}}}},
         {"result": scoring(300) | {"best_eval_mean": 400}},
         {"columns": {"total_reward": RISING + 150 * NOISE}},
         {"columns": {"total_reward": RISING - 300 * (ROWS > 80)}, "result": {"recent_return": 100}},  # evaluates well

@@ -53,7 +53,7 @@ def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
     spread = f"95% interval {interval(bounds).content}" if bounds else TOO_FEW
     confirmed = as_number(experiment.search and experiment.search.best and experiment.search.best.confirmed_score)
     if not experiment.search:
-        tiles = [tile("Score", number(best.score), spread)]
+        tiles = [tile("Score", number(best.score), f"interquartile mean; {spread}" if bounds else spread)]
     elif math.isnan(best.score):
         tiles = [tile("Best search score", number(best.score), "no trial has a score")]
     elif math.isnan(confirmed):
