@@ -70,7 +70,7 @@ def render() -> str:
         for kind, names in names_by_kind.items()
     ]
     net = {"anyOf": [*map(reference, dict.fromkeys([*NET_TYPES.values(), CustomConfig])), {"type": "null"}]}
-    name = {"anyOf": [{"enum": [*kinds, world_model.NAME]}, IMPORT_PATH, PLACEHOLDER]}
+    name = {"anyOf": [{"enum": [algorithms.AUTO, *kinds, world_model.NAME]}, IMPORT_PATH, PLACEHOLDER]}
     chosen_by_name = {"algorithm": having("name", name), "memory": {}, "net": net, "critic_net": net}
     for key, block in chosen_by_name.items():
         keys_of(AgentConfig)[key] = {"description": keys_of(AgentConfig)[key]["description"]} | block

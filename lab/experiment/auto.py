@@ -18,6 +18,7 @@ from lab.env.config import EnvConfig
 from lab.env.making import time_limit
 from lab.spec.config import Config
 from lab.spec.names import find_name, suggest
+from lab.util.dicts import flatten
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
 
@@ -33,6 +34,14 @@ class Written:
 
     blocks: dict[str, Any] = field(default_factory=dict, compare=False)
     resolved: tuple[Any, ...] = field(default=(), compare=False)  # what they became
+
+    def own_keys(self) -> list[str] | None:
+        """Return the paths that the spec sets over the recipe, or None if it did not name `Auto`."""
+        if not self.blocks:
+            return None
+        agent = {key: block for key, block in self.blocks["agent"].items() if block}
+        env = {key: value for key, value in dict(self.blocks["env"]).items() if key in _ENV_KEYS and value is not None}
+        return sorted(flatten({"agent": agent, "env": env}).keys() - {"agent.algorithm.name", "env"})
 
 
 class _WithEnv(Config):

@@ -112,6 +112,8 @@ def _provenance(spec: Spec, mode: str, request: Request, data_dir: Path) -> dict
         "code": code_digests(spec),
         **request.labels,
     }
+    if spec.keys_over_auto is not None and mode != "search":  # whose trials each change the recipe
+        provenance["auto"] = spec.keys_over_auto
     if request.comparison:
         provenance["comparison"] = request.comparison
     if folder := request.folder:

@@ -141,6 +141,11 @@ class Spec(Config):
     def processes_per_session(self) -> int:
         return self.meta.max_session if self.meta.distributed else 1
 
+    @property
+    def keys_over_auto(self) -> list[str] | None:
+        """The paths that were set over the recipe, if the spec named `Auto`."""
+        return self._written.own_keys()
+
     def executor(self, options: Options) -> str:
         return "ray" if options.ray_address else self.meta.executor
 

@@ -121,4 +121,24 @@ def test_an_extended_run_keeps_the_recipe_that_it_began_with(tmp_path, monkeypat
         lab.train(spec, resume=first, settings={"agent.algorithm.gamma": 0.5}, **options)
     longer = {"env.max_frame": 1210}
     lab.train(spec, resume=first, settings=longer, **options)
+    assert json.loads((first.folder / "tiny_spec.json").read_text())["provenance"]["auto"] == ["agent.net.hid_layers"]
     assert outcome(first.folder)["latest"] == outcome(lab.train(saved, settings=longer, **options).folder)["latest"]
+
+
+def test_its_runs_on_different_environments_are_one_method_unless_keys_are_set_over_it(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    short = {"env.max_frame": 40, "env.max_t": 10}
+    for spec in (
+        auto("CartPole-v1", short),
+        lab.load_spec(auto("Pendulum-v1", short | {"agent.net.gpu": False})),
+        auto("Acrobot-v1", short | {"agent.algorithm.gamma": 0.9, "env.normalize_obs": False}),
+        auto("MountainCar-v0", short | {"agent.algorithm.name": "DoubleDQN"}),
+    ):
+        lab.train(spec, data_dir=tmp_path, workers=1)
+    table = lab.compare(tmp_path).table().query("env != 'all'")
+    assert dict(zip(table.env, table.method, strict=True)) == {
+        "CartPole-v1": "Auto",
+        "Pendulum-v1": "Auto",
+        "Acrobot-v1": "Auto (agent.algorithm.gamma=0.9, env.normalize_obs=false)",
+        "MountainCar-v0": "DoubleDQN",
+    }

@@ -42,13 +42,16 @@ def task_labels(specs: Sequence[Spec], by: Sequence[str] = ()) -> list[str]:
 def method_labels(specs: Sequence[Spec], tasks: Sequence[str], by: Sequence[str] = ()) -> list[str]:
     """Label each experiment's method by the keys `by`, by its variant, or by its algorithm and what sets it apart.
 
-    A label that the user chose may stand for other settings on each task, but never for two methods on one.
+    `Auto`, or a label that the user chose, may stand for other settings on each task, but never for two methods on one.
     """
     for key in by:
         if all(lookup(spec, key) is None for spec in specs):
             known = {path for spec in specs for path in flatten(spec)}
             raise InputError(f"--by {key}: no run's spec sets that key; {suggest(key, sorted(known))}")
-    chosen = [", ".join(_value_label(spec, key) for key in by) or lookup(spec, "provenance.variant") for spec in specs]
+    chosen = [
+        ", ".join(_value_label(spec, key) for key in by) or lookup(spec, "provenance.variant") or _auto_label(spec)
+        for spec in specs
+    ]
     kinds = [str(label or lookup(spec, "agent.algorithm.name")) for label, spec in zip(chosen, specs, strict=True)]
     scopes = [task if label else "" for label, task in zip(chosen, tasks, strict=True)]
     if len(set(map(bool, scopes))) > 1:  # a variant may be named as the algorithm of a run that has none
@@ -87,6 +90,20 @@ def _value_label(spec: Spec, key: str) -> str:
     return value if isinstance(value, str) else f"{key.rpartition('.')[2]}={json.dumps(value, ensure_ascii=False)}"
 
 
+def _auto_label(spec: Spec) -> str | None:
+    """Keys that were set over the recipe make it another method."""
+    if (keys := lookup(spec, "provenance.auto")) is None:
+        return None
+    own = {path: lookup(spec, path) for path in keys if not _is_under(path, INCIDENTAL_KEYS)}
+    if len(own) > MAX_NAMED_SETTINGS:
+        return None
+    return f"Auto ({_detail(own, own)})" if own else "Auto"
+
+
+def _detail(settings: Spec, paths: Iterable[str]) -> str:
+    return ", ".join(f"{path}={json.dumps(settings.get(path), ensure_ascii=False)}" for path in paths)
+
+
 def _dataset_names(specs: Sequence[Spec]) -> list[str | None]:
     """Name offline data after its file, wherever it is. Files of one name also get the start of their fingerprints."""
     identities: list[str | None] = []
@@ -117,8 +134,7 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], specs: Sequence[Spec
         alike = grouped(members, lambda index: tuple(_as_key(settings[index].get(path)) for path in paths))  # noqa: B023
         taken: Counter[str] = Counter()
         for _, group in sorted(alike.items()):
-            own = settings[group[0]]
-            detail = ", ".join(f"{path}={json.dumps(own.get(path), ensure_ascii=False)}" for path in paths)
+            detail = _detail(settings[group[0]], paths)
             if len(paths) > MAX_NAMED_SETTINGS:
                 name = min(str(specs[index]["name"]) for index in group)
                 taken[name] += 1
