@@ -70,12 +70,14 @@ class Rainbow(C51):
         return choice
 
     def next_value(self, batch: Batch) -> Tensor:
+        """The next action, its value and the step that follows each have noise of their own."""
         self._redraw(self.target.network)
-        if not self.config.double:
-            return super().next_value(batch)
-        with self.evaluating():
-            online = self.actor(batch.next_observation)
-        return self.of_best(self.target.network(batch.next_observation), online, batch.next_mask)
+        judged = outputs = self.target.network(batch.next_observation)
+        if self.config.double:
+            with self.evaluating():
+                judged = self.actor(batch.next_observation)
+        self._redraw(self.actor)
+        return self.of_best(outputs, judged, batch.next_mask)
 
     def fit(self, batch: Batch, outputs: Tensor, next_outputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         if self.config.categorical:
@@ -83,12 +85,6 @@ class Rainbow(C51):
         value, target = outputs[:, 0], td_target(batch.reward, batch.discount, next_outputs[:, 0])
         return {"loss": batch.mean(self.value_loss(value, target))}, target - value
 
-    def _step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        result = super()._step(batch)
-        self._redraw(self.actor)
-        return result
-
     def _redraw(self, network: Network) -> None:
-        """Each action and each gradient step has noise of its own."""
         if self.config.noisy:
             redraw_noise(network, self.draw)
