@@ -20,3 +20,14 @@ dqn_acrobot:
   meta: {rigorous_eval: 30, eval_frequency: 1e4}
   search:
     agent.algorithm.num_step_returns__grid_search: [1, 3]
+
+qrdqn_acrobot:
+  agent:
+    algorithm: {name: QRDQN, num_quantiles: 16, num_step_returns: 2, explore_var_spec: {end_val: 0.05}}
+    memory: {batch_size: 64, max_size: 50000}
+    net:
+      type: DuelingMLPNet
+      layer_norm: true
+      optim_spec: {lr: 1e-3}
+      lr_scheduler_spec: {name: LinearToZero, frame: 1e5}
+  env: {name: Acrobot-v1, num_envs: 4, max_frame: 1e5, normalize_obs: true}
