@@ -9,10 +9,10 @@ import gymnasium
 from lab.agent.policy.trained import Policy
 from lab.env import making
 from lab.env.config import EnvConfig
-from lab.experiment.members import members_in, members_of, placed
 from lab.experiment.modes import checking, estimating, evaluating, playback, recording
 from lab.experiment.modes.comparing import run_members
 from lab.experiment.modes.evaluating import Evaluation
+from lab.experiment.modes.members import members_in, members_of, placed
 from lab.experiment.modes.playback import DEFAULT_EPISODES
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lab.experiment.members import Member, members_of, placed
+from lab.experiment.modes.members import Member, members_of, placed
 from lab.experiment.modes.names import MODES_HELP, PLAYBACK_MODES, RUN_ID_MODES, TRAINING_MODES, Mode, parse_mode
 from lab.experiment.request import Request, as_source
 from lab.results.finding import LATEST

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lab.experiment.members import Member
+from lab.experiment.modes.members import Member
 from lab.experiment.modes.opening import Opening, prepare
 from lab.experiment.modes.training import Result, RunInterrupted, run_experiment, run_together
 from lab.results import layout

@@ -41,7 +41,7 @@ def forked_spec(before: Spec, saved: SavedSpec, request: Request) -> Spec:
         path: old.get(path)
         for path in changed_paths(before, wanted)
         if not f"{path}.".startswith(given)
-        if means_no_change(path, new.get(path), searching=False) or stays_as_saved(path, old, new, before.budget_path)
+        if means_no_change(path, new.get(path), searching=False) or stays_as_saved(path, old, new, before, saved)
     }
     spec = wanted.model_copy(update={"search": None}).with_values(kept)
     faults = [f"{path} cannot change in a fork, which is one trial" for path in request.settings if _is_search(path)]

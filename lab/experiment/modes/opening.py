@@ -8,7 +8,7 @@ from pathlib import Path
 from lab.experiment.experiment import Experiment, locked, new_experiment, settings_to_save
 from lab.experiment.modes.checking import refuse_bad_input, runnable, with_possible_workers
 from lab.experiment.modes.forking import forked, require_fork_of
-from lab.experiment.modes.resuming import edited_code, require_extensible, resumed_spec
+from lab.experiment.modes.resuming import edited_code, first_budget, require_extensible, resumed_spec
 from lab.experiment.request import Request
 from lab.results import layout
 from lab.results.finding import LATEST, find_experiments
@@ -61,6 +61,7 @@ def _reopen(run: str | Path, mode: str, request: Request, options: Options) -> I
             request.require_trust([record.params for record in SearchRecord.read(prepath).trials], prepath.folder)
         refuse_bad_input(spec.as_resumed(), mode, request)
         provenance = saved.provenance | {"settings": saved.provenance.get("settings", {}) | settings_to_save(request)}
+        provenance |= first_budget(saved, spec)
         if "variant" in provenance:
             provenance |= request.labels
         if "comparison" in provenance and not request.comparison:

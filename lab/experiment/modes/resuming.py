@@ -12,6 +12,7 @@ from lab.experiment.schema import Spec
 from lab.experiment.search.space import Space
 from lab.experiment.units import with_saved_units
 from lab.results import layout
+from lab.results.folder import lookup
 from lab.results.saved_spec import SavedSpec, package_versions
 from lab.results.search_record import SearchRecord
 from lab.results.session_result import SessionResult
@@ -61,7 +62,7 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
         was, wanted = old.get(path), new.get(path)
         if was == wanted or means_no_change(path, wanted, searching):
             continue
-        if not f"{path}.".startswith(given) and stays_as_saved(path, old, new, before.budget_path):
+        if not f"{path}.".startswith(given) and stays_as_saved(path, old, new, before, saved):
             log.info("%s stays as saved: %s", path, was)
         elif path in MAY_CHANGE or (path in least and was and wanted and wanted >= min(was, least[path])):
             changes[path] = wanted
@@ -91,6 +92,12 @@ def require_extensible(experiment: Prepath, saved: SavedSpec, spec: Spec) -> Non
             session = run.for_trial(result.trial).for_session(result.session)
             if result.status == "done" and result.budget < spec.budget and Checkpoints(session).load() is None:
                 raise InputError(f"{session} cannot be extended: its checkpoints are gone. {WARM_START_ADVICE}")
+
+
+def first_budget(saved: SavedSpec, spec: Spec) -> dict[str, int]:
+    """Return what an extended run's provenance keeps, so that the command which extended it can be given again."""
+    first = saved.provenance.get("first_budget", lookup(saved.data, spec.budget_path))
+    return {} if first == spec.budget else {"first_budget": first}
 
 
 def edited_code(saved: SavedSpec, spec: Spec) -> tuple[str, ...]:
@@ -138,10 +145,11 @@ def means_no_change(path: str, wanted: Any, searching: bool) -> bool:
     return unused or (path in SETTLED_AT_START and wanted is None)
 
 
-def stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], budget: str) -> bool:
+def stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], before: Spec, saved: SavedSpec) -> bool:
     """Tell whether a SPEC may differ here, though nobody asked for a change."""
     # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
-    follows_budget = path.endswith(SCHEDULE_FRAMES) and (old.get(path), new.get(path)) == (old[budget], new.get(budget))
+    was_budget = old.get(path) in (before.budget, saved.provenance.get("first_budget", before.budget))
+    follows_budget = path.endswith(SCHEDULE_FRAMES) and was_budget and new.get(path) == new.get(before.budget_path)
     pinned = path == "agent.warm_start" and old[path] and new[path]  # saved as a file, and given as a run
     return path == "name" or bool(pinned) or follows_budget
 

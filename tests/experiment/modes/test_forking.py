@@ -162,3 +162,13 @@ def test_a_fork_with_a_run_id_survives_a_kill_while_copying_and_its_parents_remo
     assert "is a fork of" in cli(f"fork@{other.folder}", *command[1:]).err
     shutil.rmtree(parent.folder)
     assert cli(*command).status == 0 and outcome("data/child") == expected
+
+
+def test_the_command_that_extends_or_forks_a_run_can_be_given_again_and_keeps_its_schedules():
+    schedule = {"name": "LinearToZero", "frame": "${frames}"}
+    spec = tiny(FIRST | {"env.max_frame": "${frames}", "agent.net.lr_scheduler_spec": schedule})
+    lab.train(spec, settings={"frames": 40}, run_id="first", workers=1)
+    for _ in range(2):
+        forked = fork("first", {"frames": 70}, spec=spec, run_id="fork")
+        extended = lab.train(spec, settings={"frames": 70}, run_id="first", workers=1)
+    assert outcome(forked.folder) == outcome(extended.folder) and table(extended.folder)[-1]["lr"] == "0.0"
