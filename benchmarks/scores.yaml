@@ -19,7 +19,7 @@ MountainCar-v0:
   targets: {dqn_mountain_car: -110}
 Pendulum-v1:
   file: classic/pendulum.yaml
-  targets: {sac_pendulum: -165, td3_pendulum: -165, crossq_pendulum: -165, ppo_pendulum: -165}
+  targets: {sac_pendulum: -165, td3_pendulum: -165, crossq_pendulum: -165, tqc_pendulum: -165, ppo_pendulum: -165}
 CartPoleNoVel-v1:
   file: memory/cartpole.yaml
   targets: {ppo_lstm_cartpole_no_vel: 490, ppo_cartpole_no_vel: null}

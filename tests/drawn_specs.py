@@ -160,6 +160,11 @@ def _particular_options(defaults):
         options["agent.algorithm.normalize_advantages"] = ["percentile", "none"] if normalised else [True]
     if defaults["env.kwargs.does"] in ("choice", "shifted"):
         options["env.kwargs.masked"] = [True]
+    if defaults["env.kwargs.does"] == "box":
+        if "agent.algorithm.gsde" in defaults:
+            options["agent.algorithm.gsde"] = [{}, {"sample_freq": None}]
+        elif "agent.algorithm.action_noise" in defaults:
+            options["agent.algorithm.action_noise"] = ["pink", "ornstein_uhlenbeck"]
     if defaults["env.kwargs.sees"] == "picture":
         options |= {"env.grayscale": [True], "env.image_crop": [[1, 0, 0, 2]], "env.image_downsize": [[6, 7]]}
     if "dataset.path" not in defaults:

@@ -7,6 +7,8 @@ from torch import nn
 from lab.agent.algorithms.base import Algorithm
 from lab.agent.algorithms.distributional import DistributionalDQN
 from lab.agent.algorithms.policy_gradient import PolicyGradientWithCritic
+from lab.agent.algorithms.tqc import TQC
+from lab.agent.algorithms.xqc import XQC
 from lab.agent.config import AgentConfig
 from lab.agent.memory.config import ReplayConfig
 from lab.agent.nets.config import LossConfig
@@ -34,6 +36,8 @@ def idle_settings(agent: AgentConfig, algorithm: Algorithm) -> Iterator[str]:
                 yield f"agent.memory.{key} (only PrioritizedReplay reads it)"
     if getattr(agent.algorithm, "lam", None) is not None and getattr(agent.algorithm, "num_step_returns", None):
         yield "agent.algorithm.num_step_returns (lam is set)"
+    if isinstance(algorithm, TQC | XQC) and agent.critic.loss_spec != LossConfig():
+        yield "agent.net.loss_spec (a distribution has a loss of its own)"
     if isinstance(algorithm, DistributionalDQN):
         yield from _idle_distributional(agent, algorithm)
 

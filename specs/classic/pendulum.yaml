@@ -29,6 +29,12 @@ crossq_pendulum:
   search:
     agent.net.optim_spec.lr__grid_search: [3e-3, 6e-3]
 
+tqc_pendulum:
+  agent:
+    algorithm: {name: TQC, gamma: 0.98}
+    net: *net
+  env: *env
+
 ppo_pendulum:
   agent:
     algorithm: {name: PPO, gamma: 0.95, time_horizon: 400, entropy_coef_spec: 0.04}

@@ -72,6 +72,14 @@ def test_a_saved_policys_values_are_in_the_environments_units(name):
     assert policy.q_values(stage.collector.observation[0]) == pytest.approx(2, abs=0.15)
 
 
+@pytest.mark.parametrize("name", ["TQC", "XQC"])
+def test_a_value_loss_is_said_to_have_no_effect(name, caplog):
+    make_stage(quick_agent(name), CONSTANT, dry_run=True)
+    assert "no effect" not in caplog.text
+    make_stage(quick_agent(name, critic_net={"loss_spec": {"name": "L1Loss"}}), CONSTANT, dry_run=True)
+    assert "no effect here: agent.net.loss_spec" in caplog.text
+
+
 def test_what_cannot_apply_is_refused():
     for block, message in (
         ({"name": "TQC", "dropped_quantiles": 25}, "must be below num_quantiles"),

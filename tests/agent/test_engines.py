@@ -227,6 +227,14 @@ CALM = {"optim_spec": {"eps": 1e-3}}
 
 
 @pytest.mark.parametrize(
+    ("name", "settings"),
+    [("TQC", {"num_critics": 3, "action_noise": "pink"}), ("XQC", {}), ("SAC", {"gsde": {}}), ("PPO", {"gsde": {}})],
+)
+def test_distributional_critics_and_lasting_noise(name, settings):
+    assert_engines_agree(quick_agent(name, algorithm=settings, net=CALM), {"name": Noise, "num_envs": 2})
+
+
+@pytest.mark.parametrize(
     ("name", "bandit"),
     [(name, "BoxBandit") for name in ("BC", "CQL", "IQL", "TD3BC")]
     + [(name, "DiscreteBandit") for name in ("BC", "CQL", "IQL")],

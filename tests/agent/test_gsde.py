@@ -11,6 +11,7 @@ from lab.util.errors import InputError
 from tests.agent.helpers import assert_export_matches, assert_resumes_exactly, make_stage, quick_agent, trained
 
 PENDULUM = {"name": "Pendulum-v1", "num_envs": 2}
+RECURRENT = {"recurrent": {"size": 8}}
 SEEN = {"vector": np.array([[0.6, 0.8, -1.0]] * 2, np.float32)}
 
 
@@ -61,7 +62,7 @@ class Compared(PPO):
         return samples
 
 
-@pytest.mark.parametrize("net", [{}, {"shared": True}, {"recurrent": {"size": 8}}, {"log_std_init": 3}], ids=str)
+@pytest.mark.parametrize("net", [{}, {"shared": True}, RECURRENT, {"log_std_init": 3}], ids=str)
 def test_an_update_reproduces_the_rollouts_log_probabilities(net):
     algorithm = trained(agent(Compared, sample_freq=1, **net), PENDULUM | {"num_envs": 16}, 512).algorithm
     assert algorithm.gap.abs().max() < 1e-4
@@ -76,10 +77,20 @@ def test_only_sac_trains_the_features_for_the_variance(name, reaches):
     assert own.any() and layer.any() == reaches
 
 
-@pytest.mark.parametrize("name", ["PPO", "ActorCritic", "SAC", "XQC"])
-def test_a_recorded_run_resumes_exactly(name, tmp_path):
-    stage = assert_resumes_exactly(agent(name), PENDULUM, tmp_path, pause=42, end=72, engine="fused")
+@pytest.mark.parametrize(
+    ("name", "net"), [("PPO", {}), ("PPO", RECURRENT), ("ActorCritic", {}), ("SAC", {}), ("XQC", {})], ids=str
+)
+def test_a_recorded_run_resumes_exactly(name, net, tmp_path):
+    stage = assert_resumes_exactly(agent(name, **net), PENDULUM, tmp_path, pause=42, end=72, engine="fused")
     assert stage.exact_resume and stage.algorithm.distribution.log_std.std() > 0
+
+
+def test_a_saved_recurrent_policy_samples_around_the_mean_that_its_state_gives():
+    stage = trained(agent("PPO", log_std_init=-9, actor_init_std=1, **RECURRENT), PENDULUM, 2)
+    greedy, sampling = (Policy.from_state(stage.policy_state()) for _ in range(2))
+    means = [greedy.act(SEEN["vector"][0])[0] for _ in range(4)]
+    samples = [sampling.act(SEEN["vector"][0], stochastic=True)[0] for _ in range(4)]
+    assert samples != means and samples == pytest.approx(means, abs=0.005) and np.ptp(means) > 0.02
 
 
 def test_a_saved_policy_samples_with_the_learnt_variance_and_exports_its_mean(tmp_path):
