@@ -70,8 +70,8 @@ class Study:
         logged, scores = mean_return(pd.read_csv(self.logs)), []
         ruled = mean_return(play(self.env, self.rule, JUDGED_EPISODES, first_seed=FIRST_JUDGED_SEED))
         print(f"The logs return {logged:.0f}, and the rule alone {ruled:.0f}")
-        for algorithm in ("CQL", "IQL"):
-            for seed in range(1, self.arguments.seeds + 1):
+        for seed in range(1, self.arguments.seeds + 1):
+            for algorithm in ("CQL", "IQL"):
                 scores.append(mean_return(self.judge(self.train(algorithm, self.logs, self.arguments.steps, seed))))
                 print(f"{algorithm}, seed {seed}: {scores[-1]:.0f}", flush=True)
         return min(scores) > logged
@@ -90,7 +90,11 @@ class Study:
             truths.append(mean_return(self.judge(run), found.gamma))
             estimates.append(found.estimate)
             bounds = f"({found.low:.0f} to {found.high:.0f})"
-            print(f"{delay} hours late: true {truths[-1]:.0f}, estimate {found.estimate:.0f} {bounds}", *found.warnings)
+            print(
+                f"{delay} hours late: true {truths[-1]:.0f}, estimate {found.estimate:.0f} {bounds}",
+                *found.warnings,
+                flush=True,
+            )
         return np.array_equal(np.argsort(truths), np.argsort(estimates))
 
 

@@ -28,6 +28,7 @@ SHORT = ["env.max_frame=1100"]
 EXTENSIONS = {"env.max_frame=2e5": "env.max_frame=1200", "dataset.max_step=2000": "dataset.max_step=110"}
 BUDGETS = {
     "bc_pendulum": ["dataset.max_step=100"],
+    "plant.yaml": ["dataset.max_step=10"],
     "rnd.yaml": [
         *("env.max_frame=70", "env.max_t=30", "agent.algorithm.time_horizon=64", "agent.algorithm.training_epoch=1"),
         *("meta.max_session=2", "meta.final_eval_episodes=1", "meta.engine=torch"),
@@ -62,10 +63,16 @@ def saved_model():
     env.save("vecnormalize.pkl")
 
 
+def plant_log():
+    rows = [f"{day},{hour},{50 + day},0,{('idle', 'pump')[hour]},{-hour}" for day in range(9) for hour in (0, 1)]
+    Path("log.csv").write_text("\n".join(["day,hour,price,water,order,euros", *rows]))
+
+
 # What a page takes for granted that its reader has.
 GIVEN = {
     "analysis.md": three_runs,
     "datasets.md": datasets,
+    "tables.md": plant_log,
     "stable-baselines3.md": saved_model,
     "own-algorithm.md": lambda: shutil.copy(ROOT / "docs/examples/munchausen.py", "."),
 }

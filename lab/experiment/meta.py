@@ -40,7 +40,7 @@ class ObjectiveConfig(Config):
 
     metric: str = "eval_mean"
     """A session's score: `eval_mean` (its final evaluation), `recent_return`, `total_reward_ma`, `best_score`, a
-    session metric such as `strength`, one of `env.info_metrics`, or offline `val_loss`."""
+    session metric such as `strength`, one of `env.info_metrics`, or offline `val_loss` or `estimate`."""
     aggregate: Literal["iqm", "mean", "median", "min"] = "iqm"
     """How the scores of a trial's sessions become one; `iqm` is the interquartile mean."""
     direction: Literal["maximize", "minimize"] = "maximize"
