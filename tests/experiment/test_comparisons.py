@@ -1,7 +1,9 @@
 """`variants` and `spec_params` as one comparison, and `--run-id`."""
 
+import itertools
 import json
 import shutil
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -75,6 +77,33 @@ def test_resuming_starts_the_combinations_that_a_kill_came_before(tmp_path, plac
         assert folders(cli(file, "train@latest", "--workers=1", "--json")) == again
         assert sorted(folders(cli("train@study", "--workers=1", "--json"))) == sorted(again)
         assert len(cli("eval@data/study", "--episodes=1", "--json").json["runs"]) == 4
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("mode", ["train", "fork@parent"])
+def test_a_comparison_killed_before_a_file_appears_ends_with_the_undisturbed_table(tmp_path, monkeypatch, mode):
+    """Each attempt gets one rename further than the last, so the kills fall all through the work."""
+    file, replace = spec_file(tmp_path, COMPARED | {"spec_params.limit": [9]}), Path.replace
+    changes = ("--set=env.max_frame=70", "--set=agent.algorithm.lam=0.5", "--workers=1", "--json")
+    lab.train(file, run_id="parent", workers=1)
+    expected = folders(cli(file, mode, "--run-id=calm", *changes))
+
+    def rename(path, target):
+        if next(renames) == kills:
+            raise Killed
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", rename)
+    for kills in itertools.count():  # noqa: B007
+        renames = itertools.count()
+        with suppress(Killed):
+            found = folders(cli(file, mode, "--run-id=killed", *changes))
+            break
+    assert kills > 10 and list(map(outcome, found)) == list(map(outcome, expected))
+    assert lab.compare(found).table().equals(lab.compare(expected).table())
 
 
 def test_what_one_combination_refuses_happens_to_none(tmp_path):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from lab.experiment.datasets import COPY
 from lab.experiment.experiment import Experiment, new_experiment, settings_to_save
 from lab.experiment.modes.checking import refuse_bad_input, with_possible_workers
 from lab.experiment.modes.fork_rules import changed_paths, forked_spec, require_effect
@@ -113,6 +114,8 @@ def _frames_reached(sources: list[Prepath]) -> list[int]:
 
 def _fill(sources: list[Prepath], spec: Spec, retuning: Retuning, fork: Prepath, changed: bool) -> None:
     layout.make_subfolders(fork.folder)
+    if (given := layout.dataset(sources[0].for_experiment(), COPY)).is_dir():
+        shutil.copytree(given, layout.dataset(fork, COPY), symlinks=True, dirs_exist_ok=True)
     for number, source in enumerate(sources):
         session = fork.for_trial(0).for_session(number)
         state = Checkpoints(source).load()

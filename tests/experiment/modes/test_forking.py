@@ -172,3 +172,13 @@ def test_the_command_that_extends_or_forks_a_run_can_be_given_again_and_keeps_it
         forked = fork("first", {"frames": 70}, spec=spec, run_id="fork")
         extended = lab.train(spec, settings={"frames": 70}, run_id="first", workers=1)
     assert outcome(forked.folder) == outcome(extended.folder) and table(extended.folder)[-1]["lr"] == "0.0"
+
+
+def test_a_fork_takes_along_the_data_that_its_parent_was_given_in_memory():
+    data = lab.experience.load(lab.record("random", spec=tiny(), episodes=3, out="episodes").out)
+    parent = lab.train(tiny({"env": None, "dataset": {"path": data, "max_step": 4}}, {"name": "BC"}), workers=1)
+    forked = fork(parent, {"dataset.max_step": 6})
+    longer = {"settings": {"dataset.max_step": 8}, "workers": 1}
+    expected = policy_bytes(lab.train(resume=parent, **longer).folder)
+    shutil.rmtree(parent.folder)
+    assert policy_bytes(lab.train(resume=forked, **longer).folder) == expected
