@@ -34,6 +34,11 @@ def in_order(*numbers):
     return lines(HEADER, *(ROWS[number] for number in numbers))
 
 
+def dated(*times):
+    frame = pd.read_csv(io.StringIO(in_order(2, 4, 0, 3, 1)))
+    return frame.assign(step=np.array(times)[frame.step]).to_csv(index=False)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="log.csv", **options):
@@ -68,6 +73,9 @@ FORMS = {
     "letter case and spaces": lines(HEADER.upper().replace(",", " , "), *(row.replace(",", ", ") for row in ROWS)),
     "interleaved": in_order(0, 3, 1, 4, 2),
     "steps out of order": in_order(2, 4, 0, 3, 1),
+    "ISO times": dated("2024-02-01 23:00", "2024-02-02 00:00", "2024-03-01 00:00"),
+    "the day first": dated("02.01.2024 00:00", "13.01.2024 00:00", "01.02.2024 00:00"),
+    "the month first": dated("1/2/2024", "1/13/2024", "2/1/2024"),
     "files joined": lines(HEADER, *ROWS[:3], HEADER, *ROWS[3:]),
     "flags as words": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"),
     "whole numbers as fractions": lines(HEADER, "7.0,0.0,1250.5,0.0,1.0,-2.5,0.0", *ROWS[1:]),
@@ -98,6 +106,8 @@ def test_a_spreadsheets_form_gives_the_clean_episodes(form, read):
         (lines(HEADER.replace(",", ";"), "7;0;1.250;0;1;2;0"), "row 2, column 'price'.*fraction or thousands"),
         (CLEAN.replace("price", "prices"), "no column 'price' for the observation.*prices"),
         (CLEAN.replace("step", "Price"), "'Price' is there, or is named, twice"),
+        (dated("1/2/2024", "2/1/2024", "3/3/2024"), "row 3, column 'step'.*the day or the month first"),
+        (dated("2024-01-01", "soon", "2024-01-03"), "row 3, column 'step'.*neither a number nor a time"),
         (HEADER, "no rows beneath its header"),
         ("", "empty"),
     ],
@@ -116,7 +126,8 @@ def test_parquet_arrays_and_a_dataframe_give_the_same(tmp_path):
     frame = pd.read_csv(io.StringIO(CLEAN))
     frame.to_parquet(tmp_path / "log.parquet")
     np.savez(tmp_path / "log.npz", **frame)
-    for source in (frame, frame.set_index(["day", "step"]), frame.convert_dtypes(), *tmp_path.iterdir()):
+    timed = frame.assign(step=pd.to_datetime(frame.step, unit="h"))
+    for source in (frame, frame.set_index(["day", "step"]), frame.convert_dtypes(), timed, *tmp_path.iterdir()):
         assert_clean(load(source, columns=COLUMNS))
 
 

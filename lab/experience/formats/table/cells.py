@@ -1,8 +1,10 @@
 """What a column's cells mean: numbers, flags or categories. A cell that means nothing is named by row and column."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -92,13 +94,18 @@ class Column:
         return _in_any(values == 1)
 
     def times(self) -> np.ndarray:
-        """Numbers, or dates as ISO 8601 writes them."""
-        if self.is_numeric:
+        """Numbers or times. Whether a date has the day or the month first matters only if that changes their order."""
+        if self.is_numeric or (self.cells.dtype.kind != "M" and not np.isnan(self._parsed({})).all()):
             return self.numbers()
-        times = pd.to_datetime(np.asarray(self.cells), format="ISO8601", errors="coerce", utc=True)
-        if not np.isnan(self._parsed({})).all():
-            return self.numbers()
-        self.refuse(times.isna(), "is neither a number nor a time like 2024-01-31 18:00")
+        read = partial(pd.to_datetime, np.asarray(self.cells), errors="coerce", utc=True)
+        times, advice = read(format="ISO8601"), "a time like 2024-01-31 18:00"
+        if times.isna().all():
+            with warnings.catch_warnings(action="ignore"):  # that a date shows its order by itself
+                times, other = sorted((read(dayfirst=first) for first in (False, True)), key=lambda t: t.isna().sum())
+            if not other.hasnans:
+                differs = pd.factorize(times, sort=True)[0] != pd.factorize(other, sort=True)[0]
+                self.refuse(differs, f"may have the day or the month first; save it as {advice}")
+        self.refuse(times.isna(), f"is neither a number nor {advice}")
         return times.to_numpy("datetime64[ns]")
 
     def refuse(self, wrong: np.ndarray, cause: str) -> None:
