@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,7 +11,9 @@ import pytest
 from scipy import stats
 
 import lab
+from lab.analysis.comparison.methods import differing_keys, method_settings, task_labels
 from lab.analysis.statistics import performance_profile
+from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
 from lab.util.errors import InputError
 from tests.analysis.folders import HOSTILE, add_session, new_trial, put, words
@@ -170,3 +174,13 @@ def test_the_page_of_many_methods_has_no_grid_of_them_all(tmp_path):
     page = lab.write_report(tmp_path)
     assert max(row.count("<t") for row in page.read_text("utf-8").split("<tr>") if "<svg" not in row) < 15
     assert "the best 8 of 30 methods" in words(page)
+
+
+def test_a_released_run_and_a_new_one_of_its_spec_are_one_method_on_one_task():
+    files = list(Path(__file__).parents[1].glob("stored/runs_v1/*.zip"))
+    assert files
+    for file in files:
+        old = json.loads(zipfile.Path(file, "run_t0_spec.json").read_text())
+        specs = [old, Spec.model_validate(old).to_dict()]
+        assert differing_keys(method_settings(specs)) == []
+        assert len(set(task_labels(specs))) == 1

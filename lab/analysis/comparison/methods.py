@@ -26,6 +26,8 @@ INCIDENTAL_KEYS = (
     *("env.vector", "env.step_timeout", "env.info_metrics"),
 )
 MAX_NAMED_SETTINGS = 3
+# What the specs of an older release mean by lacking a key, where that is not "off".
+_LATER_DEFAULTS = {"rescale_actions": True, "sequence_length": 64, "initial_alpha": 1.0}
 
 
 def task_labels(specs: Sequence[Spec], by: Sequence[str] = ()) -> list[str]:
@@ -73,7 +75,7 @@ def method_settings(specs: Sequence[Spec], by: Sequence[str] = ()) -> list[Spec]
 
 def differing_keys(settings: Sequence[Spec]) -> list[str]:
     paths = sorted({path for each in settings for path in each})
-    return [path for path in paths if len({_as_key(each.get(path)) for each in settings}) > 1]
+    return [path for path in paths if len({_as_key(each, path) for each in settings}) > 1]
 
 
 def _varied_keys(specs: Sequence[Spec], by: Sequence[str]) -> set[str]:
@@ -131,7 +133,7 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], specs: Sequence[Spec
     for kind, members in grouped(range(len(kinds)), kinds.__getitem__).items():
         rivals = grouped(members, scopes.__getitem__).values()
         paths = sorted({path for group in rivals for path in differing_keys([settings[index] for index in group])})
-        alike = grouped(members, lambda index: tuple(_as_key(settings[index].get(path)) for path in paths))  # noqa: B023
+        alike = grouped(members, lambda index: tuple(_as_key(settings[index], path) for path in paths))  # noqa: B023
         taken: Counter[str] = Counter()
         for _, group in sorted(alike.items()):
             detail = _detail(settings[group[0]], paths)
@@ -144,8 +146,9 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], specs: Sequence[Spec
     return labels
 
 
-def _as_key(value: Any) -> str:
+def _as_key(settings: Spec, path: str) -> str:
     """A switch that is off equals one that an older release's spec lacks, and 1 equals 1.0."""
+    value = settings.get(path, _LATER_DEFAULTS.get(path.rpartition(".")[2]))
     return "" if value is None or value is False else json.dumps(float(value) if is_number(value) else value)
 
 
