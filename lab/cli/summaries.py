@@ -117,7 +117,7 @@ def _of_policies(sessions: list[SessionResult]) -> list[str]:
 def _of_findings(result: Result) -> list[str]:
     trial = result.best["trial"] if result.best else 0
     found = findings_by_code([session for session in result.sessions if session.trial == trial])
-    heading = f"Findings of trial {trial}:" if result.best else "Findings:"
+    heading = f"What looks wrong with trial {trial}:" if result.best else "What looks wrong:"
     return ["", heading, *(f"  [{label}] {message}" for label, message in found)] if found else []
 
 
