@@ -18,6 +18,7 @@ class Lines:
         random.random()
         fault = self.path.with_name("fault")
         if step == self.step and fault.exists():
+            fault.with_name("went_wrong").touch()
             {"raise": lambda: 1 / 0, "hang": threading.Event().wait, "crash": lambda: os._exit(3)}[fault.read_text()]()
         self.write(table, step, values)
 

@@ -220,6 +220,12 @@ def test_a_normaliser_is_read_in_any_protocol(protocol):
     np.testing.assert_array_equal(SavedNormaliser.read(Path("again.pkl")).observations[""].mean, env.obs_rms.mean)
 
 
+def test_a_retired_id_stands_for_its_successor():
+    model = saved("PPO", "LunarLander-v3")
+    policy = lab.load_policy(lab.import_model("model.zip", "LunarLander-v2"))
+    assert_acts_alike(policy, model, samples(model.observation_space))
+
+
 def test_stacked_vectors_are_recognised():
     model = saved("PPO", VecFrameStack(make_vec_env("Pendulum-v1"), 2))
     policy, (first, second) = lab.load_policy(lab.import_model("model.zip", "Pendulum-v1")), np.float32(np.eye(3)[:2])

@@ -12,7 +12,7 @@ import lab
 from lab.spec.trust import import_paths
 from lab.util.errors import InputError
 from tests.experiment import own_trackers
-from tests.experiment.support import outcome, skip_analysis, table, tiny
+from tests.experiment.support import outcome, skip_analysis, table, tiny, wait_for
 
 LINES = "tests.experiment.own_trackers:Lines"
 PATIENT = {"timeout": 300}  # on a busy machine, clients take long to start
@@ -85,15 +85,17 @@ def test_a_tracker_turned_on_later_gets_the_earlier_rows_once():
     ("fault", "message", "lost"),
     [("raise", "ZeroDivisionError", None), ("crash", "exited with status 3", None), ("hang", "did not finish", 150)],
 )
-def test_a_tracker_that_goes_wrong_changes_nothing_and_catches_up(fault, message, lost, caplog, monkeypatch):
+def test_a_tracker_that_goes_wrong_changes_nothing_and_catches_up(fault, message, lost, caplog):
+    def until_it_goes_wrong(row):  # so that its time is not spent on starting
+        wait_for(lambda: row["frame"] < 300 or Path("went_wrong").exists())
+
     Path("fault").write_text(fault)
-    if fault == "hang":  # its short time must not go on starting a process
-        monkeypatch.setattr("lab.analysis.trackers.config.importable_elsewhere", lambda path: False)
-    tracker = {"name": LINES, "path": "sent", "step": 150, "timeout": 1 if fault == "hang" else 300}
-    result = train({"meta.trackers": [tracker]})
+    tracker = {"name": LINES, "path": "sent", "step": 150}
+    hurried = tracker | {"timeout": 1 if fault == "hang" else 300}
+    result = train({"meta.trackers": [hurried]}, callbacks=[until_it_goes_wrong])
     assert message in caplog.text and outcome(result.folder) == outcome(train().folder)
     Path("fault").unlink()
-    resume(result)
+    resume(result, **{"meta.trackers": [tracker | PATIENT]})
     assert [step for step, _ in lines("train")] == [frame for frame in FRAMES if frame != lost]
 
 

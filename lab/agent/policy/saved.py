@@ -87,9 +87,7 @@ def rebuild_algorithm(state: State, observations: Observations, actions: Actions
         blocks = blocks | {"memory": None}
     _require_trust(blocks, trust, "this needs the policy's")
     agent, num_envs = validate(AgentConfig, blocks, "the policy's agent"), state.get("num_envs", 1)
-    memory = agent.memory
-    if isinstance(memory, ReplaySettings):
-        memory = memory.model_copy(update={"max_size": min(memory.max_size, memory.batch_size * num_envs)})
+    memory = smallest(agent.memory, num_envs)
     nets, cpu, rng = (agent.actor, agent.critic), torch.device("cpu"), np.random.default_rng(0)
     with torch.random.fork_rng(devices=[]):
         algorithm = agent.algorithm_class(
@@ -100,6 +98,13 @@ def rebuild_algorithm(state: State, observations: Observations, actions: Actions
     for target in algorithm.parts(Target).values():
         target.follow(rate=1.0)
     return algorithm
+
+
+def smallest(memory: Any, num_envs: int) -> Any:
+    """Return a memory's settings for an algorithm that will not train."""
+    if isinstance(memory, ReplaySettings):
+        return memory.model_copy(update={"max_size": min(memory.max_size, memory.batch_size * num_envs)})
+    return memory
 
 
 def restore(module: nn.Module, weights: dict[str, np.ndarray], name: str) -> None:

@@ -5,14 +5,17 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from lab.agent.config import AgentConfig
 from lab.agent.observations import Observations
+from lab.agent.policy.saved import policy_state, smallest
 from lab.agent.policy.units import stated_units
 from lab.agent.sb3.archive import Archive
 from lab.agent.sb3.fitting import feature_order, require_actions, require_observations, saved_shape, stacked_frames
 from lab.agent.sb3.hyperparameters import spec_of
 from lab.agent.sb3.networks import Networks
 from lab.agent.sb3.normaliser import VecNormalize
-from lab.agent.training.online import OnlineStage
+from lab.agent.training.assembly import assemble
+from lab.env.collector import Collector
 from lab.env.held_out import spaces_of
 from lab.env.registry import atari_settings, canonical_name
 from lab.experiment.analysing import analyse
@@ -21,8 +24,7 @@ from lab.experiment.modes.training import Result
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import session_seed
-from lab.experiment.session.policies import PolicyKeeper, sound_policy_state
-from lab.experiment.session.stages import open_stages
+from lab.experiment.session.policies import PolicyKeeper
 from lab.results import layout
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
@@ -31,7 +33,7 @@ from lab.runtime.state import State
 from lab.spec.overrides import Settings, with_values
 from lab.spec.validation import validate
 from lab.spec.zoo.files import name_for
-from lab.util.errors import InputError, naming
+from lab.util.errors import naming
 from lab.util.imports import import_path
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
@@ -101,23 +103,24 @@ def _spec(
 
 def _policy(spec: Spec, archive: Archive, networks: Networks, statistics: VecNormalize | None) -> State:
     """Build the agent, with next to no replay, and give it the saved weights."""
-    assert spec.env is not None
-    memory = spec.to_dict()["agent"]["memory"] or {}
-    small = {"agent.memory.max_size": memory["batch_size"] * spec.env.num_envs} if "max_size" in memory else {}
+    agent, env = spec.agent, spec.env
+    assert isinstance(agent, AgentConfig) and env is not None
+    with Collector(env, 0, 1) as collector:
+        spaces, masked = (collector.observation_space, collector.action_space), collector.mask is not None
+        state: State = {"image_crop": env.image_crop, "raw_shapes": collector.raw_shapes}
+    small = agent.model_copy(update={"memory": smallest(agent.memory, env.num_envs)})
     context = StageContext(seed=0, engine="torch", threads=1, device_slot=None)
-    with open_stages(spec.with_values(small | {"env.vector": "in_process"}), context) as (stage,):
-        if not isinstance(stage, OnlineStage):
-            raise InputError("its spec cannot be set to another kind of training")
-        observations = stage.algorithm.setup.observations
-        require_observations(archive, observations, bool(networks.actor.encoder))
-        networks.load_into(stage.algorithm, feature_order(archive, observations))
-        if statistics and statistics.observations:
-            moments = statistics.state_for(observations)
-            if observations.normaliser:
-                observations.normaliser.load_state_dict(moments)
-        policy = sound_policy_state(stage) or {}
-    rewards = stated_units(dict(spec.env), {}, statistics.return_std if statistics else None)
-    return policy | {"agent": spec.agent.model_dump(mode="json", exclude={"warm_start"}), "rewards": rewards}
+    algorithm = assemble(small, env, *spaces, context, num_envs=env.num_envs, masked=masked)
+    observations = algorithm.setup.observations
+    require_observations(archive, observations, bool(networks.actor.encoder))
+    networks.load_into(algorithm, feature_order(archive, observations))
+    if statistics and statistics.observations:
+        moments = statistics.state_for(observations)
+        if observations.normaliser:
+            observations.normaliser.load_state_dict(moments)
+    state["agent"] = agent.model_dump(mode="json", exclude={"warm_start"})
+    state["rewards"] = stated_units(dict(env), {}, statistics.return_std if statistics else None)
+    return policy_state(algorithm) | state
 
 
 def _was_normalised(archive: Archive) -> bool:
