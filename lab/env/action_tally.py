@@ -35,7 +35,7 @@ class ActionTally:
         for batch in self._batches:
             for path, values in batch_leaves(self._space, batch).items():
                 parts[path].append(values.reshape(len(values), -1))
-        counts = {}
+        counts: dict[str, dict[str, int]] = {}
         for path, batches in parts.items():
             leaf, columns = space_leaves(self._space)[path], np.concatenate(batches).T
             for index, column in enumerate(columns[: MOST_SLOTS - len(counts)]):

@@ -40,7 +40,7 @@ def field_name(path: str) -> str:
     return f"observation/{path}".removesuffix("/")
 
 
-def span(low: np.ndarray | float, high: np.ndarray | float) -> str:
+def span(low: np.ndarray | list[float], high: np.ndarray | list[float]) -> str:
     return f"{np.min(low):.4g} to {np.max(high):.4g}"
 
 

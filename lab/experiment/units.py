@@ -58,7 +58,8 @@ def with_sources_units(spec: Spec) -> Spec:
     if spec.agent.warm_start is None or spec.offline:
         return spec
     path = Path(str(with_own_source(spec).agent.warm_start)).expanduser()
-    policy, saved = {}, {}
+    policy: dict[str, Any] = {}
+    saved: dict[str, Any] = {}
     with suppress(LabError, OSError):  # the dry run says what is wrong with a policy, which may come without its spec
         policy = read_state(path)
         saved = read_saved_spec(Prepath.parse(path)).data.get("env") or {}
