@@ -25,6 +25,7 @@ from torch import nn
 
 import lab
 from lab.agent.sb3.normaliser import VecNormalize as SavedNormaliser
+from lab.agent.sb3.pickles import describe
 from lab.runtime.checkpoint import read_state
 from lab.util.errors import InputError
 from tests.experiment.support import cli, finished, skip_analysis, tiny
@@ -218,6 +219,11 @@ def test_a_normaliser_is_read_in_any_protocol(protocol):
     _, env = normalised("CartPole-v1")
     Path("again.pkl").write_bytes(pickle.dumps(env, protocol))
     np.testing.assert_array_equal(SavedNormaliser.read(Path("again.pkl")).observations[""].mean, env.obs_rms.mean)
+
+
+def test_a_damaged_pickle_cannot_ask_for_memory():
+    with pytest.raises(ValueError, match="out of range"):
+        describe(pickle.NONE + pickle.LONG_BINPUT + (2**20).to_bytes(4, "little") + pickle.STOP)
 
 
 def test_a_retired_id_stands_for_its_successor():

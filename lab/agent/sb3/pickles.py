@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +42,9 @@ class _Reader(pickle.Unpickler):
 def describe(content: bytes) -> Any:
     """Return built-in values as they are, and an `Inert` for any other. Raise ValueError if it is no pickle."""
     try:
+        # The unpickler would allocate whatever a damaged length or index asks for. This checks the lengths, too.
+        if any("PUT" in code.name and int(index or 0) > len(content) for code, index, _ in pickletools.genops(content)):
+            raise ValueError("an index is out of range")
         return _Reader(io.BytesIO(content)).load()
     except Exception as error:  # damage shows as almost any kind
         raise ValueError(error) from None
