@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -38,6 +38,7 @@ class BatchedCollector(Collector):
     """
 
     _statistics: BatchedStatistics  # type: ignore[assignment]
+    _counted: np.ndarray  # the members whose running episode gets a row
 
     def _open(self, config: EnvConfig, workers: int, render: Any) -> None:
         if render:
@@ -90,12 +91,14 @@ class BatchedCollector(Collector):
             else:
                 truncated |= ~ended
                 self._show_all(self._reset_all())
-        fields = mask, next_mask, None, reached.infos, any_ended or idle is not None
-        step = (Step if idle is None else StepWithIdleRows)(
-            observation, action, reward, next_observation, terminated, truncated, *fields
-        )
+        infos = cast("list[dict[str, Any]]", reached.infos)
+        step = Step(
+            observation, action, reward, next_observation, terminated, truncated,
+            mask, next_mask, None, infos, any_ended,
+        )  # fmt: skip
         if idle is not None:
-            truncated[idle], step._idle = True, idle
+            step = StepWithIdleRows(*step._replace(truncated=truncated | idle, ended=True))
+            step._idle = idle
         self._report_misfits(self._members.audit.misfits)
         for observer in self.observers:
             observer(step)

@@ -153,10 +153,9 @@ class OnlineStage(LearningStage):
     @cached_property
     def _may_skip_steps(self) -> bool:
         """A rollout of so many steps may begin anywhere. Any other memory needs each episode unbroken."""
-        parts = self.algorithm.parts
-        return {rollout.unit for rollout in parts(Rollout).values()} == {"steps"} and not (
-            parts(Replay) or parts(Episodes)
-        )
+        algorithm = self.algorithm
+        units = {rollout.unit for rollout in algorithm.parts(Rollout).values()}
+        return units == {"steps"} and not algorithm.parts(Replay) and not algorithm.parts(Episodes)
 
     def metrics(self) -> dict[str, float]:
         return {"t": int(self.collector.episode_steps[0])} | super().metrics()
