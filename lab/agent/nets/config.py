@@ -136,7 +136,7 @@ class NetConfig(Config):
     shared: bool = False
     """One trunk for the policy and the value, in ActorCritic, PPO and their SIL forms."""
     recurrent: RecurrenceConfig | None = None
-    """Gives PPO and ActorCritic a memory of the episode so far."""
+    """Gives PPO, ActorCritic and PQN a memory of the episode so far."""
     normalize: bool = True
     """Divide images whose space runs up to 255 by 255."""
     img_pad: Count = 0
