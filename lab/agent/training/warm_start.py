@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 
 from lab.agent.actions import BoxActions
 from lab.agent.algorithms.base import Algorithm
@@ -47,8 +47,8 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     if len({(type(space), space.shape, tuple(choice_counts(space))) for space in spaces}) > 1:
         raise InputError(f"agent.warm_start: {policy_file} acts in {spaces[0]}, but the environment in {spaces[1]}")
     plain = "own_policy" not in saved and "own_policy" not in own  # so the actors' first outputs mean the same
-    if plain and isinstance(box := spaces[1], Box) and spaces[0] == box:
-        saved = _in_own_units(saved, box, own["rescale_actions"])
+    if plain and spaces[0] == spaces[1]:
+        saved = _in_own_units(saved, spaces[1], own["rescale_actions"])
     actor = _with_own_extra_outputs(saved, own) if plain else saved["weights"].get("actor")
     pair = (saved["own_policy"], own["own_policy"]) if whole else (actor, own["weights"]["actor"])
     if misfit := describe_misfit(*pair):
@@ -83,10 +83,10 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     logger.info("Starting from the %s of %s", " and ".join(taken) or "policy", policy_file)
 
 
-def _in_own_units(saved: State, space: Box, rescale: bool) -> State:
+def _in_own_units(saved: State, space: Space, rescale: bool) -> State:
     """Unsquashed actions are linear in the last layer, which can so give them with the bounds at ±1 or without."""
     was = saved.get("rescale_actions", True)
-    if was == rescale or saved["squashed"] or saved["net"]["out_layer_activation"]:
+    if was == rescale or not isinstance(space, Box) or saved["squashed"] or saved["net"]["out_layer_activation"]:
         return saved
     there, here = BoxActions(space, was), BoxActions(space, rescale)
     radii = (np.where(each.radius > 0, each.radius, 1) for each in (there, here))
