@@ -1,4 +1,4 @@
-"""Fitted Q evaluation (Le et al., 2019), with an interval from refitting on resampled episodes (Hao et al., 2021)."""
+"""Fitted Q evaluation (Le et al., 2019), with an interval from refitting on reweighted episodes (Hao et al., 2021)."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lab.agent.actions import Actions
+from lab.agent.estimation.coverage import are_alike
 from lab.agent.estimation.transitions import Transitions
 from lab.agent.nets.config import MLPConfig
 from lab.agent.nets.optimiser import Optimiser
@@ -19,6 +20,7 @@ FITS = 5
 STUDENT_T = 2.776  # holds 95%, with one degree of freedom fewer than there are fits
 WIDTH, BATCH_SIZE, LEARNING_RATE, POLYAK_COEF = 64, 256, 3e-3, 0.1
 LEAST_STEPS, STEPS_PER_BACKUP, MOST_STEPS = 600, 35, 20_000
+EMPHASIS = 5  # on steps that took the policy's own action: its value rests on them, and the others only help to guess
 
 
 class FittedQ:
@@ -51,27 +53,25 @@ def fitted_values(data: Transitions, actions: Actions, seed: int, between_steps:
     starts = np.hstack([data.state[data.is_first], as_inputs(data.own_action[data.is_first])])
     columns = logged, data.reward / np.float32(scale), data.discount, following
     steps, values = _gradient_steps(data), []
+    emphasis = np.where(are_alike(data.action, data.own_action, data, actions), EMPHASIS, 1) * data.is_known
     for number in range(FITS):
         rng = np.random.default_rng(derive_seed(seed, number))
         torch.default_generator.manual_seed(derive_seed(seed, "weights", number))
-        counts = np.bincount(rng.integers(len(starts), size=len(starts)), minlength=len(starts))
-        rows = np.repeat(np.arange(len(logged)), counts[data.episode] * data.is_known)
-        network = _fit(columns, rows if len(rows) else np.flatnonzero(data.is_known), steps, rng, between_steps)
-        values.append(np.average(network(torch.from_numpy(starts)).numpy(force=True)[:, 0], weights=counts))
+        weights = rng.exponential(size=len(starts))  # a Bayesian bootstrap, which leaves no rare step out
+        rows = rng.choice(len(logged), (steps, BATCH_SIZE), p=(share := weights[data.episode] * emphasis) / share.sum())
+        network = _fit(columns, rows, between_steps)
+        values.append(np.average(network(torch.from_numpy(starts)).numpy(force=True)[:, 0], weights=weights))
     return np.array(values) * scale
 
 
-def _fit(
-    columns: tuple[np.ndarray, ...], rows: np.ndarray, steps: int, rng: np.random.Generator, between: Callable[[], None]
-) -> nn.Module:
+def _fit(columns: tuple[np.ndarray, ...], batches: np.ndarray, between: Callable[[], None]) -> nn.Module:
     engine = Engine("auto")
     q = FittedQ(columns[0].shape[1], engine)
     engine.start("estimate")
-    for step in range(steps):
+    for step, batch in enumerate(batches):
         if step % 500 == 0:
             between()
-        q.optimiser.lr = LEARNING_RATE * min(1, 2 * (1 - step / steps))
-        batch = rows[rng.integers(len(rows), size=BATCH_SIZE)]
+        q.optimiser.lr = LEARNING_RATE * min(1, 2 * (1 - step / len(batches)))
         q.step.arrays(*(column.take(batch, 0) for column in columns))
     return q.target.network
 
