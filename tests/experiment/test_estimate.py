@@ -93,3 +93,13 @@ def test_a_search_prefers_the_policy_with_the_higher_estimate(tmp_path, monkeypa
     result = lab.search(spec(tmp_path, chain(1500, forward=0.4), values), data_dir=tmp_path, workers=1)
     assert [session.estimate for session in result.sessions] == pytest.approx([PRIZE / 10, TRUE_VALUE], rel=0.1)
     assert (result.best["trial"], result.best["score"]) == (1, result.sessions[1].estimate)
+
+
+def test_amounts_are_judged_up_to_the_logs_time_limit(train, tmp_path):
+    """Each of three steps pays 1 and the amount, so a clone's value follows from what it does."""
+    amounts = np.random.default_rng(0).uniform(0, 4, 300)
+    table = pd.DataFrame({"episode": np.arange(300) // 3, "state": 0, "action": amounts, "reward": 1 + amounts})
+    table["truncated"] = table.index % 3 == 2
+    run = train(spec(tmp_path, table, {"agent.algorithm.name": "BC", "dataset.max_step": 20}))
+    reward = 1 + lab.load_policy(run).act([0]).item()
+    assert lab.estimate(run).estimate == pytest.approx(reward * (1 + GAMMA + GAMMA**2), rel=0.02)
