@@ -40,6 +40,8 @@ LEARNERS = [name for name in NAMES if name != "Random"]
 SPACES = {name: [space for space in algorithm_class(name).action_spaces if space in BANDITS] for name in NAMES}
 PAIRS = [(name, BANDITS[space]) for name in LEARNERS for space in SPACES[name]]
 CHOOSERS = [name for name in NAMES if spaces.Discrete in algorithm_class(name).action_spaces]
+# XQC's usual first temperature lets its policy narrow before a few hundred steps have taught the critics.
+FOR_SHORT_RUNS = {"Reinforce": {"training_frequency": 16}, "XQC": {"initial_alpha": 0.1}}
 CONTEXTS = [np.array([1, 0], np.float32), np.array([0, 1], np.float32)]
 
 
@@ -50,8 +52,8 @@ def engine(request):
 
 @functools.cache
 def solver(name, bandit, engine):
-    blocks = {"algorithm": {"training_frequency": 16}} if name == "Reinforce" else {}
-    return trained(quick_agent(name, **blocks), toy(bandit, num_envs=4, normalize_obs=True), 3000, engine=engine)
+    agent = quick_agent(name, algorithm=FOR_SHORT_RUNS.get(name, {}))
+    return trained(agent, toy(bandit, num_envs=4, normalize_obs=True), 3000, engine=engine)
 
 
 @pytest.mark.parametrize(("name", "bandit"), PAIRS)

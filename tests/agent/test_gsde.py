@@ -86,11 +86,11 @@ def test_a_recorded_run_resumes_exactly(name, net, tmp_path):
 
 
 def test_a_saved_recurrent_policy_samples_around_the_mean_that_its_state_gives():
-    stage = trained(agent("PPO", log_std_init=-9, actor_init_std=1, **RECURRENT), PENDULUM, 2)
+    stage = trained(agent("PPO", log_std_init=-9, actor_init_std=1, init_fn="normal_", **RECURRENT), PENDULUM, 2)
     greedy, sampling = (Policy.from_state(stage.policy_state()) for _ in range(2))
     means = [greedy.act(SEEN["vector"][0])[0] for _ in range(4)]
     samples = [sampling.act(SEEN["vector"][0], stochastic=True)[0] for _ in range(4)]
-    assert samples != means and samples == pytest.approx(means, abs=0.005) and np.ptp(means) > 0.02
+    assert samples != means and samples == pytest.approx(means, abs=0.01) and np.ptp(means) > 0.1
 
 
 def test_a_saved_policy_samples_with_the_learnt_variance_and_exports_its_mean(tmp_path):
