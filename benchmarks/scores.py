@@ -36,6 +36,12 @@ class Row(NamedTuple):
     target: float | None
     decimals: int
 
+    @property
+    def checkpoints(self) -> tuple[str, ...]:
+        """Auto's user should not have to pick a checkpoint, so its final policy counts whatever the algorithm."""
+        at_best = self.spec.agent.algorithm.name in JUDGED_AT_THEIR_BEST and self.spec.keys_over_auto is None
+        return ("best", "latest") if at_best else ("latest",)
+
     def folder(self, out: Path) -> Path:
         """Named after all that the scores depend on, but for the code."""
         essentials = json.dumps([self.spec.to_dict(), self.episodes], sort_keys=True)
@@ -69,11 +75,12 @@ def main() -> int:
 
 
 def read_rows(seed: int) -> Iterator[Row]:
-    for env, group in files.read(Path(__file__).with_suffix(".yaml")).items():
+    for title, group in files.read(Path(__file__).with_suffix(".yaml")).items():
         settings = {"meta.seed": seed, "meta.max_session": group.get("seeds", 5), "meta.final_eval_episodes": 0}
         for name, target in group["targets"].items():
             spec = lab.load_spec(ROOT / "specs" / group["file"], name, settings=settings)
             spec = spec.model_copy(update={"search": None})
+            env = spec.env.label if title == "Auto" and spec.env else title
             yield Row(env, spec, group.get("episodes", 100), target, group.get("decimals", 0))
 
 
@@ -83,7 +90,7 @@ def measure(row: Row, folder: Path, workers: int | None) -> dict[str, Any]:
     if result.failed:
         sys.exit(f"{result.folder} failed: {result.failed[0].error}")
     scores: dict[str, Any] = {"minutes": sum(session.wall_t for session in result.sessions) / 60}
-    for checkpoint in ("best", "latest") if row.spec.agent.algorithm.name in JUDGED_AT_THEIR_BEST else ("latest",):
+    for checkpoint in row.checkpoints:
         evaluation = lab.evaluate(result, episodes=row.episodes, checkpoint=checkpoint, trust=True)  # our own run
         scores[checkpoint] = [session["mean"] for session in evaluation.sessions]
     return scores

@@ -30,14 +30,14 @@ def recipe_for(task: Task) -> Recipe:
     if isinstance(actions.space, spaces.Discrete):
         agent = _double_dqn(task)
     elif not actions.choices and actions.bounded.all() and not observations.images:
-        agent = _sac(task)
+        agent = _xqc(task)
     else:
         agent = _ppo(task)
-    agent["algorithm"]["gamma"] = 0.995 if (task.time_limit or 0) > 500 else 0.99
     # Ending near 0 settles the final policy; ending above it lets an extended run go on learning.
     agent["net"]["lr_scheduler_spec"] = {"name": "LinearToMin", "frame": task.budget, "min_factor": 0.05}
     has_units = any(leaf.slots is None for leaf in observations.vectors.values())  # one-hot features have none
-    return {"agent": agent, "env": {"normalize_obs": has_units, "normalize_reward": True}}
+    scales_rewards_itself = agent["algorithm"]["name"] == "XQC"
+    return {"agent": agent, "env": {"normalize_obs": has_units, "normalize_reward": not scales_rewards_itself}}
 
 
 def _double_dqn(task: Task) -> Recipe:
@@ -45,8 +45,9 @@ def _double_dqn(task: Task) -> Recipe:
     return {
         "algorithm": {
             "name": "DoubleDQN",
-            "num_step_returns": 3,
-            "explore_var_spec": {"start_val": 1.0, "end_val": 0.01, "end_step": max(task.budget // 5, 1)},
+            "gamma": 0.995 if (task.time_limit or 0) > 500 else 0.99,
+            "num_step_returns": 5,
+            "explore_var_spec": {"start_val": 1.0, "end_val": 0.01, "end_step": max(task.budget // 8, 1)},
             **_rounds(task, frames_per_step=4),
         },
         "net": {
@@ -61,18 +62,21 @@ def _double_dqn(task: Task) -> Recipe:
     }
 
 
-def _sac(task: Task) -> Recipe:
+def _xqc(task: Task) -> Recipe:
+    horizon = min(max((task.time_limit or math.inf) / 4, 20), 100)
     return {
         "algorithm": {
-            "name": "SoftActorCritic",
-            "num_step_returns": 3,
+            "name": "XQC",
+            "gamma": round(1 - 1 / horizon, 3),
+            # Later rewards follow from the noise too, a bias that pays only where values have far to travel.
+            "num_step_returns": 3 if horizon > 50 else 1,
             "action_noise": {"name": "pink"},
-            "initial_alpha": 0.01,  # normalised rewards are small
+            "num_atoms": 48,
             "policy_delay": 2,
             "training_start_step": min(task.budget // 10, 5000),
-            **_rounds(task, frames_per_step=1),
+            **_rounds(task, frames_per_step=min(max(task.budget / 25_000, 1), 2)),
         },
-        "net": {"hid_layers": [64, 64], "layer_norm": True, "optim_spec": {"lr": 2e-3}, "polyak_coef": 0.02},
+        "net": {"hid_layers": [64, 64], "optim_spec": {"lr": 2e-3}, "polyak_coef": 0.01},
         "memory": {"batch_size": 128, "max_size": _replay_size(task, task.budget)},
     }
 
@@ -85,6 +89,7 @@ def _ppo(task: Task) -> Recipe:
     return {
         "algorithm": {
             "name": "PPO",
+            "gamma": 0.995 if (task.time_limit or 0) > 500 else 0.99,
             "time_horizon": horizon,
             "minibatch_size": max(horizon * task.num_envs // 8, 64),
             "training_epoch": 4 if images else 10,
@@ -94,7 +99,7 @@ def _ppo(task: Task) -> Recipe:
     }
 
 
-def _rounds(task: Task, frames_per_step: int) -> dict[str, int]:
+def _rounds(task: Task, frames_per_step: float) -> dict[str, int]:
     """A vector step has at most one round, so more environments need longer rounds to learn as much from a frame."""
     frames = math.ceil(8 * frames_per_step / task.num_envs) * task.num_envs
     return {"training_frequency": frames, "training_iter": round(frames / frames_per_step)}
