@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from lab.agent.distributions import Distribution, Gaussian
-from lab.agent.gsde import StateDependentGaussian
 from lab.agent.records import Features
 
 
@@ -30,8 +29,8 @@ def distribution_answers(distribution: Distribution, squashed: bool = False) -> 
     """Return the answers of a policy whose outputs describe `distribution`, or its tanh if that is a Gaussian."""
 
     def sample(asked: Question) -> np.ndarray:
-        # A saved policy gives only the means of gSDE.
-        outputs = distribution.actor(asked.features) if type(distribution) is StateDependentGaussian else asked.outputs
+        actor = getattr(distribution, "actor", None)  # gSDE's, since a saved policy gives only its means
+        outputs = asked.outputs if actor is None else actor(asked.features)
         return distribution.sample(outputs.numpy(), None if asked.mask is None else asked.mask.numpy(), asked.rng)
 
     if isinstance(distribution, Gaussian):

@@ -4,20 +4,17 @@ The noise on an action is φ·θ, where φ is the actor's last hidden layer and 
 it changes as smoothly as the state does, and at any one step it is a Gaussian with the variance φ²·σ².
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.distributions import LOG_STD_RANGE, Distribution, Gaussian, distribution_for
 from lab.agent.nets.network import Network
 from lab.agent.records import Choice, Features
 from lab.runtime.state import State
 from lab.spec.config import Config, PositiveCount
 from lab.util.errors import InputError
-
-Algorithm = Setup = Any  # their module imports this one
 
 _LOG_STD_INIT = -3.0  # where the network's block gives none
 _LEAST_VARIANCE = 1e-6

@@ -50,7 +50,7 @@ def _outline(space: Space, with_bounds: bool) -> dict[str, Any]:
     def outline(leaf: Space) -> Any:
         if not isinstance(leaf, spaces.Box):
             return leaf
-        bounds = np.float32([leaf.low, leaf.high]).tolist() if with_bounds else None
+        bounds = np.array([leaf.low, leaf.high], np.float32).tolist() if with_bounds else None
         return leaf.shape, leaf.dtype.kind, bounds
 
     return {path: outline(leaf) for path, leaf in space_leaves(space).items()}

@@ -33,8 +33,15 @@ class Baseline(BaseModel):
         """With enough sessions, the interval is over their mean differences, and so covers the luck of training."""
         enough = len(by_session) >= SESSIONS_FOR_AN_INTERVAL
         low, high = mean_interval(by_session if enough else differences) or (None, None)
-        summary = {"mean": fmean(returns), "difference": fmean(differences), "low": low, "high": high}
-        return cls(returns=returns, differences=differences, over="sessions" if enough else "episodes", **summary)
+        return cls(
+            returns=returns,
+            differences=differences,
+            mean=fmean(returns),
+            difference=fmean(differences),
+            low=low,
+            high=high,
+            over="sessions" if enough else "episodes",
+        )
 
 
 def pool_baselines(sessions: Sequence[Mapping[str, Baseline]]) -> dict[str, Baseline]:

@@ -25,7 +25,7 @@ def shipped_specs() -> list[Path]:
 @cache
 def shipped_names() -> dict[str, tuple[Path, dict[str, Any]]]:
     """Each shipped spec's file and content, by the spec's own name."""
-    found = {}
+    found: dict[str, tuple[Path, dict[str, Any]]] = {}
     for file in shipped_specs():
         document = parse_file(file)
         specs = {document.get("name", file.stem): document} if "agent" in document else document

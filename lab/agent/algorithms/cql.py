@@ -22,7 +22,7 @@ from lab.maths.losses import conservative_penalty, td_target
 from lab.spec.config import NonNegative, PositiveCount
 
 
-class CQLConfig(OfflineConfig, SoftActorCriticConfig):
+class CQLConfig(OfflineConfig, SoftActorCriticConfig):  # type: ignore[misc]  # the first takes keys away
     """With discrete actions, only `gamma` and `conservative_weight` apply."""
 
     conservative_weight: NonNegative = 1.0

@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with or without a target network, and double (van Hasselt et al., 2016)."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -37,7 +39,7 @@ class VanillaDQN(OffPolicy):
     # With no target network the values run away, unless the layers are normalised (Gallici et al., 2025).
     defaults = {"net": {"hid_layers": [64, 64], "layer_norm": True, "clip_grad_val": 10.0}}
     action_spaces = (spaces.Discrete,)
-    logged = ("loss", "q_value")
+    logged: ClassVar[tuple[str, ...]] = ("loss", "q_value")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

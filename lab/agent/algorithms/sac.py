@@ -76,7 +76,7 @@ class Proposal(NamedTuple):
 
 
 class SoftActorCritic(StochasticActor):
-    Config = SoftActorCriticConfig
+    Config: ClassVar[type[SoftActorCriticConfig]] = SoftActorCriticConfig
     config: SoftActorCriticConfig
     defaults = {
         "net": {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-3}},

@@ -47,7 +47,7 @@ class Hindsight:
             return batch
         steps = storage.step_numbers(indices[chosen])
         earlier, later = self._episodes.around(steps)
-        nearest = {"future": 0, "final": later, "episode": -earlier}[self._config.strategy]
+        nearest = {"future": np.zeros_like(later), "final": later, "episode": -earlier}[self._config.strategy]
         sources = steps + rng.integers(nearest, later, endpoint=True) * storage.num_envs
         goal = self._after(sources % storage.capacity)[:, self._achieved.columns]
 

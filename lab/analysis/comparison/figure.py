@@ -34,7 +34,7 @@ Styles = dict[str, dict[str, Any]]
 
 
 def draw(scores: Scores, curves: bool = True, aggregate: bool = True) -> Figure:
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         method: {"color": COLOURS[index], "linestyle": DASHES[index % len(DASHES)]}
         for index, method in enumerate(scores.shown)
     }

@@ -34,8 +34,8 @@ def estimate(run: str | Path, request: Request, options: Options) -> Estimate:
     env = session.env if policy.observations.images and saved.data.get("env") else None  # to preprocess raw pictures
     value = estimate_value(policy, agent, data, learnt_from, env, session.seed("estimate"))
     result = SessionResult.read(session.prepath)
-    asked = {"session": session.prepath.stem, "checkpoint": session.checkpoint, "frames": result and result.frames}
-    found = Estimate(**value, **asked)
+    frames = None if result is None else result.frames
+    found = Estimate(**value, session=session.prepath.stem, checkpoint=session.checkpoint, frames=frames)
     _save(found, session)
     return found
 

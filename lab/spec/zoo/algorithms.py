@@ -85,7 +85,7 @@ def _recurrent_ppo(entry: Entry) -> Block:
         net["shared"] = True
         agent.pop("critic_net", None)
     elif not own:
-        critic = agent.get("critic_net", net)["hid_layers"]
+        critic = (agent.get("critic_net") or net)["hid_layers"]
         agent["critic_net"] = {"recurrent": None, "hid_layers": [net["recurrent"]["size"], *critic]}
     return agent
 

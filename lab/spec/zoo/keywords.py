@@ -30,7 +30,7 @@ class Keywords:
     def number(self, key: str, default: Any = REQUIRED) -> Any:
         """None is passed on only where it is the default."""
         value = self.get(key, default)
-        number = parse_number(value.strip()) if isinstance(value, str) else value
+        number: Any = parse_number(value.strip()) if isinstance(value, str) else value
         if value is not default and not (type(number) in (int, float) and abs(number) < math.inf):
             raise self.error(key, "should be a number")
         return number

@@ -152,4 +152,4 @@ def _shown(cell: object) -> str:
 
 
 def _in_any(flags: np.ndarray) -> np.ndarray:
-    return flags.any(axis=tuple(range(1, flags.ndim)))
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
