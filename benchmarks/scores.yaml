@@ -13,7 +13,7 @@ CartPole-v1:
     sarsa_cartpole: 450
 Acrobot-v1:
   file: classic/acrobot.yaml
-  targets: {dqn_acrobot: -82, ppo_acrobot: -82}
+  targets: {dqn_acrobot: -82, ppo_acrobot: -82, qrdqn_acrobot: -80}
 MountainCar-v0:
   file: classic/mountain_car.yaml
   targets: {dqn_mountain_car: -110}
