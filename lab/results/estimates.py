@@ -23,7 +23,7 @@ class Estimate(Document):
     warnings: list[str]
     session: str
     checkpoint: str
-    frames: int  # that the session had trained for, since a run may be extended afterwards
+    frames: int | None  # that the session had trained for, since a run may be extended afterwards
     data: list[str]
     fingerprint: str | None
 
