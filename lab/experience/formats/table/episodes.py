@@ -23,7 +23,7 @@ class Episodes(NamedTuple):
 
 def find_episodes(header: list[str], table: Table, note: Callable[[str], None]) -> Episodes:
     table, number = _in_order(table)
-    last = np.append(np.diff(number) != 0, True)
+    last = np.append(number[1:] != number[:-1], True)
     final = last & np.append(False, ~last[:-1])
     for column in (*table["action"], *table.get("reward", ())):
         final[final] = column[final].empty
@@ -50,7 +50,7 @@ def _in_order(table: Table) -> tuple[Table, np.ndarray]:
         return table, np.cumsum(ended) - ended
     number = table["episode"][0].groups()
     times = table["step"][0].times() if "step" in table else np.arange(len(number))
-    if not (np.diff(number) >= 0).all() or _out_of_order(number, times).any():
+    if (number[1:] < number[:-1]).any() or _out_of_order(number, times).any():
         order = np.lexsort((times, number))
         table, number, times = take_rows(table, order), number[order], times[order]
     if "step" in table:
@@ -67,7 +67,7 @@ def _restarts(table: Table) -> np.ndarray | bool:
 
 
 def _out_of_order(number: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return np.append(False, (np.diff(number) == 0) & (times[1:] <= times[:-1]))
+    return np.append(False, (number[1:] == number[:-1]) & (times[1:] <= times[:-1]))
 
 
 def _assumption(header: list[str], knows_truncation: bool) -> str:

@@ -1,6 +1,5 @@
 """A table's columns, by their roles, from any kind of file or from a dataframe."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -49,7 +48,8 @@ def _read_file(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
         return _read_parquet(file, options)
     if head == b"PK\x03\x04":
         return _read_arrays(file, options)
-    return read_text(file.read(sys.maxsize), options)
+    with file.open() as stream:
+        return read_text(stream.read(), options)
 
 
 def _read_parquet(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
