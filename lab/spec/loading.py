@@ -1,6 +1,7 @@
 """One spec out of a file or a dict, merged over those that it `extends`."""
 
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from lab.spec.lookup import find_spec_file, name_within
 from lab.spec.names import find_name, suggest
 from lab.spec.overrides import with_values
 from lab.spec.parsing import Repeat, parse_file, refuse_repeats
+from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab
 from lab.spec.zoo.files import is_zoo_file, upgrade_zoo_file
@@ -33,10 +35,14 @@ def load(
     spec: str | Path | Mapping[str, Any],
     name: str | None,
     settings: Mapping[str, Any],
+    fillers: Mapping[str, Any] = {},
     folder: Path = Path(),
     chain: tuple[str, ...] = (),
 ) -> LoadedSpec:
-    """A file is looked for in `folder`. `chain` holds the specs that extend this one."""
+    """A file is looked for in `folder`. `chain` holds the specs that extend this one.
+
+    An `extends` with a placeholder that `fillers` lacks stays in the data.
+    """
     repeats: list[Repeat] = []
     if isinstance(spec, Mapping):
         path, document, source, default_name = None, with_values(spec, {}), "the spec", name or "spec"
@@ -56,35 +62,28 @@ def load(
         refuse_repeats(source, repeats)
     for repeat in repeats:
         logger.warning("%s: %s is a duplicate key; as in SLM Lab, its last value holds.", name, repeat.location)
-    if (extended := data.pop("extends", None)) is not None:
+    extended = data.get("extends")
+    if extended is not None and not fillers.keys() >= set(find_placeholders(extended)):
+        return LoadedSpec(name, data, source, document)
+    if data.pop("extends", None) is not None:
         if (identity := f"{path and path.resolve()}:{name}") in chain:
             raise InputError(f"{source} is reached again: `extends` goes round in a cycle")
         if len(chain) >= MAX_EXTENDED:
             raise InputError(f"{source}: `extends` may lead through at most {MAX_EXTENDED} specs")
         with naming(f"{source}: extends"):
-            base = load(
-                *_file_and_name(extended),
-                _inherited(data, settings),
-                path.parent if path else Path(),
-                (*chain, identity),
-            )
+            file, within = _file_and_name(fill_placeholders(extended, fillers))
+            base = load(file, within, settings, fillers, path.parent if path else Path(), (*chain, identity))
         data = merge({key: value for key, value in base.data.items() if key != "name"}, data)
     return LoadedSpec(name, data, source, document)
-
-
-def _inherited(data: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """An RL Zoo entry's schedules span the budget, whoever sets that."""
-    budget = data["env"].get("max_frame") if isinstance(data.get("env"), dict) else None
-    return {"env.max_frame": budget, **settings}
 
 
 def _file_and_name(text: Any) -> tuple[str, str | None]:
     if not (isinstance(text, str) and text.strip()):
         raise InputError(f"should be a spec file, or FILE:NAME (found {text!r})")
-    file, colon, name = text.strip().rpartition(":")
-    if not (file and colon) or "/" in name or "\\" in name:  # as after a drive's letter
-        file, name = text.strip(), ""
-    return file, name or None
+    # A drive's letter has a colon too, and an environment's id may have a slash or a colon.
+    named = re.fullmatch(r"(.+?\.(?:json|ya?ml)):(.*)", text.strip(), re.IGNORECASE)
+    named = named or re.fullmatch(r"(.+):([^/\\]*)", text.strip())
+    return (named[1], named[2].strip() or None) if named else (text.strip(), None)
 
 
 def _specs_in(document: Any, default_name: str) -> dict[str, Any]:

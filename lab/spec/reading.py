@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from lab.spec.overrides import Settings, parse_settings, with_values
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
 from lab.spec.upgrade import is_slm_lab, upgrade
+from lab.spec.zoo.entry import with_budget
 from lab.spec.zoo.hints import sb3_hint
 from lab.util.errors import InputError, naming
 from lab.util.paths import check_name
@@ -41,18 +43,23 @@ class RawSpec:
 def read_specs(spec: str | Path | Mapping[str, Any], name: str | None = None, settings: Settings = ()) -> list[RawSpec]:
     """Read a file, a shipped spec or a dict: one result for each of its `variants` with each of its `spec_params`."""
     values = parse_settings(settings)
-    name, data, source, document = load(spec, name, values)
+    load_with = partial(load, spec, name, values)
+    name, data, source, document = load_with()
     with naming(source):
         values = _without_others_placeholders(values, data, document)
         placeholders = find_placeholders(data)
         chosen = None if "variant" in placeholders else values.pop("variant", None)
         variants = _variants(data.pop("variants", None), values)
         combinations = _combinations(data.pop("spec_params", None), values, len(variants))
-        resolved = [
-            _resolve(name, data, variant, parameters, values, placeholders, source)
-            for variant in variants
-            for parameters in combinations
-        ]
+    resolved, waits = [], "extends" in data
+    for variant, parameters in itertools.product(variants, combinations):
+        if waits:  # each combination extends a spec of its own
+            data = load_with(variant.settings | parameters | values).data
+            data = {key: value for key, value in data.items() if key not in ("variants", "spec_params")}
+            placeholders = [*dict.fromkeys(placeholders + find_placeholders(data))]
+        with naming(source):
+            resolved.append(_resolve(name, data, variant, parameters, values, placeholders, source))
+    with naming(source):
         specs = _of_variant(chosen, _named_apart([raw for raw, _ in resolved]))
     for notice in dict.fromkeys(notice for _, notices in resolved for notice in notices):
         logger.warning("%s: %s", name, notice)
@@ -158,7 +165,8 @@ def _resolve(
     from_slm_lab = is_slm_lab(data)
     data, notices = upgrade(data, overrides) if from_slm_lab else (with_values(data, overrides), [])
     name = check_name(name_of(data, name))
-    return RawSpec(name, data | {"name": name}, source, from_slm_lab, variant.label, variant.keys, family), notices
+    data = with_budget(data) | {"name": name}
+    return RawSpec(name, data, source, from_slm_lab, variant.label, variant.keys, family), notices
 
 
 def _named_apart(specs: list[RawSpec]) -> list[RawSpec]:

@@ -7,12 +7,13 @@ import lab
 from lab.agent.nets.rmsprop_tf import RMSpropTFLike
 from lab.agent.policy.trained import Policy
 from lab.experiment.schema import Spec
-from lab.spec.reading import read_spec
+from lab.spec.reading import read_spec, read_specs
 from lab.spec.zoo.algorithms import ALGORITHMS
 from lab.spec.zoo.hints import KEYS
 from lab.util.dicts import flatten
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, trained
+from tests.experiment.support import skip_analysis
 
 ATARI = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 PENDULUM = {"name": "Pendulum-v1", "max_frame": 400}
@@ -75,6 +76,34 @@ def test_schedules_span_the_budget_that_is_set(upgraded, tmp_path):
     assert_has(values, "agent.algorithm", gamma=0.5, clip_eps_spec__start_val=0.3, clip_eps_spec__end_step=500)
     longer = lab.load_spec({"extends": f"{tmp_path}/ppo.yml:Pendulum-v1", "env": {"max_frame": 7000}})
     assert longer.agent.net.lr_scheduler_spec.frame == 7000
+    (tmp_path / "short.yaml").write_text("extends: ppo.yml:Pendulum-v1\nenv: {max_frame: '${frames}'}")
+    variants = {"a": {"frames": 30}, "b": {"frames": 30, "env.max_frame": 70}}
+    specs = read_specs({"extends": f"{tmp_path}/short.yaml", "variants": variants})
+    assert [raw.data["agent"]["net"]["lr_scheduler_spec"]["frame"] for raw in specs] == [30, 70]
+
+
+def test_each_combination_extends_its_own_entry(tmp_path):
+    envs = ["CartPole-v1", "ALE/Pong-v5"]
+    for file, gammas in {"ppo": [0.1, 0.2], "a2c": [0.3, 0.4]}.items():
+        entries = {env: {"n_timesteps": 10, "gamma": gamma} for env, gamma in zip(envs, gammas, strict=True)}
+        (tmp_path / f"{file}.yml").write_text(yaml.dump(entries | {"default": {"n_timesteps": 10}}))
+    spec = {"extends": "${algo}.yml:${env}", "variants": {"PPO": {"algo": "ppo"}, "A2C": {"algo": "a2c"}}}
+    (path := tmp_path / "both.yaml").write_text(yaml.dump(spec | {"spec_params": {"env": envs}}, sort_keys=False))
+    found = [(raw.data["env"]["name"], raw.data["agent"]["algorithm"]["gamma"]) for raw in read_specs(path)]
+    assert found == list(zip(envs * 2, [0.1, 0.2, 0.3, 0.4], strict=True))
+    assert read_spec(path, settings=["variant=A2C", "env=CartPole-v1"]).data["agent"]["algorithm"]["gamma"] == 0.3
+    with pytest.raises(InputError, match=r"no value for \$\{env\}"):
+        read_specs({"extends": f"{tmp_path}/ppo.yml:${{env}}"})
+
+
+def test_a_larger_budget_extends_a_run_with_its_schedules_as_saved(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    (path := tmp_path / "dqn.yml").write_text("CartPole-v1: {n_timesteps: 33, exploration_fraction: 0.3}")
+    for frames in (33, 50, 64):
+        settings = {"env.max_frame": frames, "meta.engine": "torch", "meta.final_eval_episodes": 0}
+        result = lab.train(path, settings=settings, data_dir=tmp_path, run_id="one", workers=1)
+        assert result.sessions[0].frames == frames
+    assert lab.load_spec(result.folder / "dqn_CartPole-v1_spec.json").agent.algorithm.explore_var_spec.end_step == 10
 
 
 @pytest.mark.parametrize(
@@ -132,6 +161,8 @@ def test_the_algorithm_is_in_the_files_name(upgraded, file, recurrent):
         ("ppo", {"policy_kwargs": "dict(net_arch=[8, dict(pi=[4])])"}, "net_arch: should be a list of widths"),
         ("ppo", {"policy_kwargs": "dict(net_arch="}, "policy_kwargs: only literals"),
         ("ppo", {"policy": "mine.Policy"}, "policy: the lab has only"),
+        ("recurrent_ppo", {"policy": "MlpLstmPolicy"}, "policy: an LSTM needs RecurrentPPO"),
+        ("qr-dqn", {"ent_coef": 1}, "QRDQN has nothing for"),
         ("ppo", {"clip_range_vf": 0.2}, "clip_range_vf"),
         ("ppo", {"learning_rate": "cos_1"}, "learning_rate: should be a number, or lin_"),
         ("ppo", {"n_timesteps": None}, "n_timesteps: is required"),

@@ -12,7 +12,7 @@ from lab.agent.sb3.archive import Archive, class_path
 from lab.agent.sb3.networks import Networks
 from lab.agent.sb3.pickles import Inert, describe
 from lab.spec.validation import validate
-from lab.spec.zoo.entry import Block
+from lab.spec.zoo.entry import Block, with_budget
 from lab.spec.zoo.files import translate
 from lab.util.dicts import merge
 from lab.util.errors import InputError
@@ -46,14 +46,14 @@ def spec_of(archive: Archive, networks: Networks, env_id: str, preprocessing: Bl
     left_out = []
     for name, change in _for_training(archive):
         try:
-            validate(AgentConfig, translate(algorithm, env_id, merge(entry, change))[0]["agent"], name)
+            validate(AgentConfig, with_budget(translate(algorithm, env_id, merge(entry, change))[0])["agent"], name)
             entry = merge(entry, change)
         except InputError:
             left_out.append(name)
     spec, notices = translate(algorithm, env_id, entry)
     if left_out:
         notices.append(f"The spec has defaults for {', '.join(left_out)}, which matters only to further training.")
-    return spec | {"agent": _with_networks(spec["agent"], archive, networks)}, notices
+    return with_budget(spec | {"agent": _with_networks(spec["agent"], archive, networks)}), notices
 
 
 def _for_training(archive: Archive) -> Iterator[tuple[str, Block]]:

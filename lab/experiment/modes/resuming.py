@@ -147,11 +147,20 @@ def means_no_change(path: str, wanted: Any, searching: bool) -> bool:
 
 def stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], before: Spec, saved: SavedSpec) -> bool:
     """Tell whether a SPEC may differ here, though nobody asked for a change."""
-    # A schedule written with ${max_frame} moves with the budget, but an extended run keeps its schedules.
-    was_budget = old.get(path) in (before.budget, saved.provenance.get("first_budget", before.budget))
-    follows_budget = path.endswith(SCHEDULE_FRAMES) and was_budget and new.get(path) == new.get(before.budget_path)
+    # A schedule written with ${max_frame}, or RL Zoo's, moves with the budget, but an extended run keeps its schedules.
+    follows_budget = path.endswith(SCHEDULE_FRAMES) and any(
+        _is_same_share(old.get(path), budget, new.get(path), new.get(before.budget_path))
+        for budget in (before.budget, saved.provenance.get("first_budget", before.budget))
+    )
     pinned = path == "agent.warm_start" and old[path] and new[path]  # saved as a file, and given as a run
     return path == "name" or bool(pinned) or follows_budget
+
+
+def _is_same_share(frame: Any, budget: Any, other_frame: Any, other_budget: Any) -> bool:
+    """Each frame may have been rounded."""
+    if not (frame and other_frame and other_budget) or budget == other_budget:
+        return False
+    return bool(abs(frame / budget - other_frame / other_budget) <= 0.5 / budget + 0.5 / other_budget)
 
 
 def _warn_of_other_versions(then: dict[str, str]) -> None:

@@ -64,7 +64,7 @@ def _ppo(entry: Entry, n_steps: int = 2048, batch_size: int = 64) -> Block:
         "time_horizon": entry.number("n_steps", n_steps),
         "minibatch_size": entry.number("batch_size", batch_size),
         "training_epoch": entry.number("n_epochs", 10),
-        "clip_eps_spec": {"start_val": clip, "end_val": 0.0, "end_step": entry.frames} if falls else clip,
+        "clip_eps_spec": {"start_val": clip, "end_val": 0.0, "end_step": entry.of_budget()} if falls else clip,
         "normalize_advantages": "standardize" if entry.flag("normalize_advantage", True) else "none",
         "target_kl": entry.number("target_kl", None),
     }
@@ -131,7 +131,7 @@ def _q_learning(entry: Entry, algorithm: Block, lr: float, optimiser: Block, **d
     algorithm["explore_var_spec"] = {
         "start_val": entry.number("exploration_initial_eps", 1.0),
         "end_val": entry.number("exploration_final_eps", defaults["final_eps"]),
-        "end_step": round(entry.number("exploration_fraction", defaults["fraction"]) * entry.frames),
+        "end_step": entry.of_budget(entry.number("exploration_fraction", defaults["fraction"])),
     }
     return merge({"algorithm": algorithm} | agent, _off_policy(entry, 4, 32))
 

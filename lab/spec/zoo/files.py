@@ -34,13 +34,13 @@ def upgrade_zoo_file(
     source: str,
     repeats: Sequence[Repeat],
 ) -> tuple[str, Block, str]:
-    """Return the spec's name, the spec, and where it is from. Of the `settings`, the id and the budget matter here."""
+    """Return the spec's name, the spec, and where it is from. Of the `settings`, only the id matters here."""
     other_env = settings.get("env.name") if isinstance(settings.get("env.name"), str) else None
     with naming(source):
         algorithm, (key, env_id) = _algorithm_of(stem), _choose_entry(document, name, other_env)
     source, name = f"{source} ({key})", name_for(stem, env_id)
     with naming(source):
-        spec, notices = translate(algorithm, other_env or env_id, document[key], settings.get("env.max_frame"))
+        spec, notices = translate(algorithm, other_env or env_id, document[key])
     if key == _DEFAULT:
         near = nearest_name(env_id, document, 0.8)
         notices.append(
@@ -59,7 +59,8 @@ def name_for(algorithm: str, env_id: str) -> str:
 def _algorithm_of(stem: str) -> str:
     """Only the file's name says which it is for."""
     words = "|".join(sorted(ALGORITHMS, key=len, reverse=True))
-    named = set(re.findall(rf"(?<![a-z])(?:{words})(?![a-z])", stem.lower().replace("-", "_")))
+    stem = stem.lower().replace("-", "_").replace("qr_dqn", "qrdqn")
+    named = set(re.findall(rf"(?<![a-z])(?:{words})(?![a-z])", stem))
     if len(named) != 1:
         raise InputError(
             "it holds RL Zoo's hyperparameters, so it must be a file whose name has that of one algorithm, "
@@ -94,10 +95,12 @@ def _is_atari(env_id: str) -> bool:
     return "AtariEnv" in str(registry[known].entry_point) if known else bool(re.search("^ALE/|NoFrameskip", env_id))
 
 
-def translate(algorithm: str, env_id: str, hyperparameters: Any, budget: Any = None) -> tuple[Block, list[str]]:
-    """Return the lab's spec for one entry, and notices for the user."""
-    entry = Entry(hyperparameters, budget)
+def translate(algorithm: str, env_id: str, hyperparameters: Any) -> tuple[Block, list[str]]:
+    """Return the lab's spec for one entry, which is whole only `with_budget`, and notices for the user."""
+    entry = Entry(hyperparameters)
     agent = ALGORITHMS[algorithm](entry)
+    if "Lstm" in entry.get("policy", "") and "recurrent" not in agent["net"]:
+        raise entry.error("policy", "an LSTM needs RecurrentPPO, and so a file whose name has ppo_lstm")
     spec = {"agent": agent, "env": upgrade_env(entry, env_id, agent["net"]["type"] == "ConvNet")}
     if unread := entry.unread():
         raise InputError(f"the lab's {agent['algorithm']['name']} has nothing for {', '.join(unread)}")

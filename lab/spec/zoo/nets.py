@@ -43,7 +43,7 @@ def nets(entry: Entry, layers: tuple[list[int], list[int]], activation: str, lr:
     net |= actor | {
         "normalize": entry.policy.flag("normalize_images", True),
         "optim_spec": _optimiser(entry, optimiser) | {"lr": lr, "lookahead": None},
-        "lr_scheduler_spec": {"name": "LinearToZero", "frame": entry.frames} if falls else None,
+        "lr_scheduler_spec": {"name": "LinearToZero", "frame": entry.of_budget()} if falls else None,
     }
     return {"net": net} if actor == critic else {"net": net, "critic_net": critic}
 
