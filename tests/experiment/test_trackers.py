@@ -116,6 +116,19 @@ def test_a_class_of_the_running_script_is_a_tracker_too():
     assert [step for step, _ in lines("train")] == FRAMES
 
 
+def test_a_comparison_is_one_project():
+    seen = []
+
+    class Own:
+        def __init__(self, run):
+            seen.append((run.project, run.name))
+
+        log = finish = print
+
+    train({"meta.trackers": [Own], "env.max_frame": 20, "variants": {"a": {}, "b": {}}})
+    assert seen == [("tiny", "tiny_a_t0_s0"), ("tiny", "tiny_b_t0_s0")]
+
+
 def test_a_pruned_session_ends_as_pruned():
     class Local(own_trackers.Lines):
         def finish(self, result):

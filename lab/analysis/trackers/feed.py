@@ -49,12 +49,12 @@ class Feed:
         except (OSError, LabError):  # `start` will say what is wrong
             return False
 
-    def start(self, experiment: str, spec: dict[str, Any], began: float) -> None:
+    def start(self, experiment: str, project: str, spec: dict[str, Any], began: float) -> None:
         try:
             sent = Sent.from_file(self._path) if self._path.exists() else Sent(id=uuid.uuid4().hex[:16])
             self._remember(sent := sent.model_copy(update={"ending": None}))
             prepath, kind = self._prepath, self.config.load()
-            run = TrackedRun(sent.id, prepath.stem, experiment, spec, layout.events(prepath), began, sent.rows)
+            run = TrackedRun(sent.id, prepath.stem, experiment, project, spec, layout.events(prepath), began, sent.rows)
             if self.config.runs_apart:
                 kind = self._isolated = Isolated(kind)
         except Exception as error:

@@ -27,7 +27,7 @@ class MLflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         self._entities = require_extra("mlflow.entities", "mlflow")
         self._began = run.began
-        name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or run.spec["name"]
+        name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or run.project
         with FileLock(cache_folder() / "mlflow.lock"):  # sessions that start together would each set up a database
             self._client = client = require_extra("mlflow", "mlflow").MlflowClient(tracking_uri)
             found = client.get_experiment_by_name(name)

@@ -12,6 +12,7 @@ class TrackedRun:
     id: str  # the same on every resume
     name: str  # such as demo_t0_s0
     experiment: str  # the name of its experiment's folder
+    project: str  # the name of its spec, which all of a comparison's combinations share
     spec: dict[str, Any]
     folder: Path  # for the tracker's own files; it may not exist yet
     began: float  # the time from which a row's `wall_t` counts

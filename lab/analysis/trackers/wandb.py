@@ -38,7 +38,7 @@ class WeightsAndBiases:
             resume="allow",
             name=run.name,
             config=run.spec,
-            project=project or os.environ.get("WANDB_PROJECT") or run.spec["name"],
+            project=project or os.environ.get("WANDB_PROJECT") or run.project,
             entity=entity,
             group=group or run.experiment,
             tags=tags or run.spec["meta"].get("tags"),

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 from lab.analysis.trackers.config import TrackerConfig
 from lab.analysis.trackers.feed import Feed
 from lab.results import layout
-from lab.results.folder import Experiment, Session
+from lab.results.folder import Experiment, Session, lookup
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.results.tables import AXES
+from lab.util.errors import LabError
 from lab.util.paths import Prepath
 
 SECONDS_WHEN_INTERRUPTED = 3.0  # whoever sent the signal will not wait long
@@ -25,13 +27,14 @@ class Tracking:
 
     def __init__(self, trackers: Iterable[TrackerConfig], prepath: Prepath, home: Prepath) -> None:
         self.feeds = [Feed(config, prepath) for config in trackers]
+        self._prepath = prepath
         is_rerun = home.folder.name == layout.CONFIRMATION
         self._experiment = "/".join(home.folder.absolute().parts[-1 - is_rerun :])
 
     def start(self, spec: dict[str, Any], rows: Rows, seconds: float) -> None:
         """Start each tracker, and offer it the rows that were logged in the session's `seconds` so far."""
         for feed in self.feeds:
-            feed.start(self._experiment, spec, time.time() - seconds)
+            feed.start(self._experiment, _project(self._prepath), spec, time.time() - seconds)
         for table, row in rows if self.feeds else ():
             self.log(table, row)
 
@@ -49,6 +52,13 @@ class Tracking:
             feed.put(result.model_dump())
         for feed in self.feeds:
             feed.close(began + min(feed.config.timeout, longest) - time.monotonic())
+
+
+def _project(session: Prepath) -> str:
+    """Methods can be drawn together only within one project."""
+    with suppress(LabError):
+        return lookup(read_saved_spec(session).provenance, "comparison.name") or session.name
+    return session.name
 
 
 def catch_up(experiments: Iterable[tuple[Prepath, list[TrackerConfig]]]) -> None:
