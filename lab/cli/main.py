@@ -16,6 +16,7 @@ from lab.cli.arguments import build_parser, read_words
 from lab.cli.listing import of_rows
 from lab.cli.output import Output, logging_to_terminal, report_error, respond
 from lab.cli.progress import show_progress
+from lab.experiment.modes.names import RUN_ID_MODES
 from lab.runtime.options import Options
 from lab.util.describe import format_command
 from lab.util.errors import InputError
@@ -65,6 +66,8 @@ def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
     for option, command in OWN_OPTIONS.items():
         if getattr(arguments, option) and words[0] != command:
             raise InputError(f"--{option} is for {command}")
+    if arguments.run_id is not None and words[0] in OWN_OPTIONS.values():
+        raise InputError(f"--run-id is for {', '.join(RUN_ID_MODES)}, and means nothing to {words[0]}")
     with redirect_stdout(sys.stderr), logging_to_terminal(level):
         if words[0] == "report":
             return _report(words[1:], arguments)
