@@ -64,6 +64,19 @@ def test_seeds_pool_across_folders_in_any_order_and_a_repeated_one_counts_once(t
     assert forwards.notices[0] in words(lab.write_report(folders))
 
 
+def test_hogwild_is_another_method(tmp_path):
+    for name, distributed in {"plain": False, "hogwild": "shared"}.items():
+        run(tmp_path, name, [100], {"meta.distributed": distributed})
+    assert len(lab.compare(tmp_path).table().method.unique()) == 2
+
+
+def test_a_lone_session_within_the_others_noise_gives_no_scale(tmp_path):
+    run(tmp_path, "several", [5, 20, 35], lr=1)
+    run(tmp_path, "lone", [36], lr=2)
+    comparison = lab.compare(tmp_path)
+    assert comparison.table().normalised.isna().all() and "leaves out CartPole-v1" in comparison.notices[0]
+
+
 def test_failed_and_unfinished_sessions_do_not_count_and_are_named(tmp_path):
     prepath = run(tmp_path, "a", [100, 200])
     add_session(prepath, 0, 2, [20], status="interrupted")

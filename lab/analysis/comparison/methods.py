@@ -25,6 +25,9 @@ INCIDENTAL_KEYS = (
     *("name", "meta", "provenance", "search", "record", "agent.net.gpu", "agent.critic_net.gpu"),
     *("env.vector", "env.step_timeout", "env.info_metrics"),
 )
+EARLIER = "provenance.earlier"  # the settings that a fork had before it
+# These lie under those, and yet change what learns.
+LEARNING_KEYS = ("meta.distributed", EARLIER)
 MAX_NAMED_SETTINGS = 3
 # What the specs of an older release mean by lacking a key, where that is not "off".
 _LATER_DEFAULTS = {"rescale_actions": True, "sequence_length": 64, "initial_alpha": 1.0}
@@ -63,12 +66,12 @@ def method_labels(specs: Sequence[Spec], tasks: Sequence[str], by: Sequence[str]
 
 
 def method_settings(specs: Sequence[Spec], by: Sequence[str] = ()) -> list[Spec]:
-    """Return each spec by dotted path, less the task, the seed and `meta`."""
+    """Return each spec by dotted path, less the task, the seed and what is incidental."""
     varied = _varied_keys(specs, by)
 
     def counts(path: str, spec: Spec) -> bool:
         is_data = _is_offline(spec) and _is_under(path, DATA_KEYS)
-        return not (is_data or _is_task(path, varied) or _is_under(path, INCIDENTAL_KEYS))
+        return path in LEARNING_KEYS or not (is_data or _is_task(path, varied) or _is_under(path, INCIDENTAL_KEYS))
 
     return [{path: value for path, value in _settings(spec).items() if counts(path, spec)} for spec in specs]
 
@@ -133,7 +136,9 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], specs: Sequence[Spec
     for kind, members in grouped(range(len(kinds)), kinds.__getitem__).items():
         rivals = grouped(members, scopes.__getitem__).values()
         paths = sorted({path for group in rivals for path in differing_keys([settings[index] for index in group])})
-        alike = grouped(members, lambda index: tuple(_as_key(settings[index], path) for path in paths))  # noqa: B023
+        alike = _alike(members, settings, paths)
+        if len(_alike(members, settings, fewer := [path for path in paths if path != EARLIER])) == len(alike):
+            paths = fewer
         taken: Counter[str] = Counter()
         for _, group in sorted(alike.items()):
             detail = _detail(settings[group[0]], paths)
@@ -144,6 +149,10 @@ def _labels(kinds: Sequence[str], settings: Sequence[Spec], specs: Sequence[Spec
             for index in group:
                 labels[index] = f"{kind} ({detail})" if detail else kind
     return labels
+
+
+def _alike(members: list[int], settings: Sequence[Spec], paths: list[str]) -> dict[tuple[str, ...], list[int]]:
+    return grouped(members, lambda index: tuple(_as_key(settings[index], path) for path in paths))
 
 
 def _as_key(settings: Spec, path: str) -> str:

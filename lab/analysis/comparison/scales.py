@@ -44,13 +44,15 @@ def own_scales(by_env: Mapping[str, list[Pool]]) -> dict[str, Scale]:
     scales = {}
     for env, pools in by_env.items():
         zero = float(np.nan_to_num(random_baseline(pools)))
-        if any(_clearly_above(each.scores, zero) for each in pools):
+        widest = max((float(np.std(each.scores, ddof=1)) for each in pools if len(each.scores) > 1), default=0.0)
+        if any(_clearly_above(each.scores, zero, widest) for each in pools):
             scales[env] = Scale(zero, max(score for each in pools for score in each.scores))
     return scales
 
 
-def _clearly_above(scores: Sequence[float], baseline: float) -> bool:
-    error = np.std(scores, ddof=1) / math.sqrt(len(scores)) if len(scores) > 1 else 0.0
+def _clearly_above(scores: Sequence[float], baseline: float, widest: float) -> bool:
+    """A lone session is taken to vary as much as those of the method whose standard deviation is the `widest`."""
+    error = np.std(scores, ddof=1) / math.sqrt(len(scores)) if len(scores) > 1 else widest
     return bool(scores) and bool(np.mean(scores) - baseline > max(STANDARD_ERRORS * error, LEAST_GAIN * abs(baseline)))
 
 

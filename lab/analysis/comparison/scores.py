@@ -21,7 +21,7 @@ from lab.analysis.statistics import (
     probability_of_improvement,
     stratified_interval,
 )
-from lab.results.folder import Experiment, descending
+from lab.results.folder import Experiment, descending, lookup
 from lab.results.tables import AXES, RETURN, Table
 from lab.util.dicts import grouped
 
@@ -78,7 +78,9 @@ class Scores:
     def notices(self) -> list[str]:
         """What a reader of the scores must know."""
         notices = [notice for each in self.pools for notice in each.notices]
-        if len(self.by_env) > 1 and (left_out := [env for env in self.by_env if env not in self.scales]):
+        if (len(self.by_env) > 1 or len(self.by_method) > 1) and (
+            left_out := [env for env in self.by_env if env not in self.scales]
+        ):
             notices.append(
                 f"the aggregate leaves out {', '.join(left_out)}, where no method is clearly better than random; "
                 "--reference gives them a scale"
@@ -86,6 +88,10 @@ class Scores:
         if partial := [method for method in self.by_method if len(self.aggregated(method)) < len(self.scales)]:
             named = "; ".join(partial[:MAX_SHOWN]) + (" and others" if len(partial) > MAX_SHOWN else "")
             notices.append(f"these lack some environments, so their aggregates do not compare with the rest: {named}")
+            if not self.by and not any(lookup(run.spec, "provenance.variant") for run in self.runs):
+                notices[-1] += (
+                    "; to take settings tuned for each environment as one method, add --by agent.algorithm.name"
+                )
         return notices
 
     @cached_property

@@ -58,9 +58,17 @@ def changed_paths(before: Spec, after: Spec) -> list[str]:
     return [path for path in paths if path != "name" and not _is_search(path)]
 
 
+def history(before: Spec, spec: Spec, saved: SavedSpec, frame: int) -> dict[str, str]:
+    """Return the provenance that tells a fork from a run which had its settings all along."""
+    old = flatten(before.to_dict())
+    left = ", ".join(f"{path.removeprefix('agent.')}={old.get(path)}" for path in _learning_changes(before, spec))
+    told = "; ".join(filter(None, [saved.provenance.get("earlier"), left and f"{left} until {frame}"]))
+    return {"earlier": told} if told else {}
+
+
 def require_effect(before: Spec, spec: Spec, reached: list[int], source: str) -> None:
     """Refuse a budget below what the sessions have `reached`, and changes that concern only what lies behind them."""
-    changes = [path for path in changed_paths(before, spec) if path.startswith("agent.") and path not in MAY_CHANGE]
+    changes = _learning_changes(before, spec)
     furthest, faults = max(reached), []
     if spec.budget < furthest:
         faults.append(f"{spec.budget_path} can only grow from the {furthest} reached (found {spec.budget})")
@@ -71,6 +79,10 @@ def require_effect(before: Spec, spec: Spec, reached: list[int], source: str) ->
         faults += _past_changes(before, spec, furthest // share, spec.budget // share)
     if faults:
         raise fault_list(source, faults)
+
+
+def _learning_changes(before: Spec, spec: Spec) -> list[str]:
+    return [path for path in changed_paths(before, spec) if path.startswith("agent.") and path not in MAY_CHANGE]
 
 
 def _faults(before: Spec, spec: Spec) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from lab.experiment.datasets import COPY
 from lab.experiment.experiment import Experiment, new_experiment, settings_to_save
 from lab.experiment.modes.checking import refuse_bad_input, with_possible_workers
-from lab.experiment.modes.fork_rules import changed_paths, forked_spec, require_effect
+from lab.experiment.modes.fork_rules import changed_paths, forked_spec, history, require_effect
 from lab.experiment.modes.resuming import edited_code, first_budget
 from lab.experiment.modes.retuning import Retuning
 from lab.experiment.request import Request
@@ -48,6 +48,7 @@ def forked(run: str | Path, request: Request, options: Options) -> AbstractConte
         "forked_at": reached,
         "settings": saved.provenance["settings"] | settings_to_save(request),
         **first_budget(saved, spec),
+        **history(before, spec, saved, max(reached)),
     }
     if request.comparison:
         provenance |= {key: value for key, value in saved.provenance.items() if key.startswith("variant")}

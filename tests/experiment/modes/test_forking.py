@@ -182,3 +182,14 @@ def test_a_fork_takes_along_the_data_that_its_parent_was_given_in_memory():
     expected = policy_bytes(lab.train(resume=parent, **longer).folder)
     shutil.rmtree(parent.folder)
     assert policy_bytes(lab.train(resume=forked, **longer).folder) == expected
+
+
+def test_a_fork_is_pooled_with_other_runs_only_if_it_changed_nothing():
+    parent, gamma = train(), {"agent.algorithm.gamma": 0.5}
+    changed = fork(fork(parent, gamma | {"env.max_frame": 150}), LONGER)
+    runs = [changed, fork(parent, LONGER), train(values=LONGER), train(values=LONGER | gamma)]
+    assert set(lab.compare([run.folder for run in runs]).table().method) == {
+        "PPO (agent.algorithm.gamma=0.5, provenance.earlier=null)",
+        "PPO (agent.algorithm.gamma=0.99, provenance.earlier=null)",
+        'PPO (agent.algorithm.gamma=0.5, provenance.earlier="algorithm.gamma=0.99 until 100")',
+    }
