@@ -58,3 +58,7 @@ Breakout:
   seeds: 1
   episodes: 30
   targets: {ppo_breakout: 8}
+MinAtar/Breakout-v1:
+  file: minatar/breakout.yaml
+  seeds: 2
+  targets: {pqn_minatar_breakout: 25}
