@@ -6,12 +6,14 @@ import numpy as np
 from gymnasium import spaces
 
 from lab.env.masks import MASK_KEY
+from lab.env.normalisers import EPSILON
 from lab.env.probe import Probe, Range
 from lab.env.spaces import space_leaves
 
 # Networks start out suited to numbers near 1. Beyond these, default settings stop learning.
 LARGE = 30.0  # a root mean square
 SMALL = 0.005  # a whole range
+DROWNED = SMALL * EPSILON**0.5  # a range that is still small when normalised
 ROUNDING = 1e-9
 ENOUGH_STEPS = 100  # to say that something stays small, or never happens
 LARGEST_CODE = 32
@@ -62,14 +64,31 @@ def badly_scaled_rewards(probe: Probe) -> str | None:
     return f"rewards run from {span(rewards, rewards)}" if small or np.mean(rewards**2) > LARGE**2 else None
 
 
+def features_beyond_normalising(probe: Probe, images: Collection[str]) -> Iterator[str]:
+    """The normaliser leaves pictures alone, and its epsilon drowns the smallest ranges."""
+    for path, (space, seen) in _boxes(probe).items():
+        width = seen.high - seen.low
+        if path in images:
+            wrong = np.full(width.shape, space.high.max() != 255 and np.mean(seen.size**2) > LARGE**2)
+        else:
+            wrong = (width > ROUNDING) & (width < DROWNED) & (len(probe.rewards) >= ENOUGH_STEPS)
+        if wrong.any():
+            yield (
+                f"{_features(path, wrong)} runs from {span(seen.low[wrong], seen.high[wrong])}, a scale too far from 1 "
+                "to learn from, which env.normalize_obs cannot cure: rescale it in the environment"
+            )
+
+
 def outside_space(probe: Probe) -> Iterator[str]:
     yield from probe.misfits.values()
     for path, (space, seen) in _boxes(probe).items():
-        beyond = [(seen.low, space.low, np.less), (seen.high, space.high, np.greater)]
+        last = probe.ends.get(path, seen)
+        low, high = np.minimum(seen.low, last.low), np.maximum(seen.high, last.high)
+        beyond = [(low, space.low, np.less), (high, space.high, np.greater)]
         wrong = np.any([past(value, bound) & ~np.isclose(value, bound) for value, bound, past in beyond], axis=0)
         if wrong.any() and field_name(path) not in probe.misfits:
             yield (
-                f"{_features(path, wrong)} runs from {span(seen.low[wrong], seen.high[wrong])}, outside its space "
+                f"{_features(path, wrong)} runs from {span(low[wrong], high[wrong])}, outside its space "
                 f"{space}: widen the bounds, or clip the values"
             )
 

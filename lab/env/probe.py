@@ -54,6 +54,7 @@ class Probe:
     action_space: gym.Space
     parts: dict[str, Range]  # of the observation, by path
     misfits: dict[str, str]  # what the audit found, by field
+    ends: dict[str, Range] = field(default_factory=dict)  # the same of episodes' final observations
     rewards: list[float] = field(default_factory=list)
     episodes: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0  # spent in steps
@@ -76,18 +77,18 @@ def play(config: EnvConfig, seconds: float) -> Probe:
 
 def play_apart(config: EnvConfig, seconds: float, quiet: bool) -> Probe:
     """Play in a new process, where a user's code can crash, hang, print and change its globals to no effect."""
-    settings = config.model_dump(mode="json") | {"vector": config.vector.replace("subprocess", "in_process")}
-    worker = Worker(_serve, settings, seconds, quiet, name="its process")
+    alone = config.model_copy(update={"vector": config.vector.replace("subprocess", "in_process")})
+    worker = Worker(_serve, alone, seconds, quiet, name="its process")
     try:
         return worker.receive(config.step_timeout and LEAST_START_SECONDS + 2 * config.step_timeout).fn
     finally:
         close_workers([worker], CLOSE_SECONDS)
 
 
-def _serve(parent: Parent, settings: dict[str, Any], seconds: float, quiet: bool) -> None:
+def _serve(parent: Parent, config: EnvConfig, seconds: float, quiet: bool) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY) if quiet else 2, 1)
     logging.disable(logging.WARNING)  # the sessions will say the same
-    probe: Any = play(EnvConfig.model_validate(settings), seconds)
+    probe: Any = play(config, seconds)
     parent.send(CloudpickleWrapper(probe))  # a space may hold a lambda, as MiniGrid's missions do
 
 
@@ -115,6 +116,9 @@ def _explore(config: EnvConfig, seconds: float) -> tuple[Probe, dict[int, list[S
             probe.rewards.append(step.reward.item())
             for path, values in batch_leaves(space, step.observation).items():
                 parts[path].add(values[0])
+            if step.ended:
+                for path, values in batch_leaves(space, step.next_observation).items():
+                    probe.ends.setdefault(path, Range(values[0])).add(values[0])
             if len(probe.episodes) < 2 and len(kept := openings.setdefault(len(probe.episodes), [])) < REPLAYED_STEPS:
                 kept.append(step)
             probe.episodes += collector.take_episodes()

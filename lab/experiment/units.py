@@ -9,7 +9,7 @@ from typing import Any
 
 from lab.env.config import USUAL_CLIP, EnvConfig
 from lab.env.diagnosis import SMALL, badly_scaled_features, badly_scaled_rewards
-from lab.env.probe import Probe
+from lab.env.probe import MOST_STEPS, Probe
 from lab.env.registry import find_spec, is_stock
 from lab.experiment.schema import Spec
 from lab.experiment.warm_starts import with_own_source
@@ -38,6 +38,13 @@ def with_measured_units(spec: Spec, probe: Probe, images: list[str]) -> Spec:
         values |= {"normalize_reward": True, "clip_reward": USUAL_CLIP}
         if (largest := max(map(abs, probe.rewards))) < SMALL:  # the normaliser's epsilon would drown them
             values["reward_scale"] = 10.0 ** -round(math.log10(largest))
+        if _states_support(spec):
+            log.warning("%s: agent.algorithm.v_min and v_max now bound returns in those normalised units", spec.name)
+    elif _is_open(spec, *REWARD_KEYS) and not probe.episodes and len(probe.rewards) < MOST_STEPS:
+        log.info(
+            "%s: there was time to see only %d rewards. If later ones are far from 1, set env.normalize_reward",
+            *(spec.name, len(probe.rewards)),
+        )
     return _with_env(spec, values)
 
 
@@ -91,6 +98,12 @@ def searched_paths(spec: Spec) -> set[str]:
 
 def _is_open(spec: Spec, *keys: str) -> bool:
     return all(getattr(spec.env, key) is None and f"env.{key}" not in searched_paths(spec) for key in keys)
+
+
+def _states_support(spec: Spec) -> bool:
+    config = spec.agent.algorithm
+    fields = type(config).model_fields
+    return any(getattr(config, key) != fields[key].default for key in fields.keys() & {"v_min", "v_max"})
 
 
 def _with_env(spec: Spec, values: dict[str, Any]) -> Spec:

@@ -37,15 +37,15 @@ def with_verdict(spec: Spec) -> Spec:
     """Log what the environment gives and what is wrong with it, and return the spec as it would be trained."""
     if spec.env is None:
         return spec
-    try:
-        probe = _play_aside(spec.env, CHECK_SECONDS, quiet=False)
-    except Exception as error:
-        raise InputError(f"{spec.name} cannot be played: {cause_of(error)}{old_api_advice(error)}") from error
-    findings = []
+    probe, findings = _play_or_refuse(spec.env, spec.name), []
     if not is_stock_env(spec.env):
         spec = _settled(spec, probe)
         findings += [*diagnosis.outside_space(probe), *_findings(spec, probe)]
         findings += [] if spec.env is None or has_time_limit(spec.env) else diagnosis.endless_episodes(probe)
+    if held_out := _held_out(spec):
+        other = _play_or_refuse(held_out, f"{spec.name}'s eval_env")
+        faults = [*diagnosis.outside_space(other), *diagnosis.ignored_seed(other)]
+        findings += [f"in eval_env, {each}" for each in faults if each not in findings and not is_stock_env(held_out)]
     verdict.info("%s", "\n".join(_description(spec, probe)))
     for finding in findings:
         verdict.warning("%s", finding)
@@ -58,19 +58,36 @@ def probed(spec: Spec) -> Spec:
     """Return the spec with its normalisers settled. Whatever goes wrong is left for the sessions to meet and log."""
     if spec.env is None or spec.offline:
         return with_plain_units(spec)
-    try:
-        hasty = spec.env.model_copy(update={"step_timeout": min(spec.env.step_timeout or STEP_SECONDS, STEP_SECONDS)})
-        probe = None if is_stock_env(spec.env) else _play_aside(hasty, TRAIN_SECONDS, quiet=True)
-    except Exception as error:
-        log.debug("the probe of %s failed", spec.name, exc_info=True)
-        if not isinstance(error, InputError):  # which the dry run is about to raise
-            log.info("%s could not be probed, so its scales are taken as they are: %s", spec.env.label, _brief(error))
-        probe = None
+    probe = _play_briefly(spec.env, f"{spec.env.label} could not be probed, so its scales are taken as they are")
     if probe is not None and space_leaves(probe.observation_space):
         spec = _settled(spec, probe)
         for finding in _findings(spec, probe):  # sessions see for themselves to misfits and endless episodes
             log.warning("%s: %s", spec.name, finding)
+    if held_out := _held_out(spec):
+        _play_briefly(held_out, "eval_env could not be played, so evaluations may fail")
     return with_plain_units(spec)
+
+
+def _held_out(spec: Spec) -> EnvConfig | None:
+    return spec.evaluation_env if spec.eval_env else None
+
+
+def _play_or_refuse(env: EnvConfig, name: str) -> Probe:
+    try:
+        return _play_aside(env, CHECK_SECONDS, quiet=False)
+    except Exception as error:
+        raise InputError(f"{name} cannot be played: {cause_of(error)}{old_api_advice(error)}") from error
+
+
+def _play_briefly(env: EnvConfig, if_it_fails: str) -> Probe | None:
+    hasty = env.model_copy(update={"step_timeout": min(env.step_timeout or STEP_SECONDS, STEP_SECONDS)})
+    try:
+        return None if is_stock_env(env) else _play_aside(hasty, TRAIN_SECONDS, quiet=True)
+    except Exception as error:
+        log.debug("the probe of %s failed", env.label, exc_info=True)
+        if not isinstance(error, InputError):  # which the dry run is about to raise
+            log.warning("%s: %s", if_it_fails, _brief(error))
+        return None
 
 
 def _play_aside(env: EnvConfig, seconds: float, quiet: bool) -> Probe:
@@ -105,12 +122,15 @@ def _findings(spec: Spec, probe: Probe) -> Iterator[str]:
     yield from diagnosis.small_codes(probe, images)
     if env is None or not _learns_from_raw_steps(spec):
         return
+    yield from diagnosis.features_beyond_normalising(probe, images)
     if not env.normalize_obs:
         for feature in diagnosis.badly_scaled_features(probe, images):
             yield f"{feature}, a scale too far from 1 to learn from: set env.normalize_obs to true"
     scaled = env.normalize_reward or env.reward_scale or env.clip_reward
     if not scaled and (rewards := diagnosis.badly_scaled_rewards(probe)):
         yield f"{rewards}, a scale too far from 1 to learn from: set env.normalize_reward to true, or env.reward_scale"
+    elif not env.reward_scale and 0 < max(map(abs, probe.rewards)) < diagnosis.DROWNED:
+        yield f"rewards run from {span(probe.rewards, probe.rewards)}, too small to normalise: set env.reward_scale"
 
 
 def _description(spec: Spec, probe: Probe) -> Iterator[str]:

@@ -67,6 +67,27 @@ class Bright(Codes):
         return super().observe() * 80
 
 
+class Metres(Cue):
+    observation_space = spaces.Box(0, 9000, (9, 9))
+
+    def observe(self):
+        return np.full((9, 9), 1000 + self.cue, np.float32)
+
+
+class EndsOutside(Cue):
+    def step(self, action):
+        observation, reward, terminated, *rest = super().step(action)
+        return observation + np.float32([0, terminated]), reward, terminated, *rest
+
+
+class Tariff(Cue):
+    def __init__(self, by_hour):
+        self.by_hour = by_hour
+
+    def pay(self, action):
+        return super().pay(action) * self.by_hour[1]
+
+
 class Endless(Cue):
     def step(self, action):
         return *super().step(action)[:2], False, False, {}
@@ -130,6 +151,8 @@ def test_check_ends_with_what_it_saw(tmp_path):
     [
         ("Overshoots", {"feature": 1.5}, ["observation[1] runs from 0 to 1.5, outside its space", "widen"]),
         ("tests.env.cue_envs:Months", {}, ["value 12", "`start`"]),
+        ("EndsOutside", {}, ["observation[1] runs from 0 to ", "outside its space"]),
+        ("Scaled", {"feature": 1e-8}, ["observation[1] runs from 0 to 1e-08", "cannot cure"]),
         ("OwnGenerator", {}, ["ignores its seed", "self.np_random"]),
         ("Scaled", {"feature": 0}, ["observation[1] was constant", "leave it out"]),
         ("Codes", {}, ["small codes (2 to 3)", "true upper bound"]),
@@ -147,6 +170,46 @@ def test_a_bad_scale_is_a_finding_where_the_spec_forbids_the_cure(caplog):
     assert units(lab.check(tiny({"env.name": RESERVOIR} | off)).env) == OFF
     assert "observation/water runs from 0 to 2e+05, a scale too far from 1" in caplog.text
     assert "set env.normalize_reward to true" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        (
+            {"env.name": f"{HERE}:Metres", "agent.net": {"type": "ConvNet", "conv_hid_layers": [[2, 3, 1, 0, 1]]}},
+            "cannot cure",
+        ),
+        ({"env.kwargs.reward": 1e-8, "env.normalize_reward": True}, "too small to normalise: set env.reward_scale"),
+        ({"env.kwargs.reward": 1e4, "agent.algorithm": {"name": "C51", "v_max": 1e5}}, "v_min and v_max now bound"),
+        (
+            {"eval_env": {"name": f"{HERE}:OwnGenerator"}, "env.name": "tests.env.cue_envs:Cue"},
+            "in eval_env, reset ignores",
+        ),
+    ],
+)
+def test_check_sees_what_the_rest_of_the_spec_makes_of_the_environment(caplog, values, words):
+    lab.check(tiny({"env.name": f"{HERE}:Scaled"} | values))
+    assert words in caplog.text
+
+
+def test_an_eval_env_that_fails_in_play_is_found_before_training(tmp_path, caplog):
+    values = {"env.name": f"{HERE}:Scaled", "eval_env.kwargs.reward": None}
+    probing.probed(lab.load_spec(tiny(values)))
+    assert "eval_env could not be played" in caplog.text
+    ran = cli(spec_file(tmp_path, values), "check")
+    assert ran.status == 2 and "eval_env cannot be played" in ran.err
+
+
+def test_the_probe_gets_the_arguments_that_sessions_get(apart):
+    spec = lab.load_spec(tiny({"env.name": f"{HERE}:Tariff", "env.kwargs": {"by_hour": {1: 1e4}}}))
+    assert probing.probed(spec).env.normalize_reward
+
+
+def test_a_probe_that_had_no_time_for_an_episode_says_so(monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(probing, "TRAIN_SECONDS", -1)
+    probing.probed(lab.load_spec(tiny({"env.name": f"{HERE}:Scaled"})))
+    assert "there was time to see only 1 rewards" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["FourValues", "BareReset", "NoSeed"])
