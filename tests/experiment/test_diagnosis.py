@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -59,6 +60,10 @@ def test_a_run_that_learnt_nothing_says_so_everywhere(tmp_path, monkeypatch):
     assert page.index("not clearly better than random") < page.index("Random policy")
     shown = ("done, 2 findings", "100.0%", "episode length", "How random the policy's actions are")
     assert [text for text in shown if text not in page] == []
+
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    page = words(lab.write_report([folder, copy]))
+    assert page.index("constant_action in 2 of 2 sessions") < page.index("Score is the interquartile mean")
 
 
 def test_enjoy_puts_its_video_into_the_report(monkeypatch):

@@ -1,10 +1,10 @@
 """The report's sections on several experiments. However many they are, a chart or a grid has only the best methods."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from lab.analysis.charts import MEDIUM, WIDE, Series, line_chart
+from lab.analysis.charts import WIDE, Series, line_chart
 from lab.analysis.comparison.methods import differing_keys, method_settings
 from lab.analysis.comparison.pooling import Pool
 from lab.analysis.comparison.scales import random_baseline
@@ -25,6 +25,7 @@ LONG = 20  # rows from which a table can be filtered
 def comparison_sections(scores: Scores) -> Html:
     return join(
         _notices(scores.notices),
+        _findings(scores.pools),
         _scores(scores),
         _aggregate(scores) if len(scores.by_env) > 1 and scores.scales else None,
         [_environment(scores, env, pools) for env, pools in scores.by_env.items()],
@@ -37,6 +38,19 @@ def _notices(notices: Sequence[str]) -> Html:
     shown = [tag("p", f"Note: {notice}.", class_="notice") for notice in notices]
     more = shown[MAX_NOTICES:]
     return join(shown[:MAX_NOTICES], tag("details", tag("summary", f"{len(more)} more"), more) if more else None)
+
+
+def _findings(pools: Sequence[Pool]) -> Html | None:
+    entries = []
+    for pool in pools:
+        if counts := Counter(finding["code"] for session in pool.sessions for finding in session.result.findings):
+            found = ", ".join(f"{code} in {count} of {len(pool.sessions)}" for code, count in counts.items())
+            entries.append(tag("li", f"{pool.method} on {pool.env}: {found} sessions."))
+    if not entries:
+        return None
+    more = f" There are {len(entries) - MAX_NOTICES} more." if len(entries) > MAX_NOTICES else ""
+    remark = tag("p", f"Each experiment's own report says what to try.{more}")
+    return tag("section", tag("h2", "Findings"), tag("ul", entries[:MAX_NOTICES]), remark, class_="findings")
 
 
 def _scores(scores: Scores) -> Html:
@@ -65,7 +79,7 @@ def _aggregate(scores: Scores) -> Html:
     ]
     unit, curves = scores.aggregate_curves()
     charts = [
-        figure(line_chart(title, x_label, [Series(*each) for each in drawn.items()], MEDIUM))
+        figure(line_chart(title, x_label, [Series(*each) for each in drawn.items()], WIDE))
         for title, x_label, drawn in (
             ("Normalised return", unit, curves),
             ("Performance profile: the share of sessions above a score", "normalised score", scores.profiles()),
