@@ -78,6 +78,8 @@ def _no_better_than_random(evidence: Evidence) -> str | None:
     if random is None or not math.isfinite(result.score):
         return None
     returns = result.eval_returns
+    if not returns and evidence.spec.get("eval_env"):
+        return None  # its score is then of another environment than random play's
     if len(returns) >= ENOUGH_ROWS // 2 and np.mean(np.greater(returns, random)) >= NEARLY_ALL:
         return None  # however widely they spread
     noise = _standard_error(returns) if len(returns) > 1 else evidence.row_noise

@@ -7,7 +7,10 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+import pydash
+
 from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, report_error
+from lab.env.info_metrics import pool_metrics
 from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.recording import Recording
 from lab.experiment.modes.training import Result, RunInterrupted
@@ -22,6 +25,13 @@ from lab.util.paths import Prepath
 
 LISTED_SESSIONS = 12
 ACTIVITIES = ("environment", "acting", "updating", "logging", "saving")
+# The parts of a saved spec whose code a mode imports. Resuming may import any.
+FOLLOWED = {
+    "eval": ("agent", "env", "eval_env", "meta.baselines"),
+    "enjoy": ("agent", "env", "eval_env"),
+    "estimate": ("agent",),
+    "export": ("agent",),
+}
 
 
 def of_jobs(results: list[Any], program: str, profile: bool) -> Output:
@@ -75,9 +85,10 @@ def _of_training(result: Result, program: str, status: int, profile: bool, sever
         lines += _of_best(result.best)
     if mode != "search":
         lines += _of_policies(result.sessions)
-        lines += _of_metrics([session.metrics for session in result.sessions])
+    judged = [session for session in result.sessions if session.trial == (result.best["trial"] if result.best else 0)]
+    lines += _of_metrics(pool_metrics([session.metrics for session in judged if session.status == "done"]))
     lines += _of_baselines(result.comparisons)
-    lines += _of_findings(result)
+    lines += _of_findings(judged, is_search=mode == "search")
     if profile:
         lines += ["", *_of_profile(result.sessions)]
     if several and "comparison" in saved.provenance:  # the next step is one for them all
@@ -114,16 +125,15 @@ def _of_policies(sessions: list[SessionResult]) -> list[str]:
     return lines
 
 
-def _of_findings(result: Result) -> list[str]:
-    trial = result.best["trial"] if result.best else 0
-    found = findings_by_code([session for session in result.sessions if session.trial == trial])
-    heading = f"What looks wrong with trial {trial}:" if result.best else "What looks wrong:"
-    return ["", heading, *(f"  [{label}] {message}" for label, message in found)] if found else []
+def _of_findings(sessions: list[SessionResult], is_search: bool) -> list[str]:
+    if not (found := findings_by_code(sessions)):
+        return []
+    heading = f"What looks wrong with trial {sessions[0].trial}:" if is_search else "What looks wrong:"
+    return ["", heading, *(f"  [{label}] {message}" for label, message in found)]
 
 
-def _of_metrics(sessions: list[dict[str, float]]) -> list[str]:
-    keys = dict.fromkeys(key for metrics in sessions for key in metrics)
-    return [f"Mean {key}: {format_number(fmean(each[key] for each in sessions if key in each))}" for key in keys]
+def _of_metrics(means: dict[str, float]) -> list[str]:
+    return [f"Mean {key}: {format_number(mean)}" for key, mean in means.items()]
 
 
 def _of_baselines(baselines: dict[str, Baseline]) -> list[str]:
@@ -169,7 +179,8 @@ def _next_steps(result: Result, saved: dict[str, Any], mode: str, program: str, 
     folder = _shortened(result.folder)
 
     def command(action: str) -> str:
-        trust = " --trust" if any(import_paths(saved)) else ""
+        followed = pydash.pick(saved, *FOLLOWED[action]) if action in FOLLOWED else saved
+        trust = " --trust" if any(import_paths(followed)) else ""
         return f"{program} {format_command(f'{action}@{folder}')}{trust}"
 
     steps: dict[str, str | Path] = {"Folder": folder}
@@ -218,7 +229,7 @@ def _of_evaluation(evaluation: Evaluation) -> str:
         lines.append(f"trial {each['trial']} session {each['session']}: {_of_episodes(each['returns'])}")
     if len(evaluation.sessions) > 1:
         lines.append(f"All: {_of_episodes(evaluation.returns)}")
-    lines += [*_of_metrics([evaluation.metrics]), *_of_baselines(evaluation.comparisons)]
+    lines += [*_of_metrics(evaluation.metrics), *_of_baselines(evaluation.comparisons)]
     if evaluation.video:
         lines.append(f"Video: {_shortened(evaluation.video)}")
     return "\n".join(lines)

@@ -1,7 +1,8 @@
 """The means of `env.info_metrics` over episodes."""
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from lab.env.config import EPISODE_COLUMNS
@@ -37,6 +38,12 @@ class MetricMeans:
 
     def load_state_dict(self, state: State) -> None:
         self._totals, self._episodes = {key: total for key, *total in state["totals"]}, state["episodes"]
+
+
+def pool_metrics(sessions: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return the mean of finished sessions' means. Where one of them has claimed success, the others have failed."""
+    keys = dict.fromkeys(key for metrics in sessions for key in metrics)
+    return {key: fmean(each.get(key, 0) for each in sessions if key in each or key == SUCCESS) for key in keys}
 
 
 def as_columns(metrics: Mapping[str, float], taken: Container[str]) -> dict[str, float]:

@@ -103,14 +103,16 @@ class TableWriter:
             yield cells[:width] + [""] * (width - len(cells))
 
 
-def read_column(path: Path, name: str) -> Iterator[float]:
-    """Yield the finite numbers in one of a table's columns, without holding the table in memory."""
+def read_column(path: Path, name: str, blank: float | None = None) -> Iterator[float]:
+    """Yield a column's finite numbers, and any `blank` for its other cells, without holding the table in memory."""
     lines = _lines(path)
     header = list(map(unescape_formula, next(lines, [])))
     for cells in lines:
         value = _value(dict(zip(header, cells, strict=False)).get(name, ""))
         if isinstance(value, float) and math.isfinite(value):
             yield value
+        elif blank is not None and name in header:
+            yield blank
 
 
 def _lines(path: Path) -> Iterator[list[str]]:

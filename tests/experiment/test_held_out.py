@@ -11,11 +11,14 @@ from scipy import stats
 
 import lab
 from lab.env.function_actor import FunctionActor
+from lab.env.info_metrics import pool_metrics
 from lab.experience.spaces import space_from_json
+from lab.experiment.search.objective import Objective
 from lab.maths.statistics import mean_interval
 from lab.results.evaluations import Baseline, pool_baselines
 from lab.spec.trust import import_paths
 from lab.util.errors import InputError
+from lab.util.paths import Prepath
 from tests.experiment import held_out_envs
 from tests.experiment.support import cli, outcome, policy_bytes, skip_analysis, spec_file, table, tiny
 
@@ -153,6 +156,26 @@ def test_the_train_table_has_each_metrics_mean_since_the_last_row():
     assert list(rows["luck"]) == pytest.approx(luck.reshape(2, 10).mean(1))
     assert list(rows["is_success"]) == pytest.approx((luck > 0.5).reshape(2, 10).mean(1))
     assert list(rows["info_loss"]) == [7, 7] and 7 not in set(rows["loss"])
+
+
+def test_episodes_rows_and_sessions_that_never_claim_success_have_failed():
+    spec = lab.load_spec(tiny(MARKET | {"meta.log_frequency": 5, "meta.search_objective.metric": "is_success"}))
+    result, objective = lab.train(spec, workers=1), Objective(spec)
+    rows = lab.load_results(curves="train")
+    won = rows["luck"] > 0.5
+    assert list(rows["is_success"][won.argmax() :]) == list(won[won.argmax() :])
+    session = Prepath.parse(result.folder).for_trial(0).for_session(0)
+    assert objective.of_session(result.sessions[0], session) == won.mean() < 1
+    assert (objective.of_trial([1.0, None]), objective.of_trial([None])) == (0.5, None)
+    assert pool_metrics([{"is_success": 1, "cost": 4}, {}]) == {"is_success": 0.5, "cost": 4}
+
+
+def test_the_summary_suggests_trust_only_to_commands_that_need_it(tmp_path):
+    values = {"env.max_frame": 40, "meta.baselines.rule": f"{ENVS}:wait"}
+    enjoy, evaluate = cli(spec_file(tmp_path, values), "train", "--workers=1").out.splitlines()[-2:]
+    assert "--trust" not in enjoy and evaluate.endswith("--trust")
+    values = {"env.max_frame": 40, "meta.trackers": [{"name": "tests.experiment.own_trackers:Lines", "path": "lines"}]}
+    assert "eval@" in (out := cli(spec_file(tmp_path, values), "train", "--workers=1").out) and "--trust" not in out
 
 
 def test_metrics_resume_exactly_between_rows():

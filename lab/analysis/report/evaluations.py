@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from statistics import fmean
 from typing import Any
 
 from lab.analysis.report.estimates import estimates_section
 from lab.analysis.report.markup import BLANK, Html, join, number, section, table
+from lab.env.info_metrics import pool_metrics
 from lab.maths.statistics import mean_interval
 from lab.results.evaluations import Baseline, SavedEvaluation, pool_baselines
 from lab.results.folder import Experiment, Trial
@@ -30,9 +30,7 @@ def _baselines(trial: Trial) -> Html | None:
 
 
 def _metrics(trial: Trial) -> Html | None:
-    results = [session.result for session in trial.counted]
-    keys = dict.fromkeys(key for result in results for key in result.metrics)
-    rows = [(key, fmean(result.metrics[key] for result in results if key in result.metrics)) for key in keys]
+    rows = pool_metrics([session.result.metrics for session in trial.sessions if session.status == "done"]).items()
     remark = "From each episode's last info: the mean over the final evaluation or, without one, the latest training."
     return section("Metrics", remark, table(("Metric", "Mean"), rows)) if rows else None
 

@@ -1,6 +1,7 @@
 """The report's sections on one trial: its curves, its sessions, each stage's table and their pictures."""
 
 import base64
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,7 +65,8 @@ def _returns(trial: Trial) -> Html:
         elif 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
             series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
-        charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, trial.baseline), explanation))
+        random = math.nan if mode == "train" and trial.spec.get("eval_env") else trial.baseline  # which played that
+        charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, random), explanation))
     if not any(charts):
         return section("Learning curve", "No return has been logged.")
     faint = " Grey lines are single sessions." if 1 < len(trial.counted) <= MAX_FAINT else ""

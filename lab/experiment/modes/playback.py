@@ -107,7 +107,8 @@ class SavedSession:
     @property
     def held_out(self) -> dict[str, Any]:
         """Return where the evaluation's environment is not the training's, by dotted path."""
-        trained = flatten(read_saved_spec(self.prepath).data.get("env") or {})
+        saved = read_saved_spec(self.prepath).data.get("env")  # an older release's lacks the keys that came since
+        trained = flatten(validate(EnvConfig, saved, "env").model_dump(mode="json")) if saved else {}
         block = flatten(self.evaluation_env.model_dump(mode="json", exclude_defaults=not trained))
         return {
             path: value for path, value in block.items() if trained.get(path, value if value == {} else None) != value

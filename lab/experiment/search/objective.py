@@ -10,6 +10,7 @@ import numpy as np
 
 from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.analysis.statistics import interquartile_mean
+from lab.env.info_metrics import SUCCESS
 from lab.experiment.schema import Spec
 from lab.experiment.session.estimating import ESTIMATE
 from lab.experiment.session.metrics_log import RECENT_EPISODES
@@ -61,8 +62,10 @@ class Objective:
             return scores["recent_return"]
         return scores[self.metric]
 
-    def of_trial(self, scores: Iterable[float | None]) -> float | None:
+    def of_trial(self, scores: Sequence[float | None]) -> float | None:
         known = [score for score in scores if score is not None]
+        if known and self.metric == SUCCESS:  # the other sessions never claimed any
+            known += [0.0] * (len(scores) - len(known))
         return float(self._aggregate(known)) if known else None
 
     def ranked(self, items: Iterable[Item], score: Callable[[Item], float | None]) -> list[Item]:
@@ -75,7 +78,8 @@ class Objective:
             return float(read_table(layout.table(prepath, "train"))[self.metric][-1])
         if self.metric in SESSION_SCALARS:
             return float(measure_session(Session.read(prepath)).scalar[self.metric])
-        recent = deque(read_column(layout.episodes(prepath), self.metric), maxlen=RECENT_EPISODES)
+        blank = 0.0 if self.metric == SUCCESS else None
+        recent = deque(read_column(layout.episodes(prepath), self.metric, blank), maxlen=RECENT_EPISODES)
         return float(np.mean(recent)) if recent else math.nan
 
 

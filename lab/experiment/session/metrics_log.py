@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from lab.env.config import EPISODE_COLUMNS
-from lab.env.info_metrics import MetricMeans, as_columns
+from lab.env.info_metrics import SUCCESS, MetricMeans, as_columns
 from lab.results import layout
 from lab.results.table_writer import TableWriter
 from lab.runtime.stage import Stage
@@ -91,14 +91,18 @@ class MetricsLog:
         if self._since_row:
             self._row_reward = mean_or_none(self._since_row)
             self._since_row.clear()
-            self.info_means, self._info_since_row = self._info_since_row.means(), MetricMeans()
+            self.info_means, self._info_since_row = self.means_of(self._info_since_row), MetricMeans()
         row = self._curves[stage.name].add(self._describe(stage, seconds, self.info_means), self._row_reward)
         if stage.name == "train" and not self._evaluates:
             self._curves["eval"].add(row, self._row_reward)
         return row
 
     def add_evaluation(self, stage: Stage, seconds: float, score: float, episodes: list[Row]) -> Row:
-        return self._curves["eval"].add(self._describe(stage, seconds, MetricMeans(episodes).means()), score)
+        return self._curves["eval"].add(self._describe(stage, seconds, self.means_of(MetricMeans(episodes))), score)
+
+    def means_of(self, metrics: MetricMeans) -> dict[str, float]:
+        """Once training has shown that the environment reports success, episodes that never do so have a share of 0."""
+        return ({SUCCESS: 0.0} if SUCCESS in self.info_means else {}) | metrics.means()
 
     def rows(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         """Yield each row that was logged, with its table's name."""

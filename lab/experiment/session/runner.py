@@ -95,7 +95,7 @@ class SessionRunner:
         self._stages.close()
         played, result.actions = self._evaluator.play_final(latest)
         result.baselines = self._evaluator.baselines(played)
-        result.metrics = MetricMeans(played).means() if played else self._metrics.info_means
+        result.metrics = self._metrics.means_of(MetricMeans(played)) if played else self._metrics.info_means
         result.eval_returns = returns_of(played)
         result.eval_mean = mean_or_none(result.eval_returns)
         if (best := self._policies.best_unless(latest)) is None:
