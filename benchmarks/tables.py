@@ -1,4 +1,4 @@
-"""Learn from a rule's logs as a CSV file, and hold `estimate` against true returns. docs/tables.md gives the method.
+"""Learn from a rule's logs as a CSV file, and hold `estimate` against true returns. docs/scores.md gives the method.
 
     python benchmarks/tables.py [learning] [estimates] [--env module:Class --rule module:function]
 

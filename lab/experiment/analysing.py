@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from lab.results import layout
 from lab.runtime.executors.base import Link
+from lab.util.errors import LabError
 from lab.util.paths import Prepath
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,16 @@ def analyse(prepath: Prepath, brief: bool = False) -> None:
             outputs.analyse_experiment(prepath)
     except Exception as error:
         log.warning("could not write the metrics and graphs of %s: %s", prepath.stem, error, exc_info=True)
+
+
+def refresh_report(folder: Path) -> None:
+    from lab.analysis.report import write_report
+
+    try:
+        if (folder / layout.REPORT).exists():
+            write_report(folder)
+    except (OSError, LabError) as error:
+        log.warning("the report in %s is not brought up to date: %s", folder, error)
 
 
 def run_analysis(arguments: dict[str, Any], link: Link) -> None:

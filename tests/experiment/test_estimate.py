@@ -65,6 +65,13 @@ def test_other_data_is_all_held_out_and_unlike_actions_get_a_warning(run, tmp_pa
     assert "acts unlike the data" in ran.err
 
 
+def test_a_log_that_has_grown_is_not_taken_as_held_out(train, tmp_path):
+    run = train(spec(tmp_path, chain(12, forward=0), {"dataset.max_step": 1}))
+    chain(15, forward=0).to_csv(tmp_path / "chain.csv")
+    found = lab.estimate(run, settings={"dataset.path": tmp_path / "chain.csv"})
+    assert (found.episodes, found.held_out) == (15, False) and "files that the policy learnt from" in found.warnings[0]
+
+
 def test_with_nothing_held_out_all_episodes_are_used_with_a_warning(train, tmp_path):
     changes = {"dataset.max_step": 1, "dataset.validation_split": None, "dataset.reward_shift": 5}
     found = lab.estimate(train(spec(tmp_path, chain(12, forward=1), changes)))

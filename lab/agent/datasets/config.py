@@ -160,6 +160,12 @@ class DatasetConfig(Config):
 
         return all(Uri.parse(path).matches() for path in self.paths)
 
+    def names_a_file_of(self, dataset: Dataset) -> bool:
+        from lab.experience.uris import Uri
+
+        places = [place for path in self.paths for place in Uri.parse(path).matches()]
+        return any(file.is_within(place) for source in dataset.sources for file in source.files for place in places)
+
     def open(self) -> Dataset:
         """Return the episodes, refusing them if they no longer have the block's fingerprint."""
         dataset = self._load()

@@ -24,6 +24,14 @@ from lab.util.seeding import derive_seed, preserved_global_random
 logger = logging.getLogger(__name__)
 
 FEW_EPISODES = 10
+NONE_HELD_OUT = (
+    "no episodes were held out, so the estimate uses all those that the policy learnt from, and may flatter it. "
+    "Train with dataset.validation_split, or give other data with --set dataset.path=PATH"
+)
+SAME_FILES = (
+    "this data comes from files that the policy learnt from, so the estimate may use those episodes, and flatter it. "
+    "Give new episodes in a file of their own"
+)
 
 
 def estimate_value(
@@ -35,7 +43,7 @@ def estimate_value(
     seed: int,
     between_steps: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Judge by the data of `config`. All of it counts as held out, unless it is what the policy `learnt_from`."""
+    """Judge by the data of `config`. It counts as held out, unless the policy `learnt_from` it or its files."""
     check_policy(policy)
     dataset, gamma, warnings = config.open(), agent.algorithm.gamma, []
     if not dataset.schema.has_rewards:
@@ -48,11 +56,10 @@ def estimate_value(
         episodes = _held_out_episodes(recorded, learnt_from, agent)
         held_out = len(episodes) > 0
         steps = select(steps, np.isin(steps.episode, episodes)) if held_out else steps
-    if not held_out:
-        warnings.append(
-            "no episodes were held out, so the estimate uses all those that the policy learnt from, and may flatter "
-            "it. Train with dataset.validation_split, or give other data with --set dataset.path=PATH"
-        )
+        warnings += [] if held_out else [NONE_HELD_OUT]
+    elif learnt_from is not None and learnt_from.names_a_file_of(dataset):
+        held_out = False
+        warnings.append(SAME_FILES)
     data = transitions_of(policy, recorded, steps, gamma)
     count = int(data.is_first.sum())
     if count < FEW_EPISODES:

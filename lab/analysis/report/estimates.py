@@ -22,6 +22,6 @@ def estimates_section(estimates: list[Estimate]) -> Html | None:
 
 def _row(found: Estimate) -> tuple[object, ...]:
     data = ", ".join(PurePath(path).name for path in found.data)
-    episodes = f"{found.episodes:,} {'held out' if found.held_out else 'learnt from'}"
+    episodes = f"{found.episodes:,} {'held out' if found.held_out else 'not held out'}"
     returns = found.estimate, f"{number(found.low)} to {number(found.high)}", found.logged
     return found.session, found.checkpoint, found.frames, data, episodes, f"{found.gamma:g}", *returns

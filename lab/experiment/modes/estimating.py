@@ -6,10 +6,10 @@ from pathlib import Path
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import READING_KEYS, DatasetConfig
 from lab.agent.estimation.estimate import check_policy, estimate_value
+from lab.experiment.analysing import refresh_report
 from lab.experiment.datasets import following_the_run
 from lab.experiment.modes.playback import SavedSession, find_sessions, playing
 from lab.experiment.request import Request
-from lab.results import layout
 from lab.results.estimates import Estimate
 from lab.results.saved_spec import SavedSpec, read_saved_spec
 from lab.results.session_result import SessionResult
@@ -59,12 +59,10 @@ def _datasets(session: SavedSession, saved: SavedSpec) -> tuple[DatasetConfig, D
 
 def _save(found: Estimate, session: SavedSession) -> None:
     """Keep it in the folder, and show it in the report. Where nothing can be written, the caller still gets it."""
-    from lab.analysis.report import write_report
-
     folder = session.prepath.folder
     try:
         found.write(session.prepath)
-        if (folder / layout.REPORT).exists():
-            write_report(folder)
     except (OSError, LabError) as error:
         log.warning("this estimate is not kept in %s: %s", folder, error)
+    else:
+        refresh_report(folder)

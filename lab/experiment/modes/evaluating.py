@@ -16,6 +16,7 @@ from lab.env.function_actor import FunctionActor
 from lab.env.held_out import spaces_of
 from lab.env.info_metrics import MetricMeans
 from lab.env.spaces import Batched
+from lab.experiment.analysing import refresh_report
 from lab.experiment.baselines import Episodes, baseline_actors, compare
 from lab.experiment.meta import Meta
 from lab.experiment.modes.checking import validated
@@ -144,7 +145,7 @@ def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     else:
         rows, path = evaluation.enjoy(*play, layout.video(session.prepath, session.checkpoint))
         if path:
-            _refresh_report(session.prepath.folder)
+            refresh_report(session.prepath.folder)
     return _summarise([session], [(rows, {})], path)
 
 
@@ -213,14 +214,4 @@ def _save(found: Evaluation, sessions: list[SavedSession], episodes: int, stocha
     except (OSError, LabError) as error:
         log.warning("this evaluation is not kept in %s: %s", experiment.folder, error)
     else:
-        _refresh_report(experiment.folder)
-
-
-def _refresh_report(folder: Path) -> None:
-    from lab.analysis.report import write_report
-
-    try:
-        if (folder / layout.REPORT).exists():
-            write_report(folder)
-    except (OSError, LabError) as error:
-        log.warning("the report in %s is not brought up to date: %s", folder, error)
+        refresh_report(experiment.folder)
