@@ -25,9 +25,12 @@ def judge_goals(layers: Sequence[Any], achieved: np.ndarray, desired: np.ndarray
 
 
 def _for_each(rule: Callable[..., Any], achieved: np.ndarray, desired: np.ndarray, dtype: type) -> np.ndarray:
-    """Many such methods take a batch. Others raise, or give one answer for it all, and are asked pair by pair."""
+    """Many such methods take a batch. Others raise, or give another shape, and are asked pair by pair."""
+    count = len(achieved)
+    # One that reads `goal[0]` would seem to answer for a batch that is as long as a goal, so that gets a spare row.
+    rows = np.arange(count + (achieved.shape[1:2] == (count,))) % count
     with suppress(Exception):
-        answers: np.ndarray = np.asarray(rule(achieved, desired, np.full(len(achieved), {})), dtype)
-        if answers.shape == (len(achieved),):
-            return answers
-    return np.array([rule(*pair, {}) for pair in zip(achieved, desired, strict=True)], dtype).reshape(len(achieved))
+        answers: np.ndarray = np.asarray(rule(achieved[rows], desired[rows], np.full(len(rows), {})), dtype)
+        if answers.shape == rows.shape:
+            return answers[:count]
+    return np.array([rule(*pair, {}) for pair in zip(achieved, desired, strict=True)], dtype).reshape(count)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import lab
 from lab.agent.algorithms import NAMES, algorithm_class
 from lab.agent.algorithms.off_policy import OffPolicy
+from lab.env.goals import judge_goals
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, score, trained
 from tests.experiment.support import tiny
@@ -215,6 +216,17 @@ def test_a_batched_environments_reset_rows_are_no_goals(caplog):
         assert np.array_equal(goals[:, 0], afters[:, 0]) and goals[:, 1].all()
         assert np.array_equal(batch.reward, -np.abs(afters - goals)[:, 1])
     assert not caplog.text
+
+
+class OnePairAtATime:
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.hypot(achieved_goal[0] - desired_goal[0], achieved_goal[1] - desired_goal[1])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_rule_for_one_pair_is_not_mistaken_for_one_that_takes_a_batch_as_long_as_a_goal(count):
+    achieved = np.array([[3.0, 4.0], [5.0, 12.0], [0.0, 1.0]])[:count]
+    assert judge_goals([OnePairAtATime()], achieved, 0 * achieved)[0].tolist() == [-5, -13, -1][:count]
 
 
 class Unjudged(Stamps):
