@@ -1,8 +1,10 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from lab.agent.algorithms.action_noise import ActionNoiseConfig, CorrelatedNoise
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, toy, trained
+from tests.toy_envs import ConstantReward
 
 ZOO = {"name": "ornstein_uhlenbeck", "theta": 0.15, "dt": 0.01}
 
@@ -43,6 +45,25 @@ def test_actions_are_alike_within_an_episode_but_not_across_episodes_or_environm
     assert np.corrcoef(episodes[:, 3, 0], episodes[:, 4, 0])[0, 1] > 0.5
     assert abs(np.corrcoef(episodes[:-1, 4, 0], episodes[1:, 0, 0])[0, 1]) < 0.25
     assert abs(np.corrcoef(episodes[:, 4].T)[0, 1]) < 0.25
+
+
+class OutOfStep(gym.vector.SyncVectorEnv):
+    def __init__(self, num_envs):
+        super().__init__([lambda limit=limit: ConstantReward(limit, continuous=True) for limit in (2, 7)])
+
+
+def test_noise_starts_afresh_with_each_episode_of_members_that_spend_a_step_on_resets():
+    """Undamped, its variance is the number of steps that the episode has taken."""
+    noise = {"name": "ornstein_uhlenbeck", "theta": 1e-9}
+    agent = quick_agent("TD3", algorithm={"action_noise": noise, "training_start_step": 10_000})
+    stage = make_stage(agent, {"name": OutOfStep, "num_envs": 2})
+    values = []
+    stage.collector.observers.append(lambda _: values.append(stage.algorithm.correlated_noise.parts[1, 0, 0]))
+    true_steps = []
+    stage.collector.observers.append(lambda step: true_steps.append(step.idle is None or not step.idle[1]))
+    stage.advance(3000, np.inf)
+    episodes = np.array(values)[true_steps][: 200 * 7].reshape(200, 7)
+    assert episodes.var(0) == pytest.approx(np.arange(1, 8), rel=0.3)
 
 
 @pytest.mark.parametrize(("name", "noise", "engine"), [("DDPG", ZOO, "torch"), ("SAC", "pink", "fused")])

@@ -107,7 +107,7 @@ def test_a_saved_policy_samples_with_the_learnt_variance_and_exports_its_mean(tm
 def test_it_is_refused_where_it_cannot_apply():
     with pytest.raises(InputError, match=r"gsde needs Box actions, but the environment's are Discrete\(2\)"):
         make_stage(agent("SAC"), {"name": "CartPole-v1"})
-    with pytest.raises(ValueError, match="set only one"):
+    with pytest.raises(ValueError, match="set one of them to null"):
         AgentConfig.model_validate({"algorithm": {"name": "SAC", "gsde": {}, "action_noise": {"name": "pink"}}})
     for name in ("TD3", "CQL", "Reinforce"):
         with pytest.raises(ValueError, match="gsde"):

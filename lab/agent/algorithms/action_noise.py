@@ -9,7 +9,6 @@ from pydantic import model_validator
 
 from lab.agent.algorithms.base import Setup
 from lab.agent.algorithms.off_policy import OffPolicy
-from lab.agent.records import Transition
 from lab.runtime.state import State
 from lab.spec.config import Config, Positive
 from lab.util.errors import InputError
@@ -57,7 +56,7 @@ class CorrelatedNoise:
             self._first_spread = self._spread = np.array([math.sqrt(config.dt)])
         self.std = math.sqrt((self._spread**2 / (1 - self._decay**2)).sum())  # in the long run
         self.parts = np.zeros((num_envs, size, len(self._decay)))
-        self.starts = np.ones(num_envs, bool)  # whose next sample is the first of an episode
+        self.starts = np.ones(num_envs, bool)  # whose next sample begins an episode, as the stage tells it
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """Return the next (N, size) values."""
@@ -68,10 +67,10 @@ class CorrelatedNoise:
         return self.parts.sum(2, dtype=np.float32)
 
     def state_dict(self) -> State:
-        return {"parts": self.parts, "starts": self.starts}
+        return {"parts": self.parts}
 
     def load_state_dict(self, state: State) -> None:
-        self.parts, self.starts = state["parts"], state["starts"]
+        self.parts = state["parts"]
 
 
 class NoisyOffPolicy(OffPolicy):
@@ -93,8 +92,3 @@ class NoisyOffPolicy(OffPolicy):
         if (noise := self.correlated_noise) is None:
             return self.setup.actions.random(self.setup.num_envs, mask, self.rng)
         return torch.from_numpy(noise.sample(self.rng) / (noise.std * math.sqrt(2))).erf().numpy()
-
-    def observe(self, transition: Transition) -> bool:
-        if self.correlated_noise is not None:
-            self.correlated_noise.starts = transition.ended
-        return super().observe(transition)

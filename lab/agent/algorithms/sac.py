@@ -60,7 +60,7 @@ class SoftActorCriticConfig(OffPolicyConfig):
     @model_validator(mode="after")
     def _check_one_noise(self) -> Self:
         if self.gsde is not None and self.action_noise is not None:
-            raise ValueError("gsde and action_noise each replace the policy's own noise; set only one of them")
+            raise ValueError("gsde and action_noise each replace the policy's own noise; set one of them to null")
         return self
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lab.agent.algorithms.action_noise import CorrelatedNoise
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.config import HindsightConfig
@@ -105,11 +106,13 @@ class OnlineStage(LearningStage):
     def advance(self, until: int, deadline: float) -> None:
         algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
         act, to_env, carrier = algorithm.act, algorithm.setup.actions.to_env, self.carrier
-        backlog = self._backlog
+        backlog, noises = self._backlog, algorithm.parts(CorrelatedNoise).values()
         if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
             stack.start(collector.observation)
         while True:
             observation, raw, starts = stack.normalised, stack.raw, stack.starts
+            for noise in noises:  # `observe` would learn of an ending too late, where steps wait in a backlog
+                noise.starts = starts
             choice = act(carrier.prepare(observation, starts) if carrier.modules else observation, collector.mask)
             action, outputs = choice
             lap("acting")
