@@ -63,6 +63,20 @@ def test_xqcs_unit_is_the_returns_deviation_unless_one_would_leave_the_range(v_m
     assert algorithm.return_scale.measure() == pytest.approx(scale)
 
 
+@pytest.mark.parametrize(("gamma", "warnings"), [(0.5, 0), (0.99, 1)])
+def test_xqc_reports_once_that_values_lie_beyond_its_atoms(gamma, warnings, caplog):
+    """Episodes of 5 steps show returns up to 5, but the value is 100 at gamma 0.99. At 0.5 it is just at the end."""
+    agent = quick_agent("XQC", algorithm={"gamma": gamma, "training_frequency": 1}, net={"polyak_coef": 0.5})
+    trained(agent | {"memory": {"batch_size": 8}}, CONSTANT, 200, engine="fused")
+    assert caplog.text.count("lie at ±agent.algorithm.v_max (5)") == warnings
+
+
+def test_xqcs_saved_weights_do_not_undo_a_wider_range():
+    narrow, wide = (make_stage(quick_agent("XQC", algorithm={"v_max": each}), CONSTANT).algorithm for each in (5, 20))
+    wide.critics.load_state_dict(narrow.critics.state_dict())
+    assert wide.critics.atoms[-1] == 20
+
+
 @pytest.mark.parametrize("name", ["TQC", "XQC"])
 def test_a_saved_policys_values_are_in_the_environments_units(name):
     """Reward 1 for ever at gamma 0.5 is worth 2."""

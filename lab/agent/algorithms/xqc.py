@@ -1,5 +1,6 @@
 """XQC (Palenicek et al., 2025): SAC with batch normalisation, weights of unit norm and categorical critics."""
 
+import logging
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -17,6 +18,10 @@ from lab.agent.nets.target import Target
 from lab.agent.records import Features, map_arrays
 from lab.maths.losses import categorical_projection, td_target
 from lab.spec.config import Number, Positive, PositiveCount
+
+logger = logging.getLogger(__name__)
+
+_MOST_CLIPPED = 0.5  # of a batch's targets, before the range may be too narrow
 
 
 class XQCConfig(SoftActorCriticConfig):
@@ -42,7 +47,7 @@ class CategoricalCritics(Critics):
 
     def __init__(self, critics: list[nn.Module], atoms: Tensor) -> None:
         super().__init__(critics)
-        self.register_buffer("atoms", atoms)
+        self.register_buffer("atoms", atoms, persistent=False)  # or a warm start would undo `v_max`
         self.register_buffer("scale", atoms.new_ones(()))
 
     def logits(self, observation: Features, action: Tensor | None) -> Tensor:
@@ -78,12 +83,14 @@ class XQC(SoftActorCritic):
         "memory": SoftActorCritic.defaults["memory"],
     }
     action_spaces: ClassVar[Any] = (spaces.Box, spaces.Dict, spaces.Tuple)
+    logged: ClassVar[Any] = (*SoftActorCritic.logged, "clip_fraction")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         normalise_weights(self.actor)
         self.target.network.train()  # it too is normalised by each batch's own statistics
         self.return_scale = ReturnScale(self.replay, self.config.v_max)
+        self.warned = False
 
     def make_critics(self) -> CategoricalCritics:
         config = self.config
@@ -99,6 +106,13 @@ class XQC(SoftActorCritic):
         return super().target_entropy(mask) / (2 if self.config.target_entropy == "auto" else 1)
 
     def update(self) -> dict[str, Any]:
+        if self.diagnostics["clip_fraction"] > _MOST_CLIPPED and not self.warned and self.return_scale.misses_most:
+            self.warned = True
+            logger.warning(
+                "At frame %d, %.0f%% of the targets lie at ±agent.algorithm.v_max (%g), so the values are wrong: the "
+                "time limit is too short for gamma. Lower gamma until 1 / (1 - gamma) is within it, or raise v_max",
+                *(self.frame, 100 * self.diagnostics["clip_fraction"], self.config.v_max),
+            )
         self.critics.scale.fill_(self.return_scale.measure())
         return super().update()
 
@@ -131,7 +145,8 @@ class XQC(SoftActorCritic):
 
         value = critics.mean(log_probabilities.detach().exp())
         errors = (critics.mean(target) - value).abs().mean(0)[:, 0]
-        return {"loss": loss.detach(), "q_value": value.mean() * critics.scale}, errors
+        clipped = (target[:, 0] + target[:, -1]).mean()
+        return {"loss": loss.detach(), "q_value": value.mean() * critics.scale, "clip_fraction": clipped}, errors
 
     def _actor_step(self, batch: Batch, noise: Tensor | None) -> dict[str, Tensor]:
         diagnostics = super()._actor_step(batch, noise)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import astuple
 
+import numpy as np
+
 from lab.agent.memory.replay import Replay
 from lab.maths.moments import RunningMoments
 from lab.runtime.state import State
@@ -36,6 +38,14 @@ class ReturnScale:
         self._measured = ring.added
         std = math.sqrt(self._moments.squares / max(self._moments.count, 1))
         return max(std, self._largest / self.limit) or 1.0
+
+    @property
+    def misses_most(self) -> bool:
+        """Whether time limits come so soon that the sums leave out over half of a value, which goes on past them."""
+        steps, arrays = len(self.replay), self.replay.ring.arrays
+        starts, terminals = (np.count_nonzero(arrays[key][:steps]) for key in ("starts", "terminal"))
+        cuts = starts - terminals - self.replay.num_envs
+        return bool(cuts > 0 and self.replay.gamma ** (steps / cuts) > 0.5)
 
     def state_dict(self) -> State:
         sizes = {"moments": list(astuple(self._moments)), "largest": self._largest}

@@ -11,7 +11,7 @@ CHARTS = {
     "explore_var": "How much exploration is added: the chance of a random action, a temperature or a noise's size.",
     "explained_variance": "How much of the returns' variance the critic predicts: 1 is all, and 0 none.",
     "approx_kl": "How far an update moves the policy. Above about 0.05, the steps are large.",
-    "clip_fraction": "The share that was clipped: of PPO's samples, or of C51's targets beyond v_min and v_max.",
+    "clip_fraction": "The share that was clipped: of PPO's samples, or of C51's or XQC's targets, to their range.",
     "clip_eps": "How far PPO lets an action's probability ratio move from 1.",
     "conservative_loss": "CQL's penalty for valuing actions that the data does not show.",
     "val_loss": "The loss on held-out episodes. Where it rises as the loss falls, the data is being memorised.",
