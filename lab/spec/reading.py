@@ -162,11 +162,21 @@ def _resolve(
     _refuse_stray_values(given, "--set")
     overrides = {key: value for key, value in own.items() if key not in given} | given
     data = fill_placeholders(data, fillers) | {"name": name}
-    from_slm_lab = is_slm_lab(data)
+    from_slm_lab, dropped = is_slm_lab(data), _dropped_keys(data, own)
     data, notices = upgrade(data, overrides) if from_slm_lab else (with_values(data, overrides), [])
+    if dropped:
+        notices.append(
+            f"variant {variant.label!r} drops {', '.join(dropped)}: only dotted keys keep the rest of a block."
+        )
     name = check_name(name_of(data, name))
     data = with_budget(data) | {"name": name}
     return RawSpec(name, data, source, from_slm_lab, variant.label, variant.keys, family), notices
+
+
+def _dropped_keys(data: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    """A variant that is written nested, as a spec is, replaces whole blocks."""
+    blocks = [key for key, value in settings.items() if isinstance(value, dict) and isinstance(data.get(key), dict)]
+    return [f"{block}.{key}" for block in blocks for key in data[block] if key not in settings[block]]
 
 
 def _named_apart(specs: list[RawSpec]) -> list[RawSpec]:

@@ -59,6 +59,11 @@ def test_bad_variants_are_named(variants, settings, message):
         read_specs(BASE | ENVS | {"variants": variants}, settings=settings)
 
 
+def test_a_nested_variant_is_told_what_it_drops(caplog):
+    (raw,) = read_specs(BASE | {"meta": {"seed": 1}, "variants": {"b": {"meta": {"threads": 2}}}}, settings=["env=A"])
+    assert raw.data["meta"] == {"threads": 2} and "variant 'b' drops meta.seed" in caplog.text
+
+
 def test_extends_merges_over_files_relative_to_the_one_that_names_them(tmp_path, monkeypatch):
     (tmp_path / "shared").mkdir()
     files = {

@@ -45,8 +45,9 @@ def markdown(scores: Scores) -> str:
 
 def _notes(scores: Scores) -> list[str]:
     counts = sorted({len(each.scores) for each in scores.pools})
-    sessions = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
-    method = f"Interquartile means of final returns over {sessions} sessions, with 95% stratified bootstrap intervals."
+    sessions = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+    sessions += " session" if counts == [1] else " sessions"
+    method = f"Interquartile means of final returns over {sessions}, with 95% stratified bootstrap intervals."
     aggregate = f"The aggregate is of normalised scores. {scores.rule}"
     return [f"{method} {aggregate}", *(f"Note: {notice}." for notice in scores.notices)]
 
