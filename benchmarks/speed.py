@@ -1,4 +1,4 @@
-"""Time the lab against its release and its peers, in one run, taking turns. docs/performance.md gives the method.
+"""Time the lab against its release and its peers, in one run, taking turns. docs/benchmarks.md gives the method.
 
 python benchmarks/speed.py                                     # every workload against its target's rival, and start-up
 python benchmarks/speed.py --contenders lab lab-torch sb3      # against Stable-Baselines3

@@ -1,4 +1,4 @@
-# The speed workloads; docs/performance.md gives the method.
+# The speed workloads; docs/benchmarks.md gives the method.
 _meta: &meta {max_session: 1, seed: 0, log_frequency: 10000, final_eval_episodes: 20}
 
 _ppo_net: &ppo_net
