@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.distributional import DistributionalDQN
     from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
     from lab.agent.algorithms.exploration import ExplorationConfig, explore
+    from lab.agent.algorithms.gsde import GSDEConfig
     from lab.agent.algorithms.iql import IQL, IQLConfig
     from lab.agent.algorithms.minibatches import (
         Minibatches,
@@ -56,7 +57,6 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.xqc import XQC, XQCConfig
     from lab.agent.answers import Answers, Question, critics_answers, distribution_answers
     from lab.agent.distributions import Gaussian, distribution_for, masked
-    from lab.agent.gsde import GSDEConfig
     from lab.agent.memory.config import ReplayConfig, RolloutConfig, SelfImitationMemoryConfig
     from lab.agent.memory.replay import Replay, replay_for
     from lab.agent.memory.return_scale import ReturnScale

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
+from lab.agent.algorithms.gsde import GSDEConfig, StateDependentGaussian, stochastic_policy
 from lab.agent.answers import Answers
 from lab.agent.distributions import free_parameters
-from lab.agent.gsde import GSDEConfig, StateDependentGaussian, stochastic_policy
 from lab.agent.memory.config import MemoryConfig, RolloutConfig
 from lab.agent.memory.rollout import Rollout, Trajectories
 from lab.agent.nets.losses import ValueLoss

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from lab.agent.algorithms.action_noise import ActionNoiseConfig
 from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.gsde import GSDEConfig
 from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
 from lab.agent.algorithms.stochastic_actor import StochasticActor
 from lab.agent.answers import Answers, critics_answers
 from lab.agent.distributions import Gaussian, masked
-from lab.agent.gsde import GSDEConfig
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.config import OptimiserConfig
 from lab.agent.nets.losses import ValueLoss
