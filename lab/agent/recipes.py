@@ -24,10 +24,14 @@ class Task(NamedTuple):
     budget: int
     num_envs: int
 
+    @property
+    def is_long(self) -> bool:
+        return (self.time_limit or 0) > 500
+
 
 def recipe_for(task: Task) -> Recipe:
     observations, actions = task.observations, task.actions
-    if isinstance(actions.space, spaces.Discrete):
+    if isinstance(actions.space, spaces.Discrete) and actions.space.n > 1:
         agent = _double_dqn(task)
     elif not actions.choices and actions.bounded.all() and not observations.images:
         agent = _xqc(task)
@@ -45,8 +49,8 @@ def _double_dqn(task: Task) -> Recipe:
     return {
         "algorithm": {
             "name": "DoubleDQN",
-            "gamma": 0.995 if (task.time_limit or 0) > 500 else 0.99,
-            "num_step_returns": 5,
+            "gamma": 0.995 if task.is_long else 0.99,
+            "num_step_returns": 5 if task.is_long else 3,
             "explore_var_spec": {"start_val": 1.0, "end_val": 0.01, "end_step": max(task.budget // 8, 1)},
             **_rounds(task, frames_per_step=4),
         },
@@ -63,13 +67,16 @@ def _double_dqn(task: Task) -> Recipe:
 
 
 def _xqc(task: Task) -> Recipe:
-    horizon = min(max((task.time_limit or math.inf) / 4, 20), 100)
+    limit = task.time_limit or math.inf
+    horizon = min(max(limit / 4, 20), limit, 100)  # beyond an episode's length, values would outgrow the atoms
+    is_short = horizon <= 50
     return {
         "algorithm": {
             "name": "XQC",
             "gamma": round(1 - 1 / horizon, 3),
             # Later rewards follow from the noise too, a bias that pays only where values have far to travel.
-            "num_step_returns": 3 if horizon > 50 else 1,
+            "num_step_returns": 1 if is_short else 3,
+            "target_entropy": -1.5 * task.actions.size if is_short else "auto",  # less to explore
             "action_noise": {"name": "pink"},
             "num_atoms": 48,
             "policy_delay": 2,
@@ -89,7 +96,7 @@ def _ppo(task: Task) -> Recipe:
     return {
         "algorithm": {
             "name": "PPO",
-            "gamma": 0.995 if (task.time_limit or 0) > 500 else 0.99,
+            "gamma": 0.995 if task.is_long else 0.99,
             "time_horizon": horizon,
             "minibatch_size": max(horizon * task.num_envs // 8, 64),
             "training_epoch": 4 if images else 10,

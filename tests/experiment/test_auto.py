@@ -23,6 +23,10 @@ class Unbounded(Counter):
     action_space = spaces.Box(-float("inf"), float("inf"), (1,))
 
 
+class NoChoice(Counter):
+    action_space = spaces.Discrete(1)
+
+
 class Camera(Counter):
     observation_space = spaces.Box(0, 255, (400, 600, 3), "uint8")
 
@@ -42,6 +46,7 @@ class Camera(Counter):
         ("tests.toy_envs:MultiBinaryBandit", "PPO", "MLPNet", True),
         ("tests.env.nested_envs:MixedBandit", "PPO", "MLPNet", True),
         (f"{__name__}:Unbounded", "PPO", "MLPNet", True),
+        (f"{__name__}:NoChoice", "PPO", "MLPNet", True),
     ],
 )
 def test_each_kind_of_space_has_a_recipe_that_builds_and_is_stated_in_full(env, algorithm, net, normalises, caplog):
@@ -54,6 +59,12 @@ def test_each_kind_of_space_has_a_recipe_that_builds_and_is_stated_in_full(env, 
 def test_the_name_of_the_environment_has_no_say():
     by_class = auto("gymnasium.envs.classic_control:CartPoleEnv", {"env.max_t": 500})
     assert lab.load_spec(by_class).agent == lab.load_spec(auto()).agent
+
+
+@pytest.mark.parametrize(("limit", "gamma", "steps"), [(1, 0, 1), (10, 0.9, 1), (200, 0.98, 1), (1000, 0.99, 3)])
+def test_xqc_looks_no_further_ahead_than_an_episode_lasts(limit, gamma, steps):
+    algorithm = lab.load_spec(auto("Pendulum-v1", {"env.max_t": limit})).agent.algorithm
+    assert (algorithm.gamma, algorithm.num_step_returns) == (gamma, steps)
 
 
 def test_many_environments_learn_as_much_from_a_frame():
