@@ -99,6 +99,21 @@ ddqn_per_cartpole:
   search:
     agent.algorithm.num_step_returns__grid_search: [3, 8]
 
+c51_cartpole: &c51
+  agent:
+    algorithm: {name: C51, v_min: 0, v_max: 100, num_step_returns: 3}  # 1 a step is worth at most 1 / (1 - gamma)
+    net: &c51_net
+      hid_layers: [64, 64]
+      optim_spec: {lr: 1e-3}
+      lr_scheduler_spec: {name: LinearToZero, frame: 5e4}
+  env: {name: CartPole-v1, num_envs: 4, max_frame: 5e4}
+
+rainbow_cartpole:
+  <<: *c51
+  agent:
+    algorithm: {name: Rainbow, v_min: 0, v_max: 100}
+    net: *c51_net
+
 sac_cartpole:
   agent:
     algorithm: {name: SoftActorCritic, num_step_returns: 12, training_frequency: 16, target_entropy: 0.58}
