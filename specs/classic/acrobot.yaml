@@ -23,11 +23,17 @@ dqn_acrobot:
 
 qrdqn_acrobot:
   agent:
-    algorithm: {name: QRDQN, num_quantiles: 16, num_step_returns: 2, explore_var_spec: {end_val: 0.05}}
-    memory: {batch_size: 64, max_size: 50000}
+    algorithm:
+      name: QRDQN
+      num_quantiles: 8
+      kappa: 5
+      num_step_returns: 2
+      training_iter: 24
+      explore_var_spec: {end_val: 0.1}
+    memory: {batch_size: 128, max_size: 100000}
     net:
       type: DuelingMLPNet
       layer_norm: true
-      optim_spec: {lr: 1e-3}
+      optim_spec: {lr: 2e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 1e5}
   env: {name: Acrobot-v1, num_envs: 4, max_frame: 1e5, normalize_obs: true}
