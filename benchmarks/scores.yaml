@@ -62,3 +62,8 @@ MinAtar/Breakout-v1:
   file: minatar/breakout.yaml
   seeds: 2
   targets: {pqn_minatar_breakout: 25}
+Auto:  # each on an environment of its own
+  file: auto.yaml
+  decimals: 1
+  targets:
+    auto_pendulum: -165
