@@ -66,4 +66,6 @@ Auto:  # each on an environment of its own
   file: auto.yaml
   decimals: 1
   targets:
+    auto_cartpole: 490
+    auto_mountain_car: -110
     auto_pendulum: -165
