@@ -11,7 +11,7 @@ from torch import nn
 import lab
 from lab.agent.nets.noisy import NoisyLinear
 from lab.agent.policy.trained import Policy
-from tests.agent.helpers import make_stage, quick_agent, through_disk, toy, trained
+from tests.agent.helpers import make_stage, quick_agent, toy, trained
 from tests.agent.test_engines import CALM, Noise, assert_engines_agree, weights
 from tests.toy_envs import Bandit, vector
 
@@ -123,13 +123,6 @@ def test_noise_explores_without_epsilon_and_is_no_part_of_the_policy(noisy, engi
 def test_returns_beyond_the_support_are_reported_once(v_max, warnings, caplog):
     trained(quick_agent("C51", algorithm=SUPPORT | {"v_max": v_max}), GAMBLE, 80)
     assert caplog.text.count("lie beyond agent.algorithm.v_min and v_max") == warnings
-
-
-def test_a_checkpoint_does_not_undo_a_wider_support(tmp_path):
-    saved = through_disk(trained(quick_agent("C51", algorithm=SUPPORT), GAMBLE, 40).state_dict(), tmp_path)
-    wider = make_stage(quick_agent("C51", algorithm=SUPPORT | {"v_max": 10}), GAMBLE)
-    wider.load_state_dict(saved)
-    assert wider.algorithm.support.tolist() == [-2, 1, 4, 7, 10]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from lab.agent.algorithms import algorithm_class
 from lab.agent.nets.config import NET_TYPES, NetConfig
+from lab.env import no_velocity
 from lab.env.config import EnvConfig
 from lab.env.registry import canonical_name
 from lab.experiment.schema import Spec
@@ -69,7 +70,7 @@ def test_the_tables_of_keys_agree_with_the_schema():
 def test_successors_exist():
     from gymnasium import registry
 
-    assert all(canonical_name(name) in registry for name in env.SUCCESSORS.values())
+    assert all(canonical_name(name) in registry | no_velocity.SPECS for name in env.SUCCESSORS.values())
 
 
 def test_slm_labs_defaults_apply_to_its_specs_alone():

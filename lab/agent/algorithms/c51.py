@@ -13,7 +13,6 @@ from lab.agent.algorithms.dqn import DQNConfig
 from lab.agent.memory.replay import Batch
 from lab.agent.records import Transition
 from lab.maths.losses import categorical_projection, td_target
-from lab.runtime.state import State
 from lab.spec.config import Number, PositiveCount
 
 logger = logging.getLogger(__name__)
@@ -76,7 +75,3 @@ class C51(DistributionalDQN):
                 *(self.frame, 100 * self.diagnostics["clip_fraction"], self.config.v_min, self.config.v_max),
             )
         return super().observe(transition)
-
-    def load_state_dict(self, state: State) -> None:
-        """A fork may have moved `v_min` or `v_max`."""
-        super().load_state_dict({name: saved for name, saved in state.items() if name != "support"})

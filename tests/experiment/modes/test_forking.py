@@ -10,6 +10,7 @@ import torch
 import lab
 from lab.agent import PPO as BuiltInPPO
 from lab.agent import PPOConfig
+from lab.runtime.checkpoint import read_state
 from tests.experiment.support import DQN, PPO, SAC, cli, contents, outcome, policy_bytes, skip_analysis, table, tiny
 
 A2C = {"name": "ActorCritic", "training_frequency": 16}
@@ -193,3 +194,10 @@ def test_a_fork_is_pooled_with_other_runs_only_if_it_changed_nothing():
         "PPO (agent.algorithm.gamma=0.99, provenance.earlier=null)",
         'PPO (agent.algorithm.gamma=0.5, provenance.earlier="algorithm.gamma=0.99 until 100")',
     }
+
+
+def test_a_fork_may_widen_c51s_support():
+    parent = train(DQN | {"name": "C51", "num_atoms": 5, "v_min": -2, "v_max": 6})
+    folder = fork(parent, LONGER | {"agent.algorithm.v_max": 10}).folder
+    state = read_state(next(folder.glob("model/*_resume.safetensors")), open_segment=str)
+    assert state["stages"][0]["algorithm"]["support"].tolist() == [-2, 1, 4, 7, 10]
