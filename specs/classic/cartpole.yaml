@@ -67,12 +67,13 @@ sarsa_cartpole:
   agent:
     algorithm: {name: SARSA, training_frequency: 4, explore_var_spec: {start_val: 1, end_val: 0.1, end_step: 4e4}}
     net:
-      optim_spec: {lr: 5e-3}
+      hid_layers: [64, 64]
+      hid_layers_activation: ReLU
+      layer_norm: true  # with no target network, the values otherwise run away
+      optim_spec: {name: Adam, lr: 2e-3}
       lr_scheduler_spec: *fading_long
   env: {<<: *long, num_envs: 8}
   meta: *keep_best
-  search:
-    agent.net.optim_spec.lr__grid_search: [2e-3, 5e-3]
 
 dqn_cartpole:
   agent:
