@@ -67,5 +67,7 @@ Auto:  # each on an environment of its own
   decimals: 1
   targets:
     auto_cartpole: 490
+    auto_acrobot: -85
     auto_mountain_car: -110
     auto_pendulum: -165
+    auto_inverted_pendulum: 990
