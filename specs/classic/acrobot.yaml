@@ -11,15 +11,16 @@ ppo_acrobot:
 
 dqn_acrobot:
   agent:
-    algorithm: {name: DQN, num_step_returns: 3}
+    algorithm: {name: DQN, num_step_returns: 2, training_iter: 24, explore_var_spec: {end_val: 0.1}}
     memory: {batch_size: 128}
     net:
-      optim_spec: {lr: 1e-3}
+      type: DuelingMLPNet
+      layer_norm: true
+      loss_spec: {name: HuberLoss, delta: 5}
+      optim_spec: {lr: 2e-3}
       lr_scheduler_spec: {name: LinearToZero, frame: 1e5}
   env: {name: Acrobot-v1, num_envs: 4, max_frame: 1e5, normalize_obs: true}
   meta: {rigorous_eval: 30, eval_frequency: 1e4}
-  search:
-    agent.algorithm.num_step_returns__grid_search: [1, 3]
 
 qrdqn_acrobot:
   agent:
