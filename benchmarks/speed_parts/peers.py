@@ -18,7 +18,7 @@ EVALUATION_SEED = 1_000_000
 def make_env(name: str) -> gym.Env:
     if "NoVel" not in name:
         return gym.make(name)
-    from lab.env.no_velocity import SPECS
+    from lab.env.tasks.no_velocity import SPECS
 
     return gym.make(SPECS[name])
 

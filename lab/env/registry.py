@@ -93,7 +93,7 @@ def _suite(env_id: str) -> str | None:
 def _known() -> dict[str, EnvSpec]:
     from gymnasium import registry
 
-    from lab.env import bit_flipping, minatar_games, no_velocity
+    from lab.env.tasks import bit_flipping, minatar_games, no_velocity
 
     return no_velocity.SPECS | bit_flipping.SPECS | minatar_games.SPECS | registry
 

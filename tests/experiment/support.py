@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from lab.cli.main import run
-from lab.env.probe import play
+from lab.env.checking.probe import play
 from lab.runtime.executors import open_executor
 from lab.spec.overrides import with_values
 from scripts.kill_and_resume import rows_without_clocks

@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from lab.env.diagnosis import old_api_advice
+from lab.env.checking.diagnosis import old_api_advice
 from lab.env.held_out import require_spaces, spaces_of
 from lab.env.registry import registered_only_here
 from lab.experiment.baselines import check_baselines

@@ -9,11 +9,11 @@ from statistics import fmean
 from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
 from lab.agent.observations import Observations
-from lab.env import diagnosis
+from lab.env.checking import diagnosis
+from lab.env.checking.diagnosis import field_name, old_api_advice, span
+from lab.env.checking.probe import Probe, play, play_apart
 from lab.env.config import EnvConfig
-from lab.env.diagnosis import field_name, old_api_advice, span
 from lab.env.evaluation import has_time_limit
-from lab.env.probe import Probe, play, play_apart
 from lab.env.registry import registered_only_here
 from lab.env.spaces import space_leaves
 from lab.experiment.schema import Spec

@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 
 import lab
+from lab.env.checking.probe import play_apart
 from lab.env.config import EnvConfig
-from lab.env.probe import play_apart
 from lab.experiment.modes import probing
 from tests.env.cue_envs import Cue
 from tests.experiment.support import cli, outcome, probe_in_process, skip_analysis, spec_file, tiny
@@ -284,7 +284,7 @@ def test_check_plays_a_space_that_pickle_refuses(apart, tmp_path):
 
 def test_a_slow_start_does_not_cut_the_probe_short(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("lab.env.probe.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("lab.env.checking.probe.time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(Cue, "__init__", lambda _: clock.__setitem__(0, clock[0] + 60))
     assert len(probing.play(EnvConfig(name="tests.env.cue_envs:Cue"), seconds=2).rewards) == 500
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from gymnasium import spaces
 
+from lab.env.checking.probe import Probe, Range
 from lab.env.masks import MASK_KEY
 from lab.env.normalisers import EPSILON
-from lab.env.probe import Probe, Range
 from lab.env.spaces import space_leaves
 
 # Networks start out suited to numbers near 1. Beyond these, default settings stop learning.

@@ -1,0 +1,1 @@
+"""Playing an environment at random, and saying what looks wrong with it."""

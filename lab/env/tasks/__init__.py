@@ -1,0 +1,1 @@
+"""Environments whose ids the lab supplies itself."""
