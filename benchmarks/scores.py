@@ -80,7 +80,7 @@ def read_rows(seed: int) -> Iterator[Row]:
         for name, target in group["targets"].items():
             spec = lab.load_spec(ROOT / "specs" / group["file"], name, settings=settings)
             spec = spec.model_copy(update={"search": None})
-            env = spec.env.label if title == "Auto" and spec.env else title
+            env = spec.env.label if title in ("Auto", "XQC") and spec.env else title
             yield Row(env, spec, group.get("episodes", 100), target, group.get("decimals", 0))
 
 

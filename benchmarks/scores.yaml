@@ -62,6 +62,13 @@ MinAtar/Breakout-v1:
   file: minatar/breakout.yaml
   seeds: 2
   targets: {pqn_minatar_breakout: 25}
+XQC:  # judged together: on average, at least 0.65 of the published scores that docs/scores.md gives
+  file: mujoco/xqc.yaml
+  seeds: 2
+  episodes: 30
+  targets:
+    xqc_half_cheetah: null
+    xqc_walker: null
 Auto:  # each on an environment of its own
   file: auto.yaml
   decimals: 1
