@@ -78,3 +78,4 @@ Auto:  # each on an environment of its own
     auto_mountain_car: -110
     auto_pendulum: -165
     auto_inverted_pendulum: 990
+    auto_reacher: -5
