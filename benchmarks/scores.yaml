@@ -68,6 +68,7 @@ XQC:  # judged together: on average, at least 0.65 of the published scores that 
   episodes: 30
   targets:
     xqc_half_cheetah: null
+    xqc_hopper: null
     xqc_walker: null
 Auto:  # each on an environment of its own
   file: auto.yaml
