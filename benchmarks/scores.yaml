@@ -77,6 +77,10 @@ Auto:  # each on an environment of its own
     auto_cartpole: 490
     auto_acrobot: -85
     auto_mountain_car: -110
+    auto_taxi: 7.5
+    auto_lunar: 250
     auto_pendulum: -165
+    auto_mountain_car_continuous: 90
     auto_inverted_pendulum: 990
     auto_reacher: -5
+    auto_lunar_continuous: 250
