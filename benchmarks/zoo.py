@@ -3,7 +3,7 @@
 python benchmarks/zoo.py FOLDER             # FOLDER has ppo.yml and the others
 python benchmarks/zoo.py FOLDER --report
 
-Each run is added to --out as it ends, and is not repeated. docs/stable-baselines3.md gives the method.
+Each run is added to --out as it ends, and is not repeated. docs/scores.md gives the method.
 """
 
 import argparse
