@@ -22,11 +22,15 @@ def shipped_specs() -> list[Path]:
     return sorted(file for file in shipped_folder().rglob("[!.]*") if file.suffix in EXTENSIONS)
 
 
-@cache
 def shipped_names() -> dict[str, tuple[Path, dict[str, Any]]]:
     """Each shipped spec's file and content, by the spec's own name."""
+    return _by_name(tuple(shipped_specs()))
+
+
+@cache
+def _by_name(files: tuple[Path, ...]) -> dict[str, tuple[Path, dict[str, Any]]]:
     found: dict[str, tuple[Path, dict[str, Any]]] = {}
-    for file in shipped_specs():
+    for file in files:
         document = parse_file(file)
         specs = {document.get("name", file.stem): document} if "agent" in document else document
         found |= {name: (file, spec) for name, spec in specs.items() if not name.startswith(("_", "$"))}
