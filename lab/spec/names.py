@@ -1,9 +1,15 @@
 """Matching what the user typed against the valid names."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 _MAX_LISTED = 20
+
+
+def as_name(text: str) -> str:
+    """`text` as a part of a spec's name, and so of a folder's."""
+    return re.sub(r"[^\w.+-]+", "_", text).strip("_")
 
 
 def nearest_name(text: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:

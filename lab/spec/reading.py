@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lab.spec.loading import load, name_of
-from lab.spec.names import find_name, suggest
+from lab.spec.names import as_name, find_name, suggest
 from lab.spec.overrides import Settings, parse_settings, with_values
 from lab.spec.placeholders import fill_placeholders, find_placeholders
 from lab.spec.scalars import as_text
@@ -199,7 +199,7 @@ def _refuse_stray_values(overrides: Mapping[str, Any], where: str) -> None:
 
 
 def _as_name(value: Any) -> str:
-    return re.sub(r"[^\w.+-]+", "_", str(as_text(value))).strip("_")
+    return as_name(str(as_text(value)))
 
 
 def _short_env_name(env: Any) -> str:

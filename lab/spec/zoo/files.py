@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lab.spec.names import find_name, nearest_name
+from lab.spec.names import as_name, find_name, nearest_name
 from lab.spec.parsing import Repeat
 from lab.spec.zoo.algorithms import ALGORITHMS
 from lab.spec.zoo.entry import Block, Entry
@@ -53,7 +53,7 @@ def upgrade_zoo_file(
 
 
 def name_for(algorithm: str, env_id: str) -> str:
-    return re.sub(r"[^\w.+-]+", "_", f"{algorithm}_{env_id}").strip("_")
+    return as_name(f"{algorithm}_{env_id}")
 
 
 def _algorithm_of(stem: str) -> str:
