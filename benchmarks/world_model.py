@@ -18,9 +18,9 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 import lab  # noqa: E402
+from lab.env.actors import RandomActor  # noqa: E402
 from lab.env.evaluation import run_episodes  # noqa: E402
 from lab.env.making import time_limit  # noqa: E402
-from lab.env.random_actor import RandomActor  # noqa: E402
 from lab.runtime.checkpoint import read_state  # noqa: E402
 from lab.util.machine import limit_threads  # noqa: E402
 

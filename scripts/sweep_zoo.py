@@ -17,7 +17,7 @@ from pathlib import Path
 
 from sweep_slm_specs import Row, sweep_row
 
-from lab.env.registry import find_spec
+from lab.env.tasks.registry import find_spec
 from lab.spec.parsing import parse_file
 from lab.spec.upgrade.env import SUCCESSORS
 from lab.util.errors import InputError

@@ -14,7 +14,7 @@ from lab.analysis.curves import Curve
 from lab.results.folder import lookup
 from lab.results.session_result import SessionResult
 from lab.results.tables import RETURN, Table
-from lab.util.describe import format_number
+from lab.util.formatting import format_number
 
 CLEAR = 2.3  # standard errors; about 95% for ten episodes
 CLEAR_PEAK = 4.0  # more, since a peak is the luckiest of many

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.random_actor import RandomActor
 from lab.env.spaces import space_leaves
 from lab.util.seeding import preserved_global_random, seed_everything
 from lab.util.workers import Parent, Worker, close_workers

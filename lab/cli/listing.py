@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from lab.cli.output import Output
-from lab.util.describe import format_number
+from lab.util.formatting import format_number
 
 UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 FOR_PROGRAMS = ("variant", "error")  # the first is part of the name

@@ -18,8 +18,8 @@ from lab.cli.output import Output, logging_to_terminal, report_error, respond
 from lab.cli.progress import show_progress
 from lab.experiment.modes.names import RUN_ID_MODES
 from lab.runtime.options import Options
-from lab.util.describe import format_command
 from lab.util.errors import InputError
+from lab.util.formatting import format_command
 from lab.util.machine import tune_own_process
 from lab.util.python_path import drop_current_folder
 from lab.util.streams import open_output, outlive_readers

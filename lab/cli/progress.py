@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lab.cli.output import printable
-from lab.util.describe import format_number
+from lab.util.formatting import format_number
 
 if TYPE_CHECKING:
     import rich.progress

@@ -20,7 +20,7 @@ from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult, findings_by_code
 from lab.spec.trust import import_paths
-from lab.util.describe import format_command, format_number
+from lab.util.formatting import format_command, format_number
 from lab.util.paths import Prepath
 
 LISTED_SESSIONS = 12

@@ -1,1 +1,1 @@
-"""Environments: making them, stepping several at once, normalising, evaluating and showing."""
+"""Environments: making them, stepping several at once, normalising, checking, evaluating and showing."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from lab.env.registry import atari_settings, canonical_name
+from lab.env.tasks.registry import atari_settings, canonical_name
 from lab.spec.config import Config, Count, Fraction, Importable, Number, Positive, PositiveCount
 from lab.spec.scalars import as_value
 from lab.util.imports import import_path

@@ -1,14 +1,40 @@
-"""The means of `env.info_metrics` over episodes."""
+"""`env.info_metrics`: numbers from each episode's last `info`, and their means."""
 
+import logging
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from lab.env.config import EPISODE_COLUMNS
 from lab.runtime.state import State
 
+logger = logging.getLogger(__name__)
+
 SUCCESS = "is_success"
+
+
+class InfoMetrics:
+    """The columns of an episode's row that come from its last `info`."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self.keys = keys
+        self._warned: set[str] = set()
+
+    def read(self, info: dict[str, Any]) -> dict[str, float]:
+        # `is_success` is looked for unasked, and most environments lack it.
+        return {key: self._metric(key, info) for key in self.keys if key in info or key != SUCCESS}
+
+    def _metric(self, key: str, info: dict[str, Any]) -> float:
+        try:
+            return np.asarray(info[key], np.float64).item()
+        except (KeyError, TypeError, ValueError):
+            if key not in self._warned:
+                self._warned.add(key)
+                logger.warning("env.info_metrics: an episode ended with no number under %r in its info", key)
+            return math.nan
 
 
 class MetricMeans:

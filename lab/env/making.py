@@ -13,10 +13,10 @@ from gymnasium.envs.registration import load_env_creator
 
 from lab.env.config import EnvConfig, WrapperConfig
 from lab.env.errors import hang_message
-from lab.env.masks import with_masks_in_info
-from lab.env.registry import find_spec
+from lab.env.tasks.registry import find_spec
 from lab.env.watchdog import Hung, Watchdog
 from lab.env.wrappers.frames import RepeatAction, SeePixels, draw_off_screen
+from lab.env.wrappers.masks import with_masks_in_info
 from lab.env.wrappers.preprocessing import preprocess
 from lab.util.errors import InputError, LabError
 from lab.util.imports import import_object

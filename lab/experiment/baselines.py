@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lab.env.actors import Actor, FunctionActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.evaluation import Actor
-from lab.env.function_actor import FunctionActor
-from lab.env.held_out import spaces_of
+from lab.env.evaluation.held_out import spaces_of
 from lab.results.evaluations import Baseline
 from lab.util.errors import LabError, naming
 from lab.util.imports import import_object

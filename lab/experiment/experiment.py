@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from lab.agent.datasets.in_memory import is_data
-from lab.env.registry import find_spec
+from lab.env.tasks.registry import find_spec
 from lab.experiment.datasets import with_kept_data
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec

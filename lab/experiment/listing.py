@@ -16,9 +16,9 @@ from lab.spec.lookup import shipped_folder, shipped_names
 from lab.spec.names import find_name, suggest
 from lab.spec.overrides import Settings, parse_settings
 from lab.spec.scalars import as_text, as_value
-from lab.util.describe import notebook_table
 from lab.util.dicts import flatten
 from lab.util.errors import InputError, LabError
+from lab.util.formatting import notebook_table
 from lab.util.paths import EXPERIMENT_FOLDER
 from lab.util.timestamps import parse_timestamp
 

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.env.config import EnvConfig
-from lab.env.held_out import TRAINING_KEYS, merged_over
+from lab.env.evaluation.held_out import TRAINING_KEYS, merged_over
 from lab.experience.recording.recorder import RecordConfig
 from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta

@@ -10,7 +10,7 @@ from typing import Any
 from lab.env.checking.diagnosis import SMALL, badly_scaled_features, badly_scaled_rewards
 from lab.env.checking.probe import MOST_STEPS, Probe
 from lab.env.config import USUAL_CLIP, EnvConfig
-from lab.env.registry import find_spec, is_stock
+from lab.env.tasks.registry import find_spec, is_stock
 from lab.experiment.schema import Spec
 from lab.experiment.warm_starts import with_own_source
 from lab.results.saved_spec import read_saved_spec

@@ -14,7 +14,7 @@ from lab.agent.actions import BoxActions, NestedActions, describe_actions
 from lab.agent.nets.network import load_weights
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.masks import MASK_KEY
+from lab.env.spaces.masks import MASK_KEY
 from lab.experience.spaces import space_to_json
 from lab.runtime.checkpoint import write_state
 from lab.runtime.executors.base import Executor

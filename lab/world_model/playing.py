@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from lab.agent.actions import Actions, DiscreteActions
+from lab.env.actors import Actor
 from lab.env.collector import Step
 from lab.env.config import EnvConfig, WrapperConfig
-from lab.env.evaluation import Actor, run_episodes
+from lab.env.evaluation import run_episodes
 from lab.experience.episode import Episode
 from lab.runtime.executors.base import Executor, Link, Task
 from lab.util.errors import LabError

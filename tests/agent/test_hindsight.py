@@ -8,7 +8,7 @@ from gymnasium import spaces
 import lab
 from lab.agent.algorithms import NAMES, algorithm_class
 from lab.agent.algorithms.off_policy import OffPolicy
-from lab.env.goals import judge_goals
+from lab.env.spaces.goals import judge_goals
 from lab.util.errors import InputError
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, score, trained
 from tests.experiment.support import tiny

@@ -16,9 +16,9 @@ from lab.agent.distributions import distribution_for
 from lab.agent.policy.export import export_onnx
 from lab.agent.policy.trained import Policy
 from lab.agent.training.online import OnlineStage
-from lab.env.action_rows import one_action
 from lab.env.config import EnvConfig
 from lab.env.spaces import batch_leaves
+from lab.env.spaces.action_rows import one_action
 from lab.experience import Dataset, Episode, load, save
 from lab.runtime.checkpoint import read_state, write_state
 from lab.runtime.stage import StageContext

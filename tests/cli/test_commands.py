@@ -106,7 +106,7 @@ def test_eval_as_json(trained):
 
 
 def test_enjoy_writes_a_video_where_there_is_no_display(trained, monkeypatch):
-    monkeypatch.setattr("lab.env.evaluation.has_display", lambda: False)
+    monkeypatch.setattr("lab.env.evaluation.watching.has_display", lambda: False)
     words = (f"enjoy@{trained[1]}", "--json", "--episodes", 1, "-s", "env.max_t=4")
     ran = cli(*words).json
     assert Path(ran["video"]).parent == trained[1] / "video"

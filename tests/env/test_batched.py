@@ -7,11 +7,11 @@ import lab
 from lab.agent import Choice
 from lab.agent.algorithms.dqn import DQN as BuiltInDQN
 from lab.agent.algorithms.ppo import PPO as BuiltInPPO
-from lab.env.batched_collector import BatchedCollector
+from lab.env.actors import RandomActor
+from lab.env.collector import BatchedCollector
 from lab.env.config import EnvConfig
 from lab.env.errors import EnvError
 from lab.env.evaluation import run_episodes
-from lab.env.random_actor import RandomActor
 from lab.util.errors import InputError
 from tests.env.batched_envs import MODES, Counters, Mislabelled
 from tests.experiment.support import DQN, PPO, cli, outcome, skip_analysis, spec_file, table, tiny
@@ -256,7 +256,7 @@ def test_a_wrongly_stated_mode_is_an_error(mode, stated, named):
 
 
 def test_a_saved_run_is_evaluated_recorded_and_filmed(tmp_path, monkeypatch):
-    monkeypatch.setattr("lab.env.evaluation.has_display", lambda: False)
+    monkeypatch.setattr("lab.env.evaluation.watching.has_display", lambda: False)
     spec = spec_file(tmp_path, {"env.name": f"{ENVS}:Counters", "env.num_envs": N, "env.kwargs": {"masked": True}})
     options = "--data-dir", tmp_path, "--json"
     assert cli(spec, "train", "--workers", 1, *options).status == 0

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import pytest
 
+from lab.env.actors import RandomActor
 from lab.env.config import EnvConfig
 from lab.env.evaluation import enjoy, run_episodes
-from lab.env.random_actor import RandomActor
 from lab.util.errors import InputError
 from tests import toy_envs as toys
 
@@ -113,7 +113,7 @@ FILM_HOPPER = """
 import gymnasium, sys
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
-from lab.env.random_actor import RandomActor
+from lab.env.actors import RandomActor
 config = EnvConfig(name="Hopper-v5", max_t=2, kwargs={"width": 64, "height": 64})
 try:
     for _ in range(2):

@@ -8,12 +8,12 @@ from multiprocessing.connection import Connection
 import gymnasium as gym
 import pytest
 
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.errors import EnvError
 from lab.env.evaluation import run_episodes
 from lab.env.making import make_env
-from lab.env.random_actor import RandomActor
 from lab.env.rendering.display import open_camera
 from lab.env.spaces import Layout
 from lab.env.vector import subprocesses as workers

@@ -116,7 +116,7 @@ def test_such_an_environment_can_be_interrupted_in_an_evaluation_and_paused_by_a
 
 
 def test_an_endless_environment_is_remarked_on_in_training_and_its_evaluation_shows_progress(caplog, monkeypatch):
-    monkeypatch.setattr("lab.env.evaluation.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("lab.env.evaluation.episodes.PROGRESS_SECONDS", 0)
     monkeypatch.setattr("lab.experiment.session.evaluating.LONG_EPISODE", 100)
     monkeypatch.setattr("lab.experiment.modes.playback.LINE_SECONDS", 0)
     seen, env = [], {"name": Counter, "kwargs": {"limit": None}, "eval_max_t": 5, "max_frame": 200}

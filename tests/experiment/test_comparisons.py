@@ -12,7 +12,7 @@ import pytest
 import lab
 from lab.experiment import experiment, scheduler
 from lab.results.finding import find_run
-from lab.util.describe import format_number
+from lab.util.formatting import format_number
 from tests.experiment.support import cli, contents, finished, outcome, skip_analysis, spec_file, tiny
 
 SHORT = {"env.max_frame": 40, "meta.final_eval_episodes": 1}

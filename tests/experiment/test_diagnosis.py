@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import lab
-from lab.env.action_tally import ActionTally
+from lab.env.actors import ActionTally
 from lab.experiment.session.evaluating import Evaluator
 from tests.analysis.folders import words
 from tests.env.cue_envs import Cue
@@ -68,7 +68,7 @@ def test_a_run_that_learnt_nothing_says_so_everywhere(tmp_path, monkeypatch):
 
 def test_enjoy_puts_its_video_into_the_report(monkeypatch):
     skip_analysis(monkeypatch)
-    monkeypatch.setattr("lab.env.evaluation.has_display", lambda: False)
+    monkeypatch.setattr("lab.env.evaluation.watching.has_display", lambda: False)
     run = lab.train(tiny({"env.max_frame": 50, "env.max_t": 3}), workers=1)
     report = lab.write_report(run.folder)
     video = lab.enjoy(run, episodes=1).video

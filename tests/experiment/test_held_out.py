@@ -10,7 +10,7 @@ from gymnasium import spaces
 from scipy import stats
 
 import lab
-from lab.env.function_actor import FunctionActor
+from lab.env.actors import FunctionActor
 from lab.env.info_metrics import pool_metrics
 from lab.experience.spaces import space_from_json
 from lab.experiment.search.objective import Objective

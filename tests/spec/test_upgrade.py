@@ -5,8 +5,8 @@ import pytest
 from lab.agent.algorithms import algorithm_class
 from lab.agent.nets.config import NET_TYPES, NetConfig
 from lab.env.config import EnvConfig
-from lab.env.registry import canonical_name
 from lab.env.tasks import no_velocity
+from lab.env.tasks.registry import canonical_name
 from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
 from lab.spec.reading import read_spec, read_specs

@@ -12,7 +12,7 @@ from lab.agent.memory.storage import Batch, Storage
 from lab.agent.observations import Observations
 from lab.agent.records import VECTOR
 from lab.env.errors import EnvError
-from lab.env.goals import ACHIEVED, DESIRED, Verdicts
+from lab.env.spaces.goals import ACHIEVED, DESIRED, Verdicts
 from lab.experience.episode import Step
 from lab.maths.returns import n_step_window
 from lab.util.errors import InputError

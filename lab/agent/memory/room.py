@@ -2,8 +2,8 @@
 
 import gc
 
-from lab.util.describe import format_bytes
 from lab.util.errors import InputError
+from lab.util.formatting import format_bytes
 from lab.util.machine import available_memory
 
 _BYTES_WORTH_A_COLLECTION = 256 * 2**20

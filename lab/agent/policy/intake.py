@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.audit import Audit, is_due
-from lab.env.masks import MASK_KEY, MaskReader, observes_mask
 from lab.env.spaces import NESTED_SPACES, Batched, batch_leaves, nest_leaves, space_leaves
+from lab.env.spaces.audit import Audit, is_due
+from lab.env.spaces.masks import MASK_KEY, MaskReader, observes_mask
 from lab.env.wrappers.preprocessing import fit_picture, is_picture
 from lab.runtime.state import State
 from lab.util.errors import InputError

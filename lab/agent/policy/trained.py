@@ -19,9 +19,9 @@ from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
 from lab.agent.policy.units import stated_units
 from lab.agent.records import STARTS, STATE, Features
 from lab.engine import Captured
-from lab.env.action_rows import one_action
-from lab.env.random_actor import RandomActor
+from lab.env.actors import RandomActor
 from lab.env.spaces import Batched
+from lab.env.spaces.action_rows import one_action
 from lab.experience.spaces import space_from_json
 from lab.runtime.state import State
 from lab.spec.trust import Trust

@@ -21,8 +21,8 @@ from lab.agent.training.assembly import assemble
 from lab.agent.training.learning import LearningStage
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.masks import MASK_KEY
 from lab.env.normalisers import RewardTransform
+from lab.env.spaces.masks import MASK_KEY
 from lab.env.wrappers.preprocessing import raw_shapes
 from lab.runtime.stage import StageContext
 from lab.runtime.state import State

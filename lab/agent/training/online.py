@@ -22,8 +22,7 @@ from lab.agent.training.assembly import assemble
 from lab.agent.training.backlog import Backlog
 from lab.agent.training.frame_stack import FrameStack
 from lab.agent.training.learning import LearningStage
-from lab.env.batched_collector import BatchedCollector
-from lab.env.collector import Collector
+from lab.env.collector import BatchedCollector, Collector
 from lab.env.config import EnvConfig
 from lab.env.making import is_batched
 from lab.env.normalisers import BatchedRewardTransform, RewardTransform

@@ -11,8 +11,8 @@ from lab.analysis.comparison.scores import MAX_SHOWN, Improvement, Score, Scores
 from lab.results.finding import read_experiments
 from lab.results.tables import write_table
 from lab.util import files
-from lab.util.describe import notebook_table
 from lab.util.errors import InputError
+from lab.util.formatting import notebook_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from lab.analysis.report.markup import Html, section, tag
 from lab.results import layout
 from lab.results.folder import Trial
 from lab.results.session_result import findings_by_code
-from lab.util.describe import format_bytes
+from lab.util.formatting import format_bytes
 
 CHARTED_SLOTS = 12
 VIDEO_BYTES = 20_000_000

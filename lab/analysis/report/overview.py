@@ -15,7 +15,7 @@ from lab.analysis.report.trial_sections import trial_sections
 from lab.analysis.statistics import bootstrap_interval
 from lab.results import layout
 from lab.results.folder import Experiment, Trial, as_number, lookup
-from lab.util.describe import format_command, format_number
+from lab.util.formatting import format_command, format_number
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
 NO_CAUSE = "No cause was recorded."

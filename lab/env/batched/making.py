@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from lab.env.batched.cartpole import CartPoles
 from lab.env.config import EnvConfig
-from lab.env.registry import find_spec
+from lab.env.tasks.registry import find_spec
 from lab.util.errors import InputError, LabError
 from lab.util.imports import import_object
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from lab.env.audit import Audit, is_due
 from lab.env.batched.infos import FINAL_OBSERVATION, Infos
 from lab.env.batched.making import autoreset_mode, vector_layers
 from lab.env.errors import EnvError
-from lab.env.masks import MASK_KEY, observes_mask
 from lab.env.spaces import Batched, Layout, choice_counts
+from lab.env.spaces.audit import Audit, is_due
+from lab.env.spaces.masks import MASK_KEY, observes_mask
 
 
 class Seen(NamedTuple):

@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from lab.env.checking.probe import Probe, Range
-from lab.env.masks import MASK_KEY
 from lab.env.normalisers import EPSILON
 from lab.env.spaces import space_leaves
+from lab.env.spaces.masks import MASK_KEY
 
 # Networks start out suited to numbers near 1. Beyond these, default settings stop learning.
 LARGE = 30.0  # a root mean square

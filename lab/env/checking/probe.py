@@ -10,12 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import LEAST_START_SECONDS
-from lab.env.random_actor import RandomActor
-from lab.env.registry import find_spec
 from lab.env.spaces import Batched, batch_leaves
+from lab.env.tasks.registry import find_spec
 from lab.experience.episode import Step
 from lab.util.mode import lab_mode
 from lab.util.seeding import derive_seed, preserved_global_random, seed_everything

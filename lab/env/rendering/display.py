@@ -12,7 +12,7 @@ import numpy as np
 
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.registry import find_spec
+from lab.env.tasks.registry import find_spec
 from lab.env.wrappers.frames import draw_off_screen, has_display
 from lab.util.errors import InputError
 

@@ -1,1 +1,1 @@
-"""Environments whose ids the lab supplies itself."""
+"""Finding an environment by its name, and the environments whose ids the lab supplies itself."""

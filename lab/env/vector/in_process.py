@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
-from lab.env.action_rows import row_reader
-from lab.env.audit import CHECK_EVERY, FIRST_CHECKS, Audit
 from lab.env.errors import EnvError, SubEnvError, hang_message
 from lab.env.spaces import Layout
+from lab.env.spaces.action_rows import row_reader
+from lab.env.spaces.audit import CHECK_EVERY, FIRST_CHECKS, Audit
 from lab.env.vector.single import ResumableEnv
 from lab.env.watchdog import Hung, Watchdog
 

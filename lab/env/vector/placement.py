@@ -7,8 +7,8 @@ import gymnasium as gym
 
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.registry import find_spec
 from lab.env.rendering.display import open_window
+from lab.env.tasks.registry import find_spec
 from lab.env.vector.in_process import InProcessEnvs, VectorEnv
 
 logger = logging.getLogger(__name__)

@@ -8,15 +8,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lab.env.action_rows import row_reader
-from lab.env.audit import Audit, is_due
 from lab.env.errors import EnvError
-from lab.env.goals import judge_goals
 from lab.env.making import WithoutOptions
-from lab.env.masks import MaskToInfo
 from lab.env.spaces import Layout
+from lab.env.spaces.action_rows import row_reader
+from lab.env.spaces.audit import Audit, is_due
+from lab.env.spaces.goals import judge_goals
 from lab.env.vector.fingerprint import Inspector
 from lab.env.wrappers.layers import layers_of
+from lab.env.wrappers.masks import MaskToInfo
 from lab.env.wrappers.preprocessing import Preprocessing, raw_shapes
 from lab.runtime.state import State
 

@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from lab.env.action_rows import row_space
 from lab.env.config import EnvConfig
 from lab.env.errors import SubEnvError, hang_message
 from lab.env.making import make_env, start_timeout
 from lab.env.spaces import Layout
+from lab.env.spaces.action_rows import row_space
 from lab.env.vector.fingerprint import checksum
 from lab.env.vector.in_process import InProcessEnvs, StepResults
 from lab.util.errors import InputError

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lab.env.checking.diagnosis import old_api_advice
-from lab.env.held_out import require_spaces, spaces_of
-from lab.env.registry import registered_only_here
+from lab.env.evaluation.held_out import require_spaces, spaces_of
+from lab.env.tasks.registry import registered_only_here
 from lab.experiment.baselines import check_baselines
 from lab.experiment.datasets import with_settled_data
 from lab.experiment.modes.cautions import cautions

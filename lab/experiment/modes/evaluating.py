@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from lab.env import evaluation
+from lab.env.actors import Actor, FunctionActor
 from lab.env.config import EnvConfig
-from lab.env.evaluation import Actor, run_episodes
-from lab.env.function_actor import FunctionActor
-from lab.env.held_out import spaces_of
+from lab.env.evaluation import run_episodes
+from lab.env.evaluation.held_out import spaces_of
 from lab.env.info_metrics import MetricMeans
 from lab.env.spaces import Batched
 from lab.experiment.analysing import refresh_report
@@ -38,9 +38,9 @@ from lab.runtime.options import Options
 from lab.spec.scalars import plain
 from lab.spec.trust import untrusted
 from lab.spec.validation import validate
-from lab.util.describe import notebook_table
 from lab.util.dicts import flatten
 from lab.util.errors import InputError, LabError
+from lab.util.formatting import notebook_table
 from lab.util.seeding import draw_seed
 
 log = logging.getLogger(__name__)

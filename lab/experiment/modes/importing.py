@@ -16,8 +16,8 @@ from lab.agent.sb3.networks import Networks
 from lab.agent.sb3.normaliser import VecNormalize
 from lab.agent.training.assembly import assemble
 from lab.env.collector import Collector
-from lab.env.held_out import spaces_of
-from lab.env.registry import atari_settings, canonical_name
+from lab.env.evaluation.held_out import spaces_of
+from lab.env.tasks.registry import atari_settings, canonical_name
 from lab.experiment.analysing import analyse
 from lab.experiment.experiment import new_experiment
 from lab.experiment.modes.training import Result

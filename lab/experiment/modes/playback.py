@@ -13,7 +13,7 @@ from typing import Any
 from lab.agent.policy.trained import Policy
 from lab.agent.policy.units import stated_units
 from lab.env.config import EnvConfig
-from lab.env.held_out import merged_over, require_spaces
+from lab.env.evaluation.held_out import merged_over, require_spaces
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
 from lab.experiment.session.plan import evaluation_seed

@@ -14,14 +14,14 @@ from lab.env.checking.diagnosis import field_name, old_api_advice, span
 from lab.env.checking.probe import Probe, play, play_apart
 from lab.env.config import EnvConfig
 from lab.env.evaluation import has_time_limit
-from lab.env.registry import registered_only_here
 from lab.env.spaces import space_leaves
+from lab.env.tasks.registry import registered_only_here
 from lab.experiment.schema import Spec
 from lab.experiment.session.task import cause_of
 from lab.experiment.units import is_stock_env, with_measured_units, with_plain_units
 from lab.spec.trust import import_paths
-from lab.util.describe import format_number
 from lab.util.errors import InputError
+from lab.util.formatting import format_number
 from lab.util.imports import importable_elsewhere
 from lab.util.tracebacks import showing_own_frames
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.env.evaluation import Actor, run_episodes
-from lab.env.function_actor import FunctionActor
-from lab.env.held_out import spaces_of
-from lab.env.random_actor import RandomActor
+from lab.env.actors import Actor, FunctionActor, RandomActor
+from lab.env.evaluation import run_episodes
+from lab.env.evaluation.held_out import spaces_of
 from lab.experience.saving import recording_to
 from lab.experiment.modes.checking import validated
 from lab.experiment.modes.names import RANDOM

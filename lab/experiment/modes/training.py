@@ -19,9 +19,9 @@ from lab.results.evaluations import Baseline, pool_baselines
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.util import files
-from lab.util.describe import notebook_table
 from lab.util.dicts import grouped
 from lab.util.errors import InputError
+from lab.util.formatting import notebook_table
 from lab.util.machine import preserved_threads
 from lab.util.paths import experiment_name
 

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from lab.env.action_tally import ActionTally
-from lab.env.evaluation import Actor, has_time_limit, run_episodes
+from lab.env.actors import ActionTally, Actor
+from lab.env.evaluation import has_time_limit, run_episodes
 from lab.experiment.baselines import Episodes, baseline_actors, compare, returns_of
 from lab.experiment.session.metrics_log import mean_or_none
 from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan, evaluation_seed

@@ -18,8 +18,8 @@ from lab.env.config import EnvConfig
 from lab.env.vector.fingerprint import checksum
 from tests import toy_envs as toys
 from tests.agent.helpers import make_stage, quick_agent, through_disk
+from tests.env.collector.test_resume import play
 from tests.env.marks import needs_box2d
-from tests.env.test_resume import play
 
 SHARED = random.Random(0)
 

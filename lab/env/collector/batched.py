@@ -7,17 +7,17 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from lab.env.actors import RandomActor
 from lab.env.batched.making import has_own_limit, make_batched, vector_layers
-from lab.env.batched.statistics import BatchedStatistics
 from lab.env.batched.stepping import Members, Outcome, Seen
-from lab.env.collector import Collector
+from lab.env.collector.batched_restoring import Restorer
+from lab.env.collector.batched_statistics import BatchedStatistics
+from lab.env.collector.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.errors import EnvError, SubEnvError, hang_message
-from lab.env.goals import Verdicts, judge_goals
 from lab.env.making import watched_start
-from lab.env.masks import MASK_KEY
-from lab.env.random_actor import RandomActor
-from lab.env.vector.batched_restoring import Restorer
+from lab.env.spaces.goals import Verdicts, judge_goals
+from lab.env.spaces.masks import MASK_KEY
 from lab.env.watchdog import Hung, Watchdog
 from lab.experience.episode import Step, StepWithIdleRows
 from lab.runtime.state import State

@@ -7,14 +7,14 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from lab.agent.policy.trained import Policy
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.evaluation import run_episodes
-from lab.env.random_actor import RandomActor
 from tests.agent.helpers import make_stage, quick_agent
+from tests.env.collector.test_collector import collect
 from tests.env.cue_envs import Gives
 from tests.env.marks import needs_box2d
-from tests.env.test_collector import collect
 
 MONTHS = "tests.env.cue_envs:Months"
 

@@ -7,11 +7,11 @@ from lab.env.config import EnvConfig
 from lab.runtime.checkpoint import Checkpoints
 from lab.util.paths import Prepath
 from tests import toy_envs as toys
-from tests.env.test_resume import play
+from tests.env.collector.test_resume import play
 
 
 def test_earlier_actions_are_written_once_and_all_come_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("lab.env.episode_statistics.SEGMENT_BYTES", 10 * 2 * 4)  # ten steps of two environments
+    monkeypatch.setattr("lab.env.collector.statistics.SEGMENT_BYTES", 10 * 2 * 4)  # ten steps of two environments
     config, prepath = EnvConfig(name="Pendulum-v1", num_envs=2, max_t=45), Prepath(tmp_path, "long", 0, 0)
     checkpoints, files = Checkpoints(prepath), []
     with Collector(config, 0) as first, Collector(config, 0) as second:

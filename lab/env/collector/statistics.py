@@ -1,7 +1,5 @@
 """Each environment's running episode: its actions and return so far, and a row when it ends."""
 
-import logging
-import math
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -9,9 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lab.env.info_metrics import InfoMetrics
 from lab.runtime.state import Segment, State
-
-logger = logging.getLogger(__name__)
 
 SEGMENT_BYTES = 2**20
 
@@ -93,24 +90,3 @@ class EpisodeStatistics:
 
     def _read(self, start: int, stop: int) -> dict[str, np.ndarray]:
         return {"actions": self._logged(start, stop).copy()}
-
-
-class InfoMetrics:
-    """The columns of an episode's row that come from its last `info`."""
-
-    def __init__(self, keys: list[str]) -> None:
-        self.keys = keys
-        self._warned: set[str] = set()
-
-    def read(self, info: dict[str, Any]) -> dict[str, float]:
-        # `is_success` is looked for unasked, and most environments lack it.
-        return {key: self._metric(key, info) for key in self.keys if key in info or key != "is_success"}
-
-    def _metric(self, key: str, info: dict[str, Any]) -> float:
-        try:
-            return np.asarray(info[key], np.float64).item()
-        except (KeyError, TypeError, ValueError):
-            if key not in self._warned:
-                self._warned.add(key)
-                logger.warning("env.info_metrics: an episode ended with no number under %r in its info", key)
-            return math.nan

@@ -3,7 +3,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from lab.util.describe import format_command, format_number
+from lab.util.formatting import format_command, format_number
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.evaluation import Actor
+from lab.env.actors.protocol import Actor
 from lab.env.spaces import Batched, batch_leaves, space_leaves
 
 MOST_BATCHES = 20_000

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.spaces import NESTED_SPACES, Batched, batch_leaves, is_action_space, nest_leaves, space_leaves
+from lab.env.spaces.leaves import NESTED_SPACES, Batched, batch_leaves, is_action_space, nest_leaves, space_leaves
 from lab.util.errors import InputError
 
 

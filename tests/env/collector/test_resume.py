@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.random_actor import RandomActor
 from lab.env.spaces import batch_leaves
 from lab.runtime.checkpoint import read_state, write_state
 from tests import toy_envs as toys

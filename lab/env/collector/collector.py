@@ -1,4 +1,4 @@
-"""The one owner of episode boundaries: it steps a vector of environments and yields only true steps."""
+"""The collector of plain environments, each of which it resets by itself."""
 
 import logging
 from collections.abc import Callable
@@ -8,16 +8,16 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from lab.env.action_rows import PackedActions, is_packed, row_space
-from lab.env.audit import MISFITS_LOGGED, log_misfits
+from lab.env.collector.restoring import restore_envs, save_envs
+from lab.env.collector.statistics import EpisodeStatistics
 from lab.env.config import EnvConfig
-from lab.env.episode_statistics import EpisodeStatistics
 from lab.env.errors import EnvError, SubEnvError
-from lab.env.goals import Verdicts
-from lab.env.masks import MASK_KEY, MaskReader
 from lab.env.spaces import Batched, Layout, is_action_space, nest_leaves
+from lab.env.spaces.action_rows import PackedActions, is_packed, row_space
+from lab.env.spaces.audit import MISFITS_LOGGED, log_misfits
+from lab.env.spaces.goals import Verdicts
+from lab.env.spaces.masks import MASK_KEY, MaskReader
 from lab.env.vector.placement import open_envs
-from lab.env.vector.restoring import restore_envs, save_envs
 from lab.env.vector.single import ResetResult
 from lab.experience.episode import Step
 from lab.runtime.state import State

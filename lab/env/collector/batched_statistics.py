@@ -6,7 +6,7 @@ import numpy as np
 
 from lab.env.batched.infos import Infos
 from lab.env.config import EPISODE_COLUMNS
-from lab.env.episode_statistics import InfoMetrics
+from lab.env.info_metrics import SUCCESS, InfoMetrics
 from lab.runtime.state import State
 
 
@@ -28,7 +28,7 @@ class BatchedStatistics:
         rows = [
             dict(zip(EPISODE_COLUMNS, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns), strict=True)
         ]
-        if self._metrics.keys != ["is_success"] or infos.mentions("is_success"):
+        if self._metrics.keys != [SUCCESS] or infos.mentions(SUCCESS):
             for row in rows:
                 row |= self._metrics.read(infos[row["copy"]])
         self.rows += rows

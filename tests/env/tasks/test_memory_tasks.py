@@ -7,7 +7,7 @@ import pytest
 import lab
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
-from lab.env.registry import registered_only_here
+from lab.env.tasks.registry import registered_only_here
 from lab.util.errors import InputError
 from tests.env.marks import needs_box2d
 

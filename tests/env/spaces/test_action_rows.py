@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from lab.env.actors import RandomActor
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
-from lab.env.masks import MaskReader
-from lab.env.random_actor import RandomActor
+from lab.env.spaces.masks import MaskReader
 from lab.util.errors import InputError, NotFiniteError
 from tests.env.nested_envs import Rover, nested
 from tests.toy_envs import Counter

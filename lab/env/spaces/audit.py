@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from lab.env.spaces import batch_leaves, space_leaves
+from lab.env.spaces.leaves import batch_leaves, space_leaves
 
 logger = logging.getLogger(__name__)
 

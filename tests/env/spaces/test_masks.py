@@ -8,8 +8,8 @@ from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
 from tests.agent.helpers import assert_export_matches, make_stage, quick_agent, score, through_disk, trained
+from tests.env.collector.test_collector import collect
 from tests.env.cue_envs import MaskByMethod
-from tests.env.test_collector import collect
 
 BY_METHOD = {"name": "tests.env.cue_envs:MaskByMethod", "num_envs": 2}
 IN_OBSERVATION = {"name": "tests.env.cue_envs:MaskInObservation", "num_envs": 2}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.env.episode_statistics import EpisodeStatistics
+from lab.env.collector.statistics import EpisodeStatistics
 from lab.env.vector.fingerprint import Fingerprint, describe_differences
 from lab.runtime.state import State
 from lab.util.seeding import preserved_global_random

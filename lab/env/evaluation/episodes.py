@@ -4,32 +4,21 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lab.env.batched_collector import BatchedCollector
-from lab.env.collector import Collector, Step
+from lab.env.actors import Actor
+from lab.env.collector import BatchedCollector, Collector, Step
 from lab.env.config import EnvConfig
 from lab.env.making import is_batched, time_limit
 from lab.env.rendering.display import open_camera
-from lab.env.rendering.video import VideoFile, frame_rate
-from lab.env.spaces import Batched
-from lab.env.wrappers.frames import has_display
-from lab.util.files import atomic_path
 from lab.util.seeding import derive_seed, preserved_global_random, seed_everything
 
 logger = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 1.0
-
-
-class Actor(Protocol):
-    def act_batch(self, observation: Batched, mask: np.ndarray | None, starts: np.ndarray) -> Batched:
-        """Return an action for each environment, in its own units. `starts` flags those that begin an episode."""
 
 
 def run_episodes(
@@ -73,25 +62,6 @@ def run_episodes(
                 rows[episode] = row
                 may_warn = may_warn and not _warn_if_cut_off(config, row)
     return [rows[episode] for episode in range(episodes)]
-
-
-def enjoy(
-    config: EnvConfig, actor: Actor, episodes: int, seed: int, video: Path
-) -> tuple[list[dict[str, Any]], Path | None]:
-    """Play episodes in a window, or into `video` where there is no display. Returns their rows and the video."""
-    if has_display():
-        return run_episodes(config, actor, episodes, seed, window=True), None
-    return record_video(config, actor, episodes, seed, video), video
-
-
-def record_video(config: EnvConfig, actor: Actor, episodes: int, seed: int, path: Path) -> list[dict[str, Any]]:
-    """Write the episodes one after another to an mp4 file, T + 1 pictures for T steps, and return their rows."""
-    rate = frame_rate(config)  # fails, saying why, before any file is made
-    with atomic_path(path) as temporary, closing(VideoFile(temporary, rate)) as video:
-        temporary.write_bytes(b"\0")  # OpenCV would not say why a disk refuses it
-        rows = run_episodes(config, actor, episodes, seed, on_frame=lambda picture, _: video.add(picture))
-        video.finish()
-    return rows
 
 
 def has_time_limit(config: EnvConfig) -> bool:
