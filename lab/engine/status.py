@@ -20,7 +20,7 @@ class Status:
         self.seconds: dict[str, float] = {}  # spent in each operator that fell to PyTorch within a replay
         self.exact = True  # false once a result may depend on when a recording was made
         self.recorder: Recorder | None = None  # while a step is recorded, those that it calls are simply part of it
-        self.used = False  # whether a step that is not optional has been called within another's recording
+        self.used = False  # whether a step that is not optional has run in PyTorch, as it does within another's
         self.resumed = False
         self._said: set[tuple[str, str]] = set()
 

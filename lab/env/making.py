@@ -35,15 +35,15 @@ class WithoutOptions(gym.Wrapper):
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     """Make one environment. From the inside out: Atari's frame skip, the time limit, `action_repeat`, `from_pixels`,
-    `wrappers`, image preprocessing, masks. A `VectorEnv` is made with one member, and seen as a plain environment.
+    `wrappers`, image preprocessing, masks. A `VectorEnv` is made with `num_envs=1`, and seen as a plain environment.
     """
     if config.from_pixels:
         draw_off_screen()
     with watched_start(config):
         if is_batched(config):
-            from lab.env.batched.one_member import OneMember
+            from lab.env.batched.unbatched import Unbatched
 
-            env: gym.Env = OneMember(config, render_mode)
+            env: gym.Env = Unbatched(config, render_mode)
             config = config.model_copy(update={"wrappers": []})  # they are around the whole
         else:
             env = _construct(config, "rgb_array" if config.from_pixels else render_mode)

@@ -132,7 +132,7 @@ class RewardTransform:
 
 
 class BatchedRewardTransform(RewardTransform):
-    """The same for a batched environment: with no loop over its members, and leaving out their reset rows."""
+    """The same for a batched environment: with no loop over its sub-environments, and leaving out their reset rows."""
 
     _idle: np.ndarray | None = None
 

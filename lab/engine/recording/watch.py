@@ -248,13 +248,9 @@ def _is_frozen(owner: Any) -> bool:
 
 
 def _measure_of(container: Any) -> Callable[[Any], Any]:
-    return (
-        type(container).tobytes
-        if isinstance(container, np.ndarray)
-        else frozenset
-        if isinstance(container, set)
-        else len
-    )
+    if isinstance(container, np.ndarray):
+        return type(container).tobytes
+    return frozenset if isinstance(container, set) else len
 
 
 def _storage_of(tensor: Tensor) -> int:

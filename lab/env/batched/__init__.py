@@ -1,1 +1,1 @@
-"""Gymnasium's `VectorEnv`: environments that step all of their members at once."""
+"""Gymnasium's `VectorEnv`: environments that step all of their sub-environments at once."""

@@ -1,4 +1,4 @@
-"""Gymnasium's vector CartPole, which of itself can neither reset only some members nor be saved."""
+"""Gymnasium's vector CartPole, which of itself can neither reset only some sub-environments nor be saved."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A batched environment's `info`: an array for each key, and under `_key` flags for the members that have it."""
+"""A batched environment's `info`: an array for each key, and under `_key` flags for the rows that have it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,12 +9,12 @@ FINAL_OBSERVATION, FINAL_INFO = "final_obs", "final_info"
 
 
 class Infos:
-    """Reads as a list of each member's own `info`, which is made only when asked for, or a key at a time.
+    """Reads as a list of each sub-environment's own `info`, which is made only when asked for, or a key at a time.
 
-    Members flagged in `final` have theirs under `final_info`, since the same step has reset them.
+    Sub-environments flagged in `final` have theirs under `final_info`, since the same step has reset them.
     """
 
-    idle: np.ndarray | bool = False  # the members whose info is that of a reset
+    idle: np.ndarray | bool = False  # the sub-environments whose info is that of a reset
 
     def __init__(self, info: Mapping[str, Any], count: int, final: np.ndarray | None = None) -> None:
         self._info, self._count, self._final = _copied(info), count, final
@@ -29,16 +29,16 @@ class Infos:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if self._final is not None and self._final[index]:
-            return self._member(self._info[FINAL_INFO], index) or {}
-        return self._member(self._info, index)
+            return self._own(self._info[FINAL_INFO], index) or {}
+        return self._own(self._info, index)
 
     def mentions(self, key: str) -> bool:
-        """Tell whether any member may have this key."""
+        """Tell whether any sub-environment may have this key."""
         last = self._info.get(FINAL_INFO, {})
         return key in self._info or not isinstance(last, Mapping) or key in last
 
     def column(self, key: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return a key's values and flags for the members that have one; None unless they are arrays of numbers."""
+        """Return a key's values and flags for the rows that have one; None unless they are arrays of numbers."""
         usual = self._column(self._info, key)
         if self._final is None:
             return usual
@@ -60,13 +60,13 @@ class Infos:
             return None
         return values, np.asarray(info.get(f"_{key}", np.ones(self._count)), bool)
 
-    def _member(self, value: Any, index: int) -> Any:
+    def _own(self, value: Any, index: int) -> Any:
         if not isinstance(value, Mapping):
             has_rows = isinstance(value, list | tuple) or np.ndim(value)
             return value[index] if has_rows and len(value) == self._count else value
         flags = {key: value.get(f"_{key}") for key in value if not (str(key).startswith("_") and key[1:] in value)}
         kept = (key for key, flag in flags.items() if flag is None or flag[index])
-        return {key: self._member(value[key], index) for key in kept if key not in (FINAL_OBSERVATION, FINAL_INFO)}
+        return {key: self._own(value[key], index) for key in kept if key not in (FINAL_OBSERVATION, FINAL_INFO)}
 
 
 def _copied(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.registration import load_env_creator
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from lab.env.batched.cartpole import CartPoles
 from lab.env.config import EnvConfig
@@ -56,11 +56,6 @@ def autoreset_mode(env: VectorEnv, label: str) -> AutoresetMode:
         raise InputError(
             f"env.name: {label} has the autoreset_mode {stated!r} in its metadata; use a gymnasium.vector.AutoresetMode"
         ) from None
-
-
-def vector_layers(env: VectorEnv) -> list[Any]:
-    """Return its wrappers from the outside in, and then the environment itself."""
-    return [env, *vector_layers(env.env)] if isinstance(env, VectorWrapper) else [env]
 
 
 def _refuse_settings(config: EnvConfig) -> None:

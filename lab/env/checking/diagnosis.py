@@ -8,6 +8,7 @@ from gymnasium import spaces
 from lab.env.checking.probe import Probe, Range
 from lab.env.normalisers import EPSILON
 from lab.env.spaces import space_leaves
+from lab.env.spaces.audit import field_name
 from lab.env.spaces.masks import MASK_KEY
 
 # Networks start out suited to numbers near 1. Beyond these, default settings stop learning.
@@ -36,10 +37,6 @@ def old_api_advice(error: BaseException) -> str:
         ". This looks like the old Gym API: derive from gymnasium.Env, let reset(self, *, seed=None, options=None) "
         "return (observation, info), and let step return (observation, reward, terminated, truncated, info)"
     )
-
-
-def field_name(path: str) -> str:
-    return f"observation/{path}".removesuffix("/")
 
 
 def span(low: np.ndarray | list[float], high: np.ndarray | list[float]) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from lab.env.actors import RandomActor
-from lab.env.batched.making import has_own_limit, make_batched, vector_layers
-from lab.env.batched.stepping import Members, Outcome, Seen
+from lab.env.batched.making import has_own_limit, make_batched
+from lab.env.batched.stepping import CheckedVectorEnv, Observed, VectorStep
 from lab.env.collector.batched_restoring import Restorer
 from lab.env.collector.batched_statistics import BatchedStatistics
 from lab.env.collector.collector import Collector
@@ -19,6 +19,7 @@ from lab.env.making import watched_start
 from lab.env.spaces.goals import Verdicts, judge_goals
 from lab.env.spaces.masks import MASK_KEY
 from lab.env.watchdog import Hung, Watchdog
+from lab.env.wrappers.layers import layers_of
 from lab.experience.episode import Step, StepWithIdleRows
 from lab.runtime.state import State
 from lab.util.errors import InputError
@@ -30,15 +31,15 @@ logger = logging.getLogger(__name__)
 class BatchedCollector(Collector):
     """Steps a `VectorEnv` in any of Gymnasium's three autoreset modes.
 
-    A NEXT_STEP environment resets a member while the others move on, and cannot be told to wait. `idle` flags the
-    members whose next action it will ignore. In that step's `idle` they are truncated with no reward, and count as no
+    A NEXT_STEP environment resets a sub-environment while the others move on, and cannot be told to wait. `idle` flags
+    those whose next action it will ignore. In that step's `idle` they are truncated with no reward, and count as no
     frame and no episode.
 
-    With `episode_seed` it plays in rounds: all are reset with one seed, and only each member's first episode counts.
+    With `episode_seed` it plays in rounds: all are reset with one seed, and only the first episode of each counts.
     """
 
     _statistics: BatchedStatistics  # type: ignore[assignment]
-    _counted: np.ndarray  # the members whose running episode gets a row
+    _counted: np.ndarray  # the sub-environments whose running episode gets a row
 
     def _open(self, config: EnvConfig, workers: int, render: Any) -> None:
         if render:
@@ -50,8 +51,8 @@ class BatchedCollector(Collector):
 
     def _begin(self, config: EnvConfig) -> None:
         self._take_spaces(self._env.single_observation_space, self._env.single_action_space)
-        self._members, self._restorer = Members(self._env, self._label), Restorer(self._env)
-        self.may_idle = self._members.mode is AutoresetMode.NEXT_STEP
+        self._checked, self._restorer = CheckedVectorEnv(self._env, self._label), Restorer(self._env)
+        self.may_idle = self._checked.mode is AutoresetMode.NEXT_STEP
         self.raw_shapes = {}
         self._statistics = BatchedStatistics(self.num_envs, config.info_metrics)
         self._everyone, self._rounds = np.ones(self.num_envs, bool), 0
@@ -64,8 +65,8 @@ class BatchedCollector(Collector):
 
     def step(self, actions: Any) -> Step:
         action, idle, statistics = self._actions(actions), self.idle, self._statistics
-        outcome: Outcome = self._ask(self._members.step, action)
-        reward, terminated, truncated, reached, _ = outcome
+        result: VectorStep = self._ask(self._checked.step, action)
+        reward, terminated, truncated, reached, _ = result
         if idle is not None:
             reward[idle], terminated[idle], truncated[idle], reached.infos.idle = 0.0, False, False, idle
         self._check_finite(reached, reward)
@@ -87,7 +88,7 @@ class BatchedCollector(Collector):
             if self._episode_seed is not None:
                 self._counted = self._counted & ~ended
             if self._counted.any():
-                self._start_episodes(ended, by_itself, outcome, action)
+                self._start_episodes(ended, by_itself, result, action)
             else:
                 truncated |= ~ended
                 self._show_all(self._reset_all())
@@ -99,13 +100,13 @@ class BatchedCollector(Collector):
         if idle is not None:
             step = StepWithIdleRows(*step._replace(truncated=truncated | idle, ended=True))
             step._idle = idle
-        self._report_misfits(self._members.audit.misfits)
+        self._report_misfits(self._checked.audit.misfits)
         for observer in self.observers:
             observer(step)
         return step
 
     def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> Verdicts:
-        return self._ask(judge_goals, vector_layers(self._env), achieved, desired)
+        return self._ask(judge_goals, layers_of(self._env), achieved, desired)
 
     def state_dict(self) -> State:
         return {
@@ -126,7 +127,9 @@ class BatchedCollector(Collector):
             self._load_observation(state)
             self.idle, doubts = state["idle"], self._ask(self._restorer.restore, state["batched"])
         elif self.frames:  # else it stands where it was saved
-            doubts = [f"{', '.join(self._restorer.unsaved)} cannot be saved, so every member starts a new episode"]
+            doubts = [
+                f"{', '.join(self._restorer.unsaved)} cannot be saved, so every sub-environment starts a new episode"
+            ]
             self.restarted = self._everyone
             self._show_all(self._reset_all())
         self.exact_resume = state["exact_resume"] and not doubts
@@ -149,40 +152,40 @@ class BatchedCollector(Collector):
             self._require_finite("action", rows)
         return rows
 
-    def _start_episodes(self, ended: np.ndarray, by_itself: np.ndarray, outcome: Outcome, action: Any) -> None:
-        """Of the members that `ended`, those that did not do so `by_itself` were stopped by `max_t`."""
-        mode, current = self._members.mode, outcome.current
+    def _start_episodes(self, ended: np.ndarray, by_itself: np.ndarray, result: VectorStep, action: Any) -> None:
+        """Of the sub-environments that `ended`, those that did not do so `by_itself` were stopped by `max_t`."""
+        mode, current = self._checked.mode, result.current
         if mode is AutoresetMode.SAME_STEP:
             self._show_some(current, by_itself)
-        elif mode is AutoresetMode.NEXT_STEP and by_itself.all():  # no member's true step is at stake
-            self._show_some(self._ask(self._members.step, action).current, by_itself)
+        elif mode is AutoresetMode.NEXT_STEP and by_itself.all():  # no sub-environment's true step is at stake
+            self._show_some(self._ask(self._checked.step, action).current, by_itself)
         elif mode is AutoresetMode.NEXT_STEP and by_itself.any():
             self.idle = by_itself
         waiting = ended if mode is AutoresetMode.DISABLED else ended & ~by_itself
         if waiting.any():
-            self._show_some(self._ask(self._members.reset_some, waiting, current), waiting)
+            self._show_some(self._ask(self._checked.reset_some, waiting, current), waiting)
 
-    def _reset_all(self) -> Seen:
+    def _reset_all(self) -> Observed:
         seed = (
             self._episode_seed(0, self._rounds) if self._episode_seed else derive_seed(self._seed, "batch", self.frames)
         )
         self._rounds, self._counted, self.idle = self._rounds + 1, self._everyone, None
         self._statistics.begin(self._everyone)
-        return self._ask(self._members.reset, seed)
+        return self._ask(self._checked.reset, seed)
 
-    def _show_all(self, first: Seen) -> None:
+    def _show_all(self, first: Observed) -> None:
         self._check_finite(first)
         self._leaves, self.observation = first.leaves, self._layout.join(first.leaves)
         self.mask = self._read_mask(first, final=~self._everyone)
 
-    def _show_some(self, first: Seen, flags: np.ndarray) -> None:
+    def _show_some(self, first: Observed, flags: np.ndarray) -> None:
         """The others' observations are unchanged in `first`, but their masks may be missing."""
         self._check_finite(first)
         self._leaves, self.observation = first.leaves, self._layout.join(first.leaves)
         if self.mask is not None:
             self.mask = np.where(flags[:, None], self._read_mask(first, final=~flags), self.mask)  # type: ignore[arg-type]
 
-    def _read_mask(self, seen: Seen, final: np.ndarray) -> np.ndarray | None:
+    def _read_mask(self, seen: Observed, final: np.ndarray) -> np.ndarray | None:
         if self.mask is None:
             return None
         try:
@@ -190,7 +193,7 @@ class BatchedCollector(Collector):
         except SubEnvError as error:
             raise error.at(self.frames, self._label) from None
 
-    def _check_finite(self, seen: Seen, reward: np.ndarray | None = None) -> None:
+    def _check_finite(self, seen: Observed, reward: np.ndarray | None = None) -> None:
         if reward is not None and not np.isfinite(reward).all():
             self._require_finite("reward", reward)
         for leaf in self._float_leaves:
@@ -199,16 +202,16 @@ class BatchedCollector(Collector):
 
     def _require_partial_resets(self) -> None:
         """Try one, so that a time limit which cannot be kept is refused before the run."""
-        members, actor = self._members, RandomActor(self.action_space, self._seed)
-        first = self._ask(members.reset, self._seed)
+        checked, actor = self._checked, RandomActor(self.action_space, self._seed)
+        first = self._ask(checked.reset, self._seed)
         self.mask = self._everyone if self._masks.width and first.infos.mentions(MASK_KEY) else None
         action = actor.act_batch(None, self._read_mask(first, ~self._everyone), self._everyone)
-        moved = self._ask(members.step, action).current
+        moved = self._ask(checked.step, action).current
         try:
-            self._ask(members.reset_some, np.arange(self.num_envs) == 0, moved)
+            self._ask(checked.reset_some, np.arange(self.num_envs) == 0, moved)
         except EnvError as error:
             raise InputError(
-                f"env.max_t cannot apply, since it needs members to be reset one by one: {error}. "
+                f"env.max_t cannot apply, since it needs sub-environments to be reset one by one: {error}. "
                 "Let the environment truncate its own episodes, perhaps by a limit in env.kwargs"
             ) from error
 

@@ -1,14 +1,12 @@
 """Saving a batched environment, restoring it, and telling whether it came back the same."""
 
-import json
 from copy import deepcopy
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lab.env.batched.making import vector_layers
 from lab.env.vector.fingerprint import Fingerprint, Inspector, describe_differences
-from lab.env.vector.single import has_state
+from lab.env.vector.single import generator_state, has_state, load_generator_state
+from lab.env.wrappers.layers import layers_of
 from lab.runtime.state import State
 
 # Gymnasium's wrappers that keep nothing from one step to the next.
@@ -16,10 +14,10 @@ _STATELESS = ("ClipAction", "RescaleAction", "ClipReward", "FlattenObservation",
 
 
 class Restorer:
-    """Members share a generator, so no episode can be redone alone: every layer must save itself."""
+    """Sub-environments share a generator, so no episode can be redone alone: every layer must save itself."""
 
     def __init__(self, env: VectorEnv) -> None:
-        layers = vector_layers(env)
+        layers = layers_of(env)
         self._core, self._stateful = layers[-1], [layer for layer in layers if has_state(layer)]
         self._inspector = Inspector(self._stateful, self._stateful)
         kinds = [type(layer) for layer in layers if not has_state(layer)]
@@ -32,10 +30,9 @@ class Restorer:
     def save(self) -> State | None:
         if self.unsaved:
             return None
-        generator = getattr(self._core.np_random, "bit_generator", None)  # an old RandomState has none
         return {
             "layers": deepcopy([layer.state_dict() for layer in self._stateful]),
-            "generator": generator and json.dumps(generator.state, default=np.ndarray.tolist),
+            "generator": generator_state(self._core),
             "fingerprint": self._fingerprint(),
         }
 
@@ -43,8 +40,7 @@ class Restorer:
         """Return what stands in the way of calling it exact."""
         for layer, saved in zip(self._stateful, state["layers"], strict=True):
             layer.load_state_dict(deepcopy(saved))
-        if state["generator"]:
-            self._core.np_random.bit_generator.state = json.loads(state["generator"])
+        load_generator_state(self._core, state["generator"])
         return describe_differences([state["fingerprint"]], [self._fingerprint()])
 
     def _fingerprint(self) -> Fingerprint:

@@ -1,4 +1,4 @@
-"""Each member's running episode, and a row when it ends."""
+"""Each sub-environment's running episode, and a row when it ends."""
 
 from typing import Any
 
@@ -17,13 +17,13 @@ class BatchedStatistics:
         self._metrics = InfoMetrics(info_metrics)
 
     def log(self, flags: np.ndarray, terminated: np.ndarray, infos: Infos, frame: int) -> None:
-        members = np.flatnonzero(flags)
+        indices = np.flatnonzero(flags)
         columns = (
-            np.full(len(members), frame),
-            members,
-            self.returns[members],
-            self.lengths[members],
-            terminated[members],
+            np.full(len(indices), frame),
+            indices,
+            self.returns[indices],
+            self.lengths[indices],
+            terminated[indices],
         )
         rows = [
             dict(zip(EPISODE_COLUMNS, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns), strict=True)

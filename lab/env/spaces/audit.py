@@ -1,6 +1,7 @@
 """Noticing observations that do not lie in their space, and so would be cut or misread."""
 
 import logging
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -33,14 +34,13 @@ class Audit:
     def check(self, observation: Any) -> None:
         parts = batch_leaves(self._space, observation)
         for path, (space, limits) in list(self._watched.items()):
-            given = parts[path]
-            if given.shape == space.shape and given.dtype.kind in "biuf" and (fault := _fault(given, space, limits)):
-                (wrong, harm), field = fault, f"observation/{path}".removesuffix("/")
-                self.misfits[field] = (
-                    f"{field} has the value {given[wrong][0]!s} ({given.dtype}), but its space is {space}, "
-                    f"of dtype {space.dtype}. {harm}"
-                )
+            if misfit := _misfit(parts[path], space, limits):
+                self.misfits[field_name(path)] = f"{field_name(path)} has {misfit}"
                 del self._watched[path]
+
+
+def field_name(path: str) -> str:
+    return f"observation/{path}".removesuffix("/")
 
 
 def log_misfits(misfits: dict[str, str], label: str, logged: set[tuple[str, str]]) -> None:
@@ -65,6 +65,19 @@ def _limits(space: Any) -> tuple[Any, Any] | None:
     with np.errstate(over="ignore", invalid="ignore"):
         slack = _FAR * np.where(high > low, high - low, 1)
         return low - slack, high + slack
+
+
+def _misfit(given: np.ndarray, space: Any, limits: tuple[Any, Any] | None) -> str | None:
+    if given.shape != space.shape:  # NumPy refuses it, or else repeats it; a policy may also be given raw pictures
+        axes = zip(given.shape[::-1], space.shape[::-1], strict=False)
+        if given.size < math.prod(space.shape) and all(length in (1, wanted) for length, wanted in axes):
+            return f"the shape {given.shape}, but its space is {space}. Training sees it repeated to fill that shape"
+    elif given.dtype.kind in "biuf" and (fault := _fault(given, space, limits)):
+        wrong, harm = fault
+        return (
+            f"the value {given[wrong][0]!s} ({given.dtype}), but its space is {space}, of dtype {space.dtype}. {harm}"
+        )
+    return None
 
 
 def _fault(given: np.ndarray, space: Any, limits: tuple[Any, Any] | None) -> tuple[np.ndarray, str] | None:

@@ -17,7 +17,7 @@ from lab.util.imports import import_module, import_object, require_extra
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
-STOCK_MODULES = ("gymnasium.", "ale_py.", "lab.env.")
+STOCK_MODULES = ("gymnasium.", "ale_py.", "lab.env.", "rl_zoo3.import_envs")  # the last registers its own NoVel ids
 _ATARI_ID = re.compile(r"ALE/\w+-v5|\w+NoFrameskip-v[04]", re.IGNORECASE)
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 # The start of an entry point, the module that it needs, and our extra that installs it.

@@ -70,11 +70,10 @@ class ResumableEnv:
     def save(self) -> State:
         if not self._saves_itself:
             return {"origin": self._origin}
-        generator = getattr(self.env.np_random, "bit_generator", None)  # an old RandomState has none
         return {
             "origin": self._origin,
             "layers": [layer.state_dict() for layer in self._stateful],
-            "generator": generator and json.dumps(generator.state, default=np.ndarray.tolist),
+            "generator": generator_state(self.env),
         }
 
     def restore(
@@ -91,8 +90,7 @@ class ResumableEnv:
         if "layers" in state:
             self._reset(origin["seed"])
             self._load_layers(state["layers"])
-            if state["generator"]:
-                self.env.np_random.bit_generator.state = json.loads(state["generator"])
+            load_generator_state(self.env, state["generator"])
             for limit in self._limits:
                 limit._elapsed_steps = steps
             return True
@@ -147,3 +145,13 @@ class ResumableEnv:
 
 def has_state(layer: gym.Env) -> bool:
     return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+
+
+def generator_state(env: gym.Env | gym.vector.VectorEnv) -> str | None:
+    generator = getattr(env.np_random, "bit_generator", None)  # an old RandomState has none
+    return generator and json.dumps(generator.state, default=np.ndarray.tolist)
+
+
+def load_generator_state(env: gym.Env | gym.vector.VectorEnv, state: str | None) -> None:
+    if state:
+        env.np_random.bit_generator.state = json.loads(state)

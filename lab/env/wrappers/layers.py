@@ -5,6 +5,6 @@ from typing import Any
 import gymnasium as gym
 
 
-def layers_of(env: gym.Env) -> list[Any]:
+def layers_of(env: gym.Env | gym.vector.VectorEnv) -> list[Any]:
     """Return its wrappers from the outside in, and then the environment itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]

@@ -32,6 +32,8 @@ def warnings_of(caplog):
         (Discrete(3, start=1), 1, 0, ["value 0", "Discrete(3, start=1)"]),
         (MultiDiscrete([9, 2]), [8, 1], [1, 2], ["value 2", "MultiDiscrete([9 2])"]),
         (Dict(load=Box(-1, 1, (1,))), {"load": [0]}, {"load": [4e7]}, ["observation/load", "float32", "far outside"]),
+        (Box(0, 9, (3,)), [1, 2, 3], [4], ["observation has the shape (1,)", "(3,)", "repeated"]),
+        (Dict(load=Box(0, 9, (2, 2))), {"load": np.eye(2)}, {"load": 4}, ["observation/load has the shape ()"]),
     ],
 )
 def test_a_misfit_is_named_once(space, usual, odd, words, caplog):

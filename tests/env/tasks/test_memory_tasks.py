@@ -3,11 +3,14 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import lab
 from lab.env.config import EnvConfig
 from lab.env.making import make_env
+from lab.env.tasks.no_velocity import SPECS
 from lab.env.tasks.registry import registered_only_here
+from lab.experiment.modes.probing import probed
 from lab.util.errors import InputError
 from tests.env.marks import needs_box2d
 
@@ -83,3 +86,16 @@ class TestSuites:
         monkeypatch.setitem(sys.modules, extra, None)
         with pytest.raises(InputError, match=rf"pip install 'rl-spec-lab\[{extra}\]'"):
             make_env(config)
+
+
+@pytest.mark.parametrize("name", ["CartPoleNoVel-v1", "PendulumNoVel-v1"])
+@pytest.mark.parametrize("registered_by_the_zoo", [False, True])
+def test_velocities_that_are_zero_by_design_draw_no_remark(name, registered_by_the_zoo, monkeypatch, caplog):
+    def make(render_mode=None):
+        return gym.make(SPECS[name])
+
+    if registered_by_the_zoo:
+        make.__module__ = "rl_zoo3.import_envs"
+        monkeypatch.setitem(gym.registry, name, EnvSpec(name, make))
+    probed(lab.load_spec({"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": name, "max_frame": 100}}))
+    assert caplog.text == ""
