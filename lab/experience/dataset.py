@@ -14,10 +14,10 @@ from gymnasium import Space
 from lab.experience.episode import Episode
 from lab.experience.formats.discovery import find_sources
 from lab.experience.formats.source import Fault, IndexedSource, ReadOptions, Source, parsing
-from lab.experience.legend import Legend
+from lab.experience.legend import Legend, check_codes_agree
 from lab.experience.schema import Field, Schema
 from lab.experience.spaces import infer_action_space, space_fields, widest_space, with_flat_choices
-from lab.experience.uris import Location, Uri
+from lab.experience.uris import REMOTE_THREADS, Location, Uri
 from lab.util.errors import DamagedFileError, InputError, naming
 from lab.util.trees import leaves
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 logger = logging.getLogger(__name__)
-REMOTE_THREADS = 8
 
 
 def load(
@@ -33,15 +32,17 @@ def load(
     *,
     name_filter: str | None = None,
     salvage: bool = False,
+    warn: bool = True,
     **options: Any,
 ) -> "Dataset":
     """Open the episodes in a file, folder, glob or URL, a list of them, or a dataframe. The format is detected.
 
     `name_filter` keeps the files and runs whose path holds that text or matches that glob. With `salvage`, damaged
-    episodes are skipped and counted instead of raising an error. The other options are those of `ReadOptions`.
+    episodes are skipped and counted instead of raising an error. Unless `warn`, those and the dataset's notes are
+    logged at the level INFO. The other options are those of `ReadOptions`.
     """
     reading = ReadOptions(**options)
-    dataset = Dataset(find_sources(location, reading, name_filter), salvage)
+    dataset = Dataset(find_sources(location, reading, name_filter), salvage, warn)
     if (reading.columns or reading.decimal) and "table" not in dataset.format:
         raise InputError(f"columns and a decimal mark are for tables, and this data's format is {dataset.format}")
     if reading.categories and not dataset.legend.observation:
@@ -52,8 +53,9 @@ def load(
 class Dataset:
     """Iterating streams the episodes from their files. `len` and indexing read a TFRecord through, having no index."""
 
-    def __init__(self, sources: Sequence[Source], salvage: bool = False) -> None:
+    def __init__(self, sources: Sequence[Source], salvage: bool = False, warn: bool = True) -> None:
         self.salvage = salvage
+        self._log_level = logging.WARNING if warn else logging.INFO
         self._faults: dict[Fault, None] = {}
         self._notes: dict[str, None] = {}
         if any(source.uri.origin for source in sources):
@@ -68,6 +70,7 @@ class Dataset:
             assert source.schema
             self.schema.check_same(self.sources[0].name, source.schema, source.name)
             self._announce(source)
+        check_codes_agree({source.name: Legend.from_metadata(source.metadata) for source in self.sources})
 
     @classmethod
     def from_episodes(
@@ -161,8 +164,7 @@ class Dataset:
         if not source.holds_episodes:
             raise InputError(f"{source.name} holds records that are not time steps; read it with loaders.records")
         for item in read_items(source, indices):
-            if source.notes:
-                self._announce(source)
+            self._announce(source)
             if isinstance(item, Fault):
                 self.meet(item)
             else:
@@ -189,13 +191,13 @@ class Dataset:
             raise DamagedFileError(f"{fault} (--salvage, or salvage=True, keeps the sound episodes)")
         if fault not in self._faults:
             self._faults[fault] = None
-            logger.warning("Skipped %s", fault)
+            logger.log(self._log_level, "Skipped %s", fault)
 
     def _announce(self, source: Source) -> None:
         for note in source.notes:
             if note not in self._notes:
                 self._notes[note] = None
-                logger.warning("%s: %s", source.name, note)
+                logger.log(self._log_level, "%s: %s", source.name, note)
 
 
 def open_source(source: Source) -> Fault | None:
@@ -204,7 +206,6 @@ def open_source(source: Source) -> Fault | None:
             source.open()
     except DamagedFileError as error:
         return Fault(source.name, None, str(error))
-
     return None
 
 

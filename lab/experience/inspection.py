@@ -47,7 +47,7 @@ def summarise(
             for fault in read_items(source):
                 assert isinstance(fault, Fault)
                 dataset.meet(fault)
-        summary |= dict.fromkeys(["observation", "action", *_summarise_episodes([], None)])
+        summary |= dict.fromkeys(["observation", "action", *_summarise_episodes(Dataset([]), None)])
         summary["record"] = _describe(schema.observation)
     if all(source.records is not None for source in dataset.sources):
         summary["records"] = sum(source.records or 0 for source in dataset.sources)
@@ -68,12 +68,12 @@ def describe_faults(faults: Sequence[Fault]) -> dict[str, Any]:
     }
 
 
-def _summarise_episodes(episodes: Any, on_episode: Callable[[Episode], None] | None) -> dict[str, Any]:
+def _summarise_episodes(dataset: Dataset, on_episode: Callable[[Episode], None] | None) -> dict[str, Any]:
     lengths: list[int] = []
     returns, terminated, truncated, outcomes = [], [], [], []
     ends = dict.fromkeys(["first_observation", "first_action", "last_action", "has_final_observation"])
     episode = None
-    for episode in episodes:
+    for episode in dataset:
         if not lengths:
             ends |= {"first_observation": _step(episode.observations, 0), "first_action": _step(episode.actions, 0)}
         lengths.append(len(episode))
@@ -86,7 +86,7 @@ def _summarise_episodes(episodes: Any, on_episode: Callable[[Episode], None] | N
     if episode is not None:
         ends |= {"last_action": _step(episode.actions, -1), "has_final_observation": episode.has_final_observation}
     # Run folders mark every ending, if only as Done; other formats that know none say so once.
-    unmarked = lengths and all(flag is None for flag in terminated) and episodes.format not in ("runs", "hdf5")
+    unmarked = lengths and all(flag is None for flag in terminated) and dataset.format not in ("runs", "hdf5")
     return {
         "episodes": len(lengths),
         "steps": sum(lengths),
@@ -157,9 +157,8 @@ def _check_source(source: Source, result: Validation, on_episode: Callable[[Epis
             result.faults.append(item)
             continue
         result.episodes, result.steps = result.episodes + 1, result.steps + len(item)
-        for path, column in leaves(
-            {"observation": item.observations, "action": item.actions, "reward": item.rewards}
-        ).items():
+        columns = leaves({"observation": item.observations, "action": item.actions, "reward": item.rewards})
+        for path, column in columns.items():
             if column is not None and column.dtype.kind == "f" and not np.isfinite(column).all():
                 source.note(f"{path} holds NaN or infinity")
         if on_episode:

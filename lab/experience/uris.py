@@ -15,6 +15,7 @@ from lab.util.files import write
 from lab.util.imports import require_extra
 
 Location = str | os.PathLike[str]
+REMOTE_THREADS = 8  # files opened at once
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from lab.experience import load, save
-from lab.util.errors import InputError, LabError
+from lab.util.errors import DamagedFileError, InputError, LabError
 from tests.experience.helpers import run_json
 
 CLEAN = """\
@@ -140,6 +140,25 @@ def test_arrays_with_the_usual_names_need_no_columns(tmp_path):
     assert (first.terminated, second.truncated, dataset.action_space) == (True, True, spaces.Box(-1, 1, (1,)))
 
 
+@pytest.mark.parametrize("name", ["next_obs_0", "obs_next", "obs_next_0", "state_0_next"])
+def test_the_next_observation_is_never_taken_for_part_of_this_one(name):
+    (episode,) = load(pd.DataFrame({"obs_0": [1, 2], name: [2, 3], "action": 0, "terminated": [0, 1]}))
+    assert episode.observations.tolist() == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize(("name", "terminated"), [("Done", [True, False]), ("terminated", [True, True])])
+def test_done_at_a_time_limit_is_no_termination(name, terminated):
+    dataset = load(pd.DataFrame({"obs": 0, "action": 0, name: [1, 1], "timeout": [0, 1]}))
+    assert [episode.terminated for episode in dataset] == terminated
+
+
+def test_tables_that_were_converted_with_other_codes_are_not_mixed(tmp_path):
+    for name, rows in {"a": LABELLED[:3], "b": LABELLED[3:]}.items():
+        save(load(rows, columns=COLUMNS), tmp_path / name)
+    with pytest.raises(InputError, match=r"'order' are \['buy', 'sell', 'wait'\] in .* but \['buy', 'wait'\]"):
+        load(tmp_path)
+
+
 def test_arrays_of_objects_are_never_unpickled(tmp_path):
     np.savez(tmp_path / "log.npz", obs=np.array([{}, {}]), action=[0, 1], episode=[0, 0])
     with pytest.raises(LabError, match="Object arrays cannot be loaded"):
@@ -180,6 +199,9 @@ def test_a_folders_tables_are_read_together_and_a_fault_names_its_file(tmp_path)
     assert_clean(load(tmp_path, columns=COLUMNS))
     (tmp_path / "10.tsv").write_text(in_order(3, 4).replace("60.5", "?"))
     with pytest.raises(InputError, match=r"10\.tsv: row 2, column 'price'"):
+        load(tmp_path, columns=COLUMNS)
+    (tmp_path / "10.tsv").write_bytes(b"PAR1")
+    with pytest.raises(DamagedFileError, match=r"10\.tsv: .*Parquet"):
         load(tmp_path, columns=COLUMNS)
 
 

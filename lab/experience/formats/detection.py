@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lab.experience.episode import Episode
 from lab.experience.formats import chunks
-from lab.experience.formats.minari import storage, tables
+from lab.experience.formats.minari import arrow, storage
 from lab.experience.formats.source import AmbiguousError, Fault, ReadOptions, Source, parsing
 from lab.experience.formats.tfagents.reader import TFAgentsSource
 from lab.experience.formats.tfrecord import framing
@@ -28,7 +28,7 @@ def identify(file: Uri, options: ReadOptions) -> Source | None:
             return chunks.ChunkSource(file, options)
         if any(head.startswith(mark, offset) for offset, mark in HDF5_MARKS):
             return _identify_hdf5(file, options)
-        if tables.PART.search(file.path) and file.parent.parent.name == "data":
+        if arrow.PART.search(file.path) and file.parent.parent.name == "data":
             return Unreadable(file, options, "it is one episode of a Minari dataset, and needs the metadata.json")
         if sidecar := _sidecar(file, options):
             return TFAgentsSource(file, options, [sidecar])

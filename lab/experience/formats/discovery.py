@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from lab.experience.formats.detection import Unreadable, identify, identify_lone_metadata
-from lab.experience.formats.minari import storage, tables
+from lab.experience.formats.minari import arrow, storage
 from lab.experience.formats.runs.folders import RunSource, belongs_to_run, marks_a_run
 from lab.experience.formats.source import ReadOptions, Source
-from lab.experience.uris import Location, Uri, natural_order
+from lab.experience.uris import REMOTE_THREADS, Location, Uri, natural_order
 from lab.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -88,14 +88,14 @@ def survey(roots: Sequence[Uri], options: ReadOptions, name_filter: str | None) 
         for folder, files in folders.items()
         if _passes(names[files[0]].removesuffix(files[0].path.removeprefix(folder.path)), name_filter)
     ]
-    parts_of, loose = _group_tables(loose)
+    parts_of, loose = _group_arrow(loose)
     sources += [
-        tables.TableSource(metadata, options, parts)
+        arrow.ArrowSource(metadata, options, parts)
         for metadata, parts in parts_of.items()
         if _passes(names[parts[0]].rsplit("/", 2)[0], name_filter)
     ]
     loose = [file for file in loose if _passes(names[file], name_filter)]
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
         each = pool.map if any(root.origin for root in roots) else map
         candidates = [file for file in loose if not _NEVER_DATA.fullmatch(file.name)]
         sources += filter(None, each(lambda file: identify(file, options), candidates))
@@ -125,11 +125,11 @@ def _group_runs(files: list[Uri], roots: Sequence[Uri]) -> tuple[dict[Uri, list[
     return grouped, grouped.pop(None, [])
 
 
-def _group_tables(files: list[Uri]) -> tuple[dict[Uri, list[Uri]], list[Uri]]:
+def _group_arrow(files: list[Uri]) -> tuple[dict[Uri, list[Uri]], list[Uri]]:
     """Give the metadata of each of Minari's Arrow and Parquet datasets its tables, and return the other files too."""
     present = set(files)
     grouped: dict[Any, list[Uri]] = defaultdict(list)
     for file in files:
         metadata = file.parent.parent / storage.METADATA_FILE
-        grouped[metadata if tables.PART.search(file.path) and metadata in present else None].append(file)
+        grouped[metadata if arrow.PART.search(file.path) and metadata in present else None].append(file)
     return grouped, grouped.pop(None, [])

@@ -1,4 +1,4 @@
-"""JPEG frames. Pillow is what the formats' own tools use, and it tells a picture's size before decoding it."""
+"""Frames as JPEG, or PNG for Minari. The formats' own tools use Pillow, which tells a size before decoding."""
 
 import io
 

@@ -12,6 +12,7 @@ from lab.experience.episode import Episode
 from lab.experience.schema import Schema
 from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError, InputError, LabError
+from lab.util.imports import require_extra
 
 Convention = Literal["driver", "converter"]
 
@@ -136,6 +137,13 @@ def parsing() -> Iterator[None]:
     except Exception as error:
         plain = isinstance(error, LabError | OSError | ValueError)
         raise DamagedFileError(str(error) if plain else f"{type(error).__name__}: {error}") from error
+
+
+def require_arrow() -> None:
+    try:
+        require_extra("pyarrow", "arrow")
+    except InputError as error:
+        raise AmbiguousError(str(error)) from None  # which is no damage, so it is not salvaged
 
 
 def check_version(found: object, supported: int) -> None:

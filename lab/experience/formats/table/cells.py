@@ -63,10 +63,10 @@ class Column:
         return set(texts) - {""}
 
     def codes(self, labels: Sequence[object]) -> np.ndarray:
-        """Each cell's place among the labels."""
-        places = {_as_text(label): place for place, label in enumerate(labels)}
+        """Each cell's index among the labels."""
+        indices = {_as_text(label): index for index, label in enumerate(labels)}
         codes, texts = self._distinct()
-        found = np.array([places.get(text, -1) for text in texts])[codes]
+        found = np.array([indices.get(text, -1) for text in texts])[codes]
         self.refuse(found < 0, f"is not among its categories ({', '.join(map(str, labels[:20]))})")
         return found
 

@@ -10,14 +10,16 @@ from lab.spec.names import suggest
 
 Columns = Mapping[str, str | Sequence[str]]
 
+_SEEN, _PART = r"(obs|observations?|states?)", r"([\W_].*|\d+)?"
+_NEXT = rf"(next[\W_]?{_SEEN}{_PART}|{_SEEN}[\W_]next([\W_]?\d+\W?)?|{_SEEN}{_PART}[\W_]next)"
 # Each role, and the names by which its columns are found when they are not given.
 USUAL_NAMES = {
-    "observation": r"(obs|observations?|states?)([\W_].*|\d+)?",
+    "observation": rf"(?!{_NEXT}$){_SEEN}{_PART}",
     "action": r"actions?([\W_]?\d+\W?)?",
     "reward": r"rewards?",
     "episode": r"episodes?([\W_]?(id|index))?",
     "step": r"(time[\W_]?)?step",
-    "next_observation": r"next[\W_]?(obs|observations?|states?)([\W_].*|\d+)?",
+    "next_observation": _NEXT,
     "terminated": r"terminated|terminals?|terminations?|dones?",
     "truncated": r"truncated|truncations?|timeouts?",
 }

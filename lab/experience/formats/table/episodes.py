@@ -36,8 +36,11 @@ def find_episodes(header: list[str], table: Table, note: Callable[[str], None]) 
         flags[role] = np.bincount(number, values) > 0
     truncated = flags.get("truncated", np.zeros(number[-1] + 1, bool))
     terminated = flags.get("terminated", ~truncated)
-    if "terminated" not in flags and terminated.any():
-        note(_assumption(header, "truncated" in flags))
+    if "terminated" not in flags:
+        if terminated.any():
+            note(_assumption(header, "truncated" in flags))
+    elif folded(table["terminated"][0].name) in ("done", "dones"):  # Gym's flag, which a time limit sets too
+        terminated &= ~truncated
     acted = take_rows(table, ~final) if final.any() else table
     return Episodes(table, acted, np.bincount(number[~final]), final[last], terminated, truncated)
 

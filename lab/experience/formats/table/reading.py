@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lab.experience.formats.source import AmbiguousError, ReadOptions
+from lab.experience.formats.source import AmbiguousError, ReadOptions, require_arrow
 from lab.experience.formats.table.cells import Column, cells_of
 from lab.experience.formats.table.columns import find_columns
 from lab.experience.formats.table.text import read_text
 from lab.experience.uris import Uri
-from lab.util.errors import InputError
-from lab.util.imports import require_extra
 from lab.util.machine import available_memory
 
 Table = dict[str, list[Column]]
@@ -53,10 +51,7 @@ def _read_file(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
 
 
 def _read_parquet(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
-    try:
-        require_extra("pyarrow", "arrow")
-    except InputError as error:
-        raise AmbiguousError(str(error)) from None
+    require_arrow()
     with file.open() as stream:
         return _read_frame(pd.read_parquet(stream), options)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from gymnasium import Space, spaces
 
 from lab.experience.episode import Episode
-from lab.experience.formats.source import AmbiguousError, IndexedSource, ReadOptions
+from lab.experience.formats.source import AmbiguousError, IndexedSource, ReadOptions, parsing
 from lab.experience.formats.table.cells import MAX_CATEGORIES, Column
 from lab.experience.formats.table.columns import folded
 from lab.experience.formats.table.episodes import Episodes, find_episodes
@@ -17,7 +17,7 @@ from lab.experience.legend import Legend
 from lab.experience.schema import Field, Schema
 from lab.experience.spaces import box, combine_spaces, infer_action_space
 from lab.experience.uris import Uri
-from lab.util.errors import naming
+from lab.util.errors import DamagedFileError, LabError, naming
 from lab.util.trees import Tree, map_tree, take
 
 FEW_CHOICES = 32
@@ -57,21 +57,18 @@ class TableSource(IndexedSource):
 
     def select(self, indices: Iterable[int]) -> Iterator[Episode]:
         for index in indices:
-            steps, rows = (
-                slice(*self._steps[index : index + 2].tolist()),
-                slice(*self._rows[index : index + 2].tolist()),
-            )
+            steps, rows = (slice(*starts[index : index + 2].tolist()) for starts in (self._steps, self._rows))
             rewards = None if self._rewards is None else self._rewards[steps]
             yield Episode(
                 take(self._observations, rows), take(self._actions, steps), rewards, *self._endings[index].tolist()
             )
 
-    def _in(self, index: int) -> AbstractContextManager[None]:
+    def _in(self, index: int, kind: type[LabError] = AmbiguousError) -> AbstractContextManager[None]:
         """Where there are several files, an error names its own."""
-        return naming(self.files[index].name, AmbiguousError) if self.files[1:] else nullcontext()
+        return naming(self.files[index], kind) if self.files[1:] else nullcontext()
 
     def _read(self, index: int) -> Episodes:
-        with self._in(index):
+        with self._in(index), self._in(index, DamagedFileError), parsing():
             return find_episodes(*read_table(self._origins[index], self.options), self.note)
 
     def _check_alike(self, tables: list[Table]) -> None:
@@ -80,7 +77,7 @@ class TableSource(IndexedSource):
             for role in ("observation", "action", "reward", "next_observation"):
                 if own.get(role) != names[0].get(role):
                     raise AmbiguousError(
-                        f"the {role} is {own.get(role)} in {file.name}, and {names[0].get(role)} in the first"
+                        f"the {role} is {own.get(role)} in {file}, and {names[0].get(role)} in the first"
                     )
         ids = [set(table["episode"][0].cells) for table in tables if tables[1:] and "episode" in table]
         if sum(map(len, ids)) > len(set().union(*ids)):
@@ -146,8 +143,8 @@ class TableSource(IndexedSource):
             for position, column in enumerate(acted[0]["observation"])
         }
         last = take(self._joined(values, np.float32), lengths.cumsum()[~has_final] - 1)
-        places = (lengths + has_final).cumsum()[~has_final]
-        self._observations = map_tree(lambda rows, new: np.insert(rows, places, new, 0), self._observations, last)
+        ends = (lengths + has_final).cumsum()[~has_final]
+        self._observations = map_tree(lambda rows, new: np.insert(rows, ends, new, 0), self._observations, last)
 
     def _describe(self, observations: dict[str, np.ndarray], actions: dict[str, np.ndarray]) -> None:
         fields = [map_tree(Field.of, tree) for tree in (self._observations, self._actions)]

@@ -78,7 +78,7 @@ class BlockReader:
     def __init__(self, uri: Uri, fields: Mapping[str, Field], max_record_bytes: int) -> None:
         from lab.experience.formats.tfrecord import kernels
 
-        self._kernels, self._place, self._fields, self._limit = kernels, uri, fields, max_record_bytes
+        self._kernels, self._uri, self._fields, self._limit = kernels, uri, fields, max_record_bytes
         row_bytes = sum(field.nbytes for field in fields.values())
         self._rows = min(MAX_BLOCK_ROWS, 1 + BLOCK_BYTES // (1 + row_bytes + 16 * len(fields)))
         names = [name.encode() for name in fields]
@@ -105,7 +105,7 @@ class BlockReader:
     def _walk(self) -> Iterator[Block | Fault]:
         kernels, rest = self._kernels, b""
         skipped = None  # bytes searched since a damaged length
-        for piece in framing.read_pieces(self._place):
+        for piece in framing.read_pieces(self._uri):
             content, at = rest + piece, 0
             data = np.frombuffer(content, np.uint8)
             while len(data) - at >= framing.HEADER_BYTES:
@@ -172,7 +172,7 @@ class BlockReader:
         return f"it lacks the feature {name!r}" if problem == self._kernels.MISSING else f"{name!r} is not {field}"
 
     def _fault(self, record: int, message: str) -> Fault:
-        return Fault(str(self._place), record, message)
+        return Fault(str(self._uri), record, message)
 
 
 class PayloadReader(BlockReader):

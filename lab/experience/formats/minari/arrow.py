@@ -9,23 +9,19 @@ import numpy as np
 
 from lab.experience.episode import Episode
 from lab.experience.formats.minari.storage import METADATA_FILE, MinariStorage, read_metadata
-from lab.experience.formats.source import AmbiguousError, Fault
+from lab.experience.formats.source import AmbiguousError, Fault, require_arrow
 from lab.experience.uris import Uri
-from lab.util.errors import DamagedFileError, InputError
-from lab.util.imports import require_extra
+from lab.util.errors import DamagedFileError
 from lab.util.trees import MAX_DEPTH, Tree
 
 PART = re.compile(r"/[0-9]+/part-[0-9]+\.(arrow|parquet)$")
 
 
-class TableSource(MinariStorage):
+class ArrowSource(MinariStorage):
     """Its URI is that of the dataset's metadata, and its other files are the tables."""
 
     def open(self) -> None:
-        try:
-            require_extra("pyarrow", "arrow")
-        except InputError as error:
-            raise AmbiguousError(str(error)) from None  # which is no damage, so it is not salvaged
+        require_arrow()
         self._parts: dict[int, list[Uri]] = defaultdict(list)
         for part in self.files[1:]:
             self._parts[int(part.parent.name)].append(part)
