@@ -10,8 +10,8 @@ TYPE_CHECKING = False  # not from `typing`: under `python -m lab`, the current f
 if TYPE_CHECKING:
     from lab import experience
     from lab.analysis.comparison.api import compare
+    from lab.analysis.dataframe import load_results
     from lab.analysis.report import write_report
-    from lab.analysis.results import load_results
     from lab.experiment.api import (
         check,
         enjoy,

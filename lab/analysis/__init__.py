@@ -1,1 +1,1 @@
-"""Metrics, statistics, graphs and the report. Everything here reads only what sessions wrote."""
+"""Metrics, statistics, graphs and reports of what sessions wrote; and their random baselines and trackers."""

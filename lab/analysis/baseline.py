@@ -14,9 +14,10 @@ from filelock import FileLock
 
 from lab.analysis.random_play import TIMEOUT, WALL_SECONDS, play_in_process, play_in_subprocess
 from lab.env.config import EnvConfig
+from lab.env.registry import registered_only_here
 from lab.util import files
 from lab.util.errors import DamagedFileError
-from lab.util.imports import import_module
+from lab.util.imports import importable_elsewhere
 from lab.util.paths import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,8 @@ def _baseline(config: EnvConfig, run: Path | None) -> float | None:
     names = [settings["name"], *(wrapper["name"] for wrapper in settings["wrappers"])]
     own = [name for name in names if ":" in name and not name.startswith(STOCK_MODULES)]
     registered = gym.registry.get(settings["name"])
-    if (registered and not str(registered.entry_point).startswith(STOCK_MODULES)) or not all(map(_importable, own)):
+    is_foreign = registered and not str(registered.entry_point).startswith(STOCK_MODULES)
+    if is_foreign or registered_only_here(settings["name"]) or not all(map(importable_elsewhere, own)):
         return play_in_process(config, WALL_SECONDS)  # no other process could build it
     if not own:
         return _cached(config, settings)
@@ -62,11 +64,6 @@ def _baseline(config: EnvConfig, run: Path | None) -> float | None:
     if (key := (run, json.dumps(settings, sort_keys=True))) not in _measured:
         _measured[key] = play_in_subprocess(config)
     return _measured[key]
-
-
-def _importable(path: str) -> bool:
-    module = path.partition(":")[0]
-    return module != "__main__" and "<locals>" not in path and bool(getattr(import_module(module), "__file__", None))
 
 
 def _cached(config: EnvConfig, settings: dict[str, Any]) -> float | None:

@@ -1,12 +1,14 @@
 """Learning curves: smoothing one, and combining several sessions' into a centre line with a band."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lab.analysis.statistics import bootstrap_interval, interquartile_mean
-from lab.results.tables import RETURN, Table
+from lab.results.tables import AXES, RETURN, Table
 
 WINDOW = 100  # rows in SLM Lab's moving average
 WINDOWS_IN_A_RUN = 20
@@ -48,6 +50,25 @@ def return_curves(tables: Sequence[Table]) -> list[Curve]:
     return [Curve(*table.points(RETURN)) for table in tables]
 
 
+def progress_axis(tables: Iterable[Table]) -> str:
+    return next((table.axis for table in tables if len(table)), "frame")
+
+
+def progress_unit(tables: Iterable[Table]) -> str:
+    return AXES[progress_axis(tables)]
+
+
+def return_label(modes: Iterable[str]) -> str:
+    """Say which returns the tables of these modes hold, since those of training include exploration."""
+    kinds = {"evaluation" if mode == "eval" else "training" for mode in modes}
+    return f"{' or '.join(sorted(kinds))} return".lstrip()
+
+
+def random_line(baseline: float, spec: dict[str, Any], mode: str) -> float:
+    """Return a random policy's return beside a mode's curves, or NaN: it played `eval_env`, where there is one."""
+    return math.nan if mode == "train" and spec.get("eval_env") else baseline
+
+
 def suitable_window(curves: Sequence[Curve]) -> int:
     """Return how many points to average, so that noise goes but a late fall still shows."""
     return max(max(map(len, curves), default=0) // WINDOWS_IN_A_RUN, 1)
@@ -62,18 +83,18 @@ def aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     return x, np.array([np.interp(x, curve.x, curve.y, left=np.nan, right=np.nan) for curve in drawn])
 
 
-def mean_with_spread(curves: Sequence[Curve]) -> Curve:
+def mean_with_std(curves: Sequence[Curve]) -> Curve:
     """Return the mean over sessions, with a band of one sample standard deviation."""
     x, values = aligned(curves)
     if not len(x):
         return Curve(x, x)
     count = np.isfinite(values).sum(axis=0)
     mean = np.nansum(values, axis=0) / count
-    spread = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.where(count > 1, count - 1, np.nan))
-    return Curve(x, mean, mean - spread, mean + spread)
+    std = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.where(count > 1, count - 1, np.nan))
+    return Curve(x, mean, mean - std, mean + std)
 
 
-def centre_with_interval(curves: Sequence[Curve], points: int = 100) -> Curve:
+def iqm_with_interval(curves: Sequence[Curve], points: int = 100) -> Curve:
     """Return the interquartile mean over sessions, with its 95% interval where there are sessions enough."""
     x, values = aligned([curve.thinned(points) for curve in curves])
     bounds = np.array([bootstrap_interval(column) or (np.nan, np.nan) for column in values.T]).reshape(-1, 2)

@@ -97,11 +97,11 @@ def _consistency(strengths: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
     """Return 1 - 2 std / mean across sessions, overall and by row, on the rows that they all have."""
     rows = np.arange(max(len(series) for series in strengths), dtype=float)
     known_rows, values = aligned([Curve.through(rows[: len(series)], series) for series in strengths])
-    mean, spread = np.full((2, len(rows)), np.nan)
+    mean, std = np.full((2, len(rows)), np.nan)
     if values.size:
         mean[known_rows.astype(int)] = values.mean(axis=0)
-        spread[known_rows.astype(int)] = values.std(axis=0, ddof=min(1, len(values) - 1))
-    return float(1 - 2 * _ratio(np.nansum(spread), np.nansum(mean))), 1 - 2 * _ratio(spread, mean)
+        std[known_rows.astype(int)] = values.std(axis=0, ddof=min(1, len(values) - 1))
+    return float(1 - 2 * _ratio(np.nansum(std), np.nansum(mean))), 1 - 2 * _ratio(std, mean)
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:

@@ -1,14 +1,14 @@
 """The metrics, tables and graphs that a session, a trial and an experiment write, under SLM Lab's names."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lab.analysis.charts import COLOURS, MEDIUM, Dot, Series, line_chart, scatter_chart
-from lab.analysis.curves import Curve, mean_with_spread, return_curves, suitable_window
+from lab.analysis.charts.chart import COLOURS, MEDIUM, Dot, Series, line_chart, scatter_chart
+from lab.analysis.charts.png import save_png
+from lab.analysis.curves import Curve, mean_with_std, progress_axis, return_curves, return_label, suitable_window
 from lab.analysis.metrics import TRIAL_SCALARS, measure_session, measure_trial
-from lab.analysis.png import save_png
 from lab.results import layout
 from lab.results.folder import MODES, Experiment, Session, Trial, descending
 from lab.results.tables import AXES, Table, write_table
@@ -31,7 +31,7 @@ def analyse_session(prepath: Prepath, brief: bool = False) -> None:
         _write_json(layout.session_metrics(prepath, mode), metrics._asdict())
         _write_json(layout.session_scalars(prepath, mode), metrics.scalar)
         if mode == main_mode or (mode == "train" and not brief):
-            _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, brief)
+            _draw_returns(prepath, f"session_graph_{mode}", {mode: [table]}, [mode], brief)
         for column in DIAGNOSTICS if mode == "train" and not brief else ():
             path = layout.graph(prepath, f"session_graph_{mode}_{column}_vs_{table.axis}")
             _draw_curves(path, f"{prepath.stem}: {column}", table.axis, [Series(column, Curve(*table.points(column)))])
@@ -44,7 +44,8 @@ def analyse_trial(prepath: Prepath, brief: bool = False) -> dict[str, float | No
     _write_json(layout.trial_metrics(prepath), metrics._asdict())
     for path in layout.with_top_copy(layout.trial_scalars(prepath)):
         _write_json(path, metrics.scalar)
-    _draw_returns(prepath, "trial_graph", {"mean": trial.tables()}, brief)
+    mode = trial.mode
+    _draw_returns(prepath, "trial_graph", {"mean": trial.tables(mode)}, [mode], brief)
     return to_strict_json(metrics.scalar)
 
 
@@ -78,8 +79,9 @@ def _write_experiment_tables(experiment: Experiment, rows: Sequence[dict[str, An
 
 
 def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> None:
-    best = {f"trial {trial.number}": trial.tables() for trial in experiment.ranked()[: len(COLOURS)]}
-    _draw_returns(experiment.prepath, "multi_trial_graph", best, brief=False)
+    best = experiment.ranked()[: len(COLOURS)]
+    groups = {f"trial {trial.number}": trial.tables() for trial in best}
+    _draw_returns(experiment.prepath, "multi_trial_graph", groups, [trial.mode for trial in best], brief=False)
     if paths := experiment.searched_paths:
         grid = [
             [scatter_chart(metric, path, [Dot(row.get(path), row[metric]) for row in rows]) for path in paths]
@@ -88,14 +90,13 @@ def _draw_experiment(experiment: Experiment, rows: Sequence[dict[str, Any]]) -> 
         save_png(layout.graph(experiment.prepath, "experiment_graph"), grid)
 
 
-def _draw_returns(prepath: Prepath, kind: str, groups: Mapping[str, Sequence[Table]], brief: bool) -> None:
-    """Draw each group's mean return with its spread and, unless `brief`, the same of the moving averages."""
-    axis = next((table.axis for tables in groups.values() for table in tables if len(table)), "frame")
-    sessions = max(map(len, groups.values()), default=0)
-    spread = " (mean ± standard deviation)" if sessions > 1 else ""
+def _draw_returns(prepath: Prepath, kind: str, groups: dict[str, list[Table]], modes: list[str], brief: bool) -> None:
+    """Draw each group's mean return and, unless `brief`, that of the moving averages."""
+    axis = progress_axis(table for tables in groups.values() for table in tables)
+    band = ", mean ± std" if any(len(tables) > 1 for tables in groups.values()) else ""
     for smooth in (False,) if brief else (False, True):
         path = layout.graph(prepath, f"{kind}_mean_returns{'_ma' if smooth else ''}_vs_{axis}s")
-        title = f"{prepath.stem}: {'moving average of ' if smooth else ''}return{spread}"
+        title = f"{prepath.stem}: {'moving average of ' if smooth else ''}{return_label(modes)}{band}"
         _draw_curves(path, title, axis, [Series(name, _mean_return(tables, smooth)) for name, tables in groups.items()])
 
 
@@ -106,7 +107,7 @@ def _draw_curves(path: Path, title: str, axis: str, series: Sequence[Series]) ->
 
 def _mean_return(tables: Sequence[Table], smooth: bool) -> Curve:
     curves = return_curves(tables)
-    return mean_with_spread([curve.smoothed(suitable_window(curves)) for curve in curves] if smooth else curves)
+    return mean_with_std([curve.smoothed(suitable_window(curves)) for curve in curves] if smooth else curves)
 
 
 def _write_json(path: Path, data: Any) -> None:

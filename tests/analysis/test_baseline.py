@@ -1,7 +1,8 @@
 import random
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import gymnasium as gym
 import pytest
 
 from lab.analysis import baseline
@@ -49,7 +50,13 @@ def test_a_users_environment_is_measured_once_in_each_run_and_never_cached(tmp_p
     assert random_baseline(config, tmp_path / "first") == 3
     assert random_baseline(config, tmp_path / "second") == 15
     assert not list(tmp_path.rglob("*.json"))
-    del sys.modules["edited_env"], sys.modules["edited_rules"]
+
+
+def test_a_stock_class_under_a_users_id_is_not_cached(monkeypatch):
+    for limit in (3, 5):
+        spec = replace(gym.spec("CartPole-v1"), id="Short-v0", max_episode_steps=limit)
+        monkeypatch.setitem(gym.registry, "Short-v0", spec)
+        assert random_baseline(EnvConfig(name="Short-v0")) == limit
 
 
 @pytest.mark.parametrize(("name", "cause"), [("Raises", "the simulator broke"), ("Exits", "exited with status 3")])

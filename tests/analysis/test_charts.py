@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lab.analysis.axes import Axis
-from lab.analysis.charts import SMALL, Chart, Dot, Mark, Series, line_chart, scatter_chart
+from lab.analysis.charts.axes import Axis
+from lab.analysis.charts.chart import SMALL, Chart, Dot, Mark, Series, line_chart, scatter_chart
+from lab.analysis.charts.png import HEADER, save_png
 from lab.analysis.curves import Curve
-from lab.analysis.png import HEADER, save_png
 from lab.analysis.report.svg import figure
 from tests.analysis.folders import HOSTILE
 

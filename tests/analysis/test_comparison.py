@@ -16,7 +16,7 @@ from lab.analysis.statistics import performance_profile
 from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
 from lab.util.errors import InputError
-from tests.analysis.folders import HOSTILE, add_session, new_trial, put, words
+from tests.analysis.folders import FRAMES, HOSTILE, add_session, add_table, new_trial, put, words
 
 AWKWARD = "_=λ 5% a_b & $x^2$ [#1] |<b>"
 
@@ -124,7 +124,10 @@ def test_noise_where_nothing_learnt_is_no_win(tmp_path, noise):
 def test_reference_scores_are_0_and_1(ablation, tmp_path):
     (tmp_path / "reference.yaml").write_text("A-v0: [0, 1e3]\nB-v0: [-100, 100]\nUnused-v0: [0, 1]")
     assert scores_of(ablation, reference=tmp_path / "reference.yaml")["ours", "all"] == (6, 0.445)
-    for reference, cause in [({"A-v0": [0, 1]}, "no scores for B-v0"), ({"A-v0": [1, 1]}, "A-v0 should have two")]:
+    for reference, cause in [
+        ({"A-v0": np.arange(2)}, "no scores for B-v0"),
+        ({"A-v0": [1, 1]}, "A-v0 should have two"),
+    ]:
         with pytest.raises(InputError, match=cause):
             lab.compare(ablation, reference=reference)
 
@@ -174,6 +177,21 @@ def test_the_figure_has_every_panel_and_its_labels_stay_text(ablation, tmp_path)
     assert texts.count(AWKWARD) == 2  # in the legend, and beside its interval
     pdf = comparison.save(tmp_path / "f.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_curves_say_which_returns_they_are_and_random_play_is_of_their_environment(tmp_path):
+    def drawn():
+        panel, aggregate, *_ = lab.compare(tmp_path).figure().axes
+        return (
+            panel.get_ylabel(),
+            " ".join(aggregate.get_ylabel().split()),
+            [each.get_ydata()[-1] for each in panel.lines],
+        )
+
+    session = run(tmp_path, "a", [100], {"eval_env.max_t": 9}).for_trial(0).for_session(0)
+    assert drawn() == ("training return", "normalised training return", [100])
+    add_table(session, "eval", total_reward=[1, 2, 3, 4], frame=FRAMES)
+    assert drawn() == ("evaluation return", "normalised evaluation return", [4, 20])
 
 
 def test_a_run_that_has_not_begun_still_gives_a_figure(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from lab.analysis.dataframe import load_results
 from lab.analysis.outputs import analyse_experiment, analyse_session, analyse_trial
-from lab.analysis.results import load_results
 from lab.analysis.trackers.config import TrackerConfig
 from lab.experiment.session.tracking import Tracking
 from lab.results.session_result import SessionResult

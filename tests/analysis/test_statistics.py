@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lab.analysis.curves import Curve, mean_with_spread
+from lab.analysis.curves import Curve, mean_with_std
 from lab.analysis.statistics import bootstrap_interval, interquartile_mean, probability_of_improvement
 
 
@@ -36,7 +36,7 @@ def test_interval_covers_the_truth_about_as_often_as_it_says():
 
 def test_mean_curve_goes_on_without_a_band_where_one_session_is_left():
     short, long = Curve(np.array([1.0]), np.array([2.0])), Curve(np.array([1.0, 2.0]), np.array([4.0, 6.0]))
-    mean = mean_with_spread([short, long])
+    mean = mean_with_std([short, long])
     np.testing.assert_allclose([mean.y, mean.high], [[3, 6], [3 + 2**0.5, np.nan]])
 
 

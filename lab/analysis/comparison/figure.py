@@ -11,10 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from lab.analysis.comparison.scales import random_baseline
-from lab.analysis.comparison.scores import Improvement, Score, Scores
+from lab.analysis.comparison.scores import Improvement, Plot, Score, Scores
 from lab.analysis.comparison.text import one_line
-from lab.analysis.curves import Curve
 
 WIDTH, ROW_HEIGHT, LINE_HEIGHT = 6.75, 1.6, 0.17  # inches
 # Okabe and Ito's colours suit colour-blind readers, and the dashes a grey print.
@@ -30,18 +28,24 @@ STYLE: Any = {
 }
 
 Panel = Callable[[Axes], None]
+Block = tuple[float, int, list[Panel]]  # its height, its number of columns and its panels
 Styles = dict[str, dict[str, Any]]
 
 
 def draw(scores: Scores, curves: bool = True, aggregate: bool = True) -> Figure:
-    styles: dict[str, dict[str, Any]] = {
+    styles: Styles = {
         method: {"color": COLOURS[index], "linestyle": DASHES[index % len(DASHES)]}
         for index, method in enumerate(scores.shown)
     }
-    blocks = _curve_blocks(scores, styles) if curves else []
+    plots = [
+        (env, plot)
+        for env, pools in (scores.by_env.items() if curves else ())
+        for plot in scores.learning_curves([each for each in pools if each.method in styles])
+    ]
+    blocks = [_curve_block(plots, styles)] if plots else []
     blocks += _aggregate_blocks(scores, styles) if aggregate and scores.scales else []
     keys = {_text(method, 60): Line2D([], [], **style) for method, style in styles.items()}
-    if curves and any(not math.isnan(random_baseline(pools)) for pools in scores.by_env.values()):
+    if any(not math.isnan(plot.random) for _, plot in plots):
         keys["random policy"] = Line2D([], [], **RANDOM)
     across = max(1, min(len(keys), 110 // (9 + max(len(line) for key in keys for line in key.split("\n")))))
     legend_height = 0.1 + LINE_HEIGHT * math.ceil(sum(key.count("\n") + 1 for key in keys) / across)
@@ -58,28 +62,15 @@ def draw(scores: Scores, curves: bool = True, aggregate: bool = True) -> Figure:
     return figure
 
 
-def _curve_blocks(scores: Scores, styles: Styles) -> list[tuple[float, int, list[Panel]]]:
-    """A block is its height, its number of columns and its panels."""
-    panels: list[Panel] = []
-    for env, pools in scores.by_env.items():
-        by_unit: dict[str, dict[str, Curve]] = {}  # frames and gradient steps cannot share an axis
-        for pool in (each for each in pools if each.method in styles and each.sessions):
-            unit, curve = scores.curve(pool)
-            by_unit.setdefault(unit, {})[pool.method] = curve
-        panels += [
-            partial(_lines, curves, styles, env, unit, "return", random_baseline(pools))
-            for unit, curves in by_unit.items()
-        ]
+def _curve_block(plots: Sequence[tuple[str, Plot]], styles: Styles) -> Block:
+    panels: list[Panel] = [partial(_lines, env, plot, styles) for env, plot in plots]
     columns = 4 if len(panels) > 6 or len(panels) == 4 else min(len(panels), 3)
-    return [(ROW_HEIGHT * math.ceil(len(panels) / columns), columns, panels)] if panels else []
+    return ROW_HEIGHT * math.ceil(len(panels) / columns), columns, panels
 
 
-def _aggregate_blocks(scores: Scores, styles: Styles) -> list[tuple[float, int, list[Panel]]]:
-    unit, curves = scores.aggregate_curves()
-    over_time = partial(_lines, curves, styles, "Aggregate", unit, "normalised return", math.nan)
-    profiles = partial(
-        _lines, scores.profiles(), styles, "Performance profile", "normalised score τ", "share above τ", math.nan
-    )
+def _aggregate_blocks(scores: Scores, styles: Styles) -> list[Block]:
+    over_time = partial(_lines, "Aggregate", scores.aggregate_curves(), styles)
+    profiles = partial(_lines, "Performance profile", scores.profiles(), styles)
     totals = [row for row in scores.aggregates if row.method in styles and not math.isnan(row.score)]
     pairs = [pair for pair in scores.improvements if pair.over in styles]
     intervals: list[Panel] = [partial(_aggregates, totals, styles)]
@@ -88,16 +79,14 @@ def _aggregate_blocks(scores: Scores, styles: Styles) -> list[tuple[float, int, 
     return [(ROW_HEIGHT, 2, [over_time, profiles]), (0.65 + LINE_HEIGHT * lines, 2, intervals)]
 
 
-def _lines(
-    curves: dict[str, Curve], styles: Styles, title: str, x_label: str, y_label: str, baseline: float, axes: Axes
-) -> None:
-    for method, curve in curves.items():
+def _lines(title: str, plot: Plot, styles: Styles, axes: Axes) -> None:
+    for method, curve in plot.curves.items():
         axes.plot(curve.x, curve.y, marker="o" if len(curve) == 1 else None, markersize=3, **styles[method])
         if curve.low is not None and curve.high is not None:
             axes.fill_between(curve.x, curve.low, curve.high, color=styles[method]["color"], alpha=0.16, linewidth=0)
-    if not math.isnan(baseline):
-        axes.axhline(baseline, **RANDOM)
-    axes.set(title=_text(title, 28), xlabel=x_label, ylabel=y_label, xmargin=0.01)
+    if not math.isnan(plot.random):
+        axes.axhline(plot.random, **RANDOM)
+    axes.set(title=_text(title, 28), xlabel=plot.x_label, ylabel=_text(plot.y_label, 18), xmargin=0.01)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] >= 1000:

@@ -56,9 +56,9 @@ def pool(runs: Sequence[Run]) -> list[Pool]:
 
 def _pool(method: str, env: str, runs: list[Run]) -> Pool:
     begun = [session for run in runs for session in run.trial.sessions]
-    # One seed gives the same session again, so the copy that got furthest stands for all.
-    copies = grouped(begun, lambda each: each.prepath if each.result.seed is None else each.result.seed).values()
-    distinct = [max(group, key=lambda each: (each.status == "done", each.result.frames)) for group in copies]
+    # One seed gives the same session again, so the one that got furthest stands for all.
+    by_seed = grouped(begun, lambda each: each.prepath if each.result.seed is None else each.result.seed).values()
+    distinct = [max(group, key=lambda each: (each.status == "done", each.result.frames)) for group in by_seed]
     scored = [session for session in distinct if not math.isnan(session.score)]
     finished = [session for session in scored if session.status == "done"]
     counts = {

@@ -13,6 +13,7 @@ from lab.results.folder import is_number, lookup
 from lab.spec.parsing import parse_file
 from lab.util.dicts import grouped
 from lab.util.errors import InputError
+from lab.util.files import to_plain
 
 Reference = Mapping[str, Any] | str | Path
 
@@ -59,7 +60,7 @@ def _clearly_above(scores: Sequence[float], baseline: float, widest: float) -> b
 def given_scales(by_env: Mapping[str, list[Pool]], reference: Reference) -> dict[str, Scale]:
     """Look each environment up in a mapping, or a JSON or YAML file of one: by its label, and then by its name."""
     source = "the reference" if isinstance(reference, Mapping) else Path(reference).expanduser()
-    given = parse_file(source) if isinstance(source, Path) else reference
+    given = parse_file(source) if isinstance(source, Path) else to_plain(reference)
     example = "such as {CartPole-v1: [22, 500]}"
     if not isinstance(given, Mapping):
         raise InputError(f"{source} should map each environment to the scores that count as 0 and 1, {example}")
@@ -68,7 +69,7 @@ def given_scales(by_env: Mapping[str, list[Pool]], reference: Reference) -> dict
         pair = given.get(env, given.get(lookup(pools[0].runs[0].spec, "env.name")))
         if pair is None:
             raise InputError(f"{source} has no scores for {env}; it has {', '.join(map(str, given)) or 'none'}")
-        if not (isinstance(pair, list | tuple) and len(pair) == 2 and all(map(is_number, pair)) and pair[0] < pair[1]):
+        if not (isinstance(pair, list) and len(pair) == 2 and all(map(is_number, pair)) and pair[0] < pair[1]):
             raise InputError(f"{source}: {env} should have two numbers, the lower first, {example} (found {pair!r})")
         scales[env] = Scale(*pair)
     return scales

@@ -11,7 +11,15 @@ import numpy as np
 
 from lab.analysis.comparison import scales
 from lab.analysis.comparison.pooling import Pool, label_runs, pool
-from lab.analysis.curves import Curve, aligned, centre_with_interval, return_curves
+from lab.analysis.curves import (
+    Curve,
+    aligned,
+    iqm_with_interval,
+    progress_unit,
+    random_line,
+    return_curves,
+    return_label,
+)
 from lab.analysis.statistics import (
     MIN_SESSIONS,
     Interval,
@@ -22,7 +30,7 @@ from lab.analysis.statistics import (
     stratified_interval,
 )
 from lab.results.folder import Experiment, descending, lookup
-from lab.results.tables import AXES, RETURN, Table
+from lab.results.tables import RETURN, Table
 from lab.util.dicts import grouped
 
 log = logging.getLogger(__name__)
@@ -50,6 +58,15 @@ class Improvement(NamedTuple):
     probability: float
     low: float
     high: float
+
+
+class Plot(NamedTuple):
+    """A curve for each method, as both the figure and the page draw them."""
+
+    x_label: str
+    y_label: str
+    curves: dict[str, Curve]
+    random: float = math.nan  # a random policy's return
 
 
 class Scores:
@@ -134,13 +151,20 @@ class Scores:
                 found.append(Improvement(method, other, chance, *(bounds or NO_INTERVAL)))
         return found
 
-    def curve(self, pool: Pool) -> tuple[str, Curve]:
-        """Return the unit of progress, and the returns over it."""
-        tables = self._tables(pool)
-        return _unit(tables), centre_with_interval(return_curves(tables), POINTS)
+    def learning_curves(self, pools: Sequence[Pool]) -> list[Plot]:
+        """Plot pools of one environment, by their unit of progress: frames and gradient steps cannot share an axis."""
+        tables = {each.method: self._tables(each) for each in pools if each.sessions}
+        plots = []
+        for unit, methods in grouped(tables, lambda method: progress_unit(tables[method])).items():
+            env = pools[0].env
+            modes = sorted(self._modes[method, env] for method in methods)
+            curves = {method: iqm_with_interval(return_curves(tables[method]), POINTS) for method in methods}
+            random = random_line(scales.random_baseline(self.by_env[env]), pools[0].runs[0].spec, modes[0])
+            plots.append(Plot(unit, return_label(modes), curves, random))
+        return plots
 
-    def aggregate_curves(self) -> tuple[str, dict[str, Curve]]:
-        """Return the unit of progress, and normalised returns over it. Unequal budgets are each taken as 1."""
+    def aggregate_curves(self) -> Plot:
+        """Plot normalised returns over all environments. Unequal budgets are each taken as 1."""
         tables = {(each.method, each.env): self._tables(each) for name in self.shown for each in self.aggregated(name)}
         budgets = {
             env: max(
@@ -148,7 +172,7 @@ class Scores:
             )
             for env, keys in grouped(tables, lambda key: key[1]).items()
         }
-        units = set(map(_unit, tables.values()))
+        units = set(map(progress_unit, tables.values()))
         same = len(units) == 1 and min(budgets.values()) > 0.95 * max(budgets.values())
         curves = {}
         for method, keys in grouped(tables, lambda key: key[0]).items():
@@ -161,10 +185,11 @@ class Scores:
                 for _, env in keys
             ]
             curves[method] = _aggregate_curve(tasks)
-        return units.pop() if same else "share of the budget", curves
+        returns = return_label(self._modes[key] for key in tables)
+        return Plot(units.pop() if same else "share of the budget", f"normalised {returns}", curves)
 
-    def profiles(self) -> dict[str, Curve]:
-        """Return, for each method, the share of sessions whose normalised score is above each threshold."""
+    def profiles(self) -> Plot:
+        """Plot the share of sessions whose normalised score is above each threshold."""
         tasks = {method: list(found.values()) for method in self.shown if (found := self.normalised(method))}
         scores = np.concatenate([[0, 1], *(task for each in tasks.values() for task in each)])
         thresholds = np.linspace(max(scores.min(), -1), scores.max(), 2 * POINTS + 1)
@@ -172,27 +197,25 @@ class Scores:
         for method, each in tasks.items():
             points = [performance_profile(each, threshold) for threshold in thresholds]
             curves[method] = Curve(thresholds, *np.array([(y, *(band or NO_INTERVAL)) for y, band in points]).T)
-        return curves
+        return Plot("normalised score τ", "share above τ", curves)
 
     def _tables(self, pool: Pool) -> list[Table]:
-        """Periodic evaluations are shown only if all have them, since training returns include exploration."""
-        trained = [each.table("train") for each in pool.sessions]
-        if pool.env in self._evaluated or not any(table.has(RETURN) for table in trained):
-            return [each.table("eval") for each in pool.sessions]
-        return trained
+        return [session.table(self._modes[pool.method, pool.env]) for session in pool.sessions]
 
     @cached_property
-    def _evaluated(self) -> set[str]:
-        by_env = self.by_env.items()
-        return {env for env, pools in by_env if all(s.mode == "eval" for each in pools for s in each.sessions)}
+    def _modes(self) -> dict[tuple[str, str], str]:
+        """Periodic evaluations are shown only if all have them, since training returns include exploration."""
+        modes = {}
+        for env, pools in self.by_env.items():
+            all_evaluated = all(session.mode == "eval" for each in pools for session in each.sessions)
+            for each in pools:
+                trained = not all_evaluated and any(session.table("train").has(RETURN) for session in each.sessions)
+                modes[each.method, env] = "train" if trained else "eval"
+        return modes
 
 
 def _estimate(tasks: Sequence[Sequence[float] | np.ndarray]) -> tuple[float, float, float]:
     return interquartile_mean(np.concatenate([[], *tasks])), *(stratified_interval(tasks) or NO_INTERVAL)
-
-
-def _unit(tables: Sequence[Table]) -> str:
-    return AXES[next((each.axis for each in tables if len(each)), "frame")]
 
 
 def _aggregate_curve(tasks: list[list[Curve]]) -> Curve:

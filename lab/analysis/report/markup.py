@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from lab.analysis.axes import value_label
+from lab.analysis.charts.axes import value_label
 from lab.analysis.statistics import MIN_SESSIONS, Interval, probability_of_improvement
 from lab.results.folder import is_number
 
@@ -41,6 +41,10 @@ def section(title: str, remark: str, *children: Any) -> Html:
     return tag("section", tag("h2", title), tag("p", remark, class_="remark") if remark else None, *children)
 
 
+def notice(text: str) -> Html:
+    return tag("p", text, class_="notice")
+
+
 def tile(label: str, value: str, remark: str = "") -> Html:
     return tag("div", tag("span", label), tag("strong", value), tag("small", remark), class_="tile")
 
@@ -61,6 +65,10 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0:.4g}"
 
 
+def between(low: float | None, high: float | None) -> str:
+    return BLANK if low is None else f"{number(low)} to {number(high)}"
+
+
 def setting(value: Any) -> Cell:
     """Show a value of a spec: briefly, with all of its digits on hover."""
     if isinstance(value, float):
@@ -69,9 +77,7 @@ def setting(value: Any) -> Cell:
 
 
 def interval(bounds: Interval | None) -> Cell:
-    if bounds is None:
-        return _too_few(TOO_FEW)
-    return Cell(f"{number(bounds.low)} to {number(bounds.high)}", bounds.low)
+    return _too_few(TOO_FEW) if bounds is None else Cell(between(*bounds), bounds.low)
 
 
 def chance(scores: Sequence[float], others: Sequence[float]) -> Cell:

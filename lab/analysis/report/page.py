@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-from lab.analysis.charts import COLOURS
+from lab.analysis.charts.chart import COLOURS
 from lab.analysis.comparison.api import FORMATS, Folders, compare
 from lab.analysis.comparison.scales import Reference
 from lab.analysis.comparison.scores import Scores
-from lab.analysis.report.comparison import comparison_sections
 from lab.analysis.report.markup import Html, join, plural, tag
-from lab.analysis.report.overview import describe, experiment_sections
+from lab.analysis.report.sections.comparison import comparison_sections
+from lab.analysis.report.sections.overview import describe, experiment_sections
 from lab.results import layout
 from lab.results.finding import read_experiments
 from lab.util.errors import InputError

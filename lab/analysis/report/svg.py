@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lab.analysis.axes import Axis
-from lab.analysis.charts import WIDE, Chart, Mark
+from lab.analysis.charts.axes import Axis
+from lab.analysis.charts.chart import WIDE, Chart, Mark
 from lab.analysis.curves import Curve
 from lab.analysis.report.markup import Html, join, number, tag
 

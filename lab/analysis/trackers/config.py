@@ -64,8 +64,8 @@ class TrackerConfig(Config):
         return hashlib.sha256(json.dumps([self.label, self.kwargs], sort_keys=True).encode()).hexdigest()[:8]
 
     @property
-    def runs_apart(self) -> bool:
-        """Whether it gets a process of its own. TensorBoard only appends to a file."""
+    def in_subprocess(self) -> bool:
+        """TensorBoard needs no process of its own, as it only appends to a file."""
         return self.label != "tensorboard" and importable_elsewhere(BUILT_IN.get(self.label, self.label))
 
     def load(self) -> Any:

@@ -55,7 +55,7 @@ class Feed:
             self._remember(sent := sent.model_copy(update={"ending": None}))
             prepath, kind = self._prepath, self.config.load()
             run = TrackedRun(sent.id, prepath.stem, experiment, project, spec, layout.events(prepath), began, sent.rows)
-            if self.config.runs_apart:
+            if self.config.in_subprocess:
                 kind = self._isolated = Isolated(kind)
         except Exception as error:
             self._give_up(f"could not start: {error}")

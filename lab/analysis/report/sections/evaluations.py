@@ -1,27 +1,28 @@
-"""The report's sections on evaluations: the final ones' metrics and baselines, and what `eval` has found since."""
+"""The report's sections on evaluations: the final ones' metrics and baselines, and what `eval` and `estimate` found."""
 
 import json
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
-from lab.analysis.report.estimates import estimates_section
-from lab.analysis.report.markup import BLANK, Html, join, number, section, table
+from lab.analysis.report.markup import Html, between, join, notice, number, section, table
 from lab.env.info_metrics import pool_metrics
 from lab.maths.statistics import mean_interval
+from lab.results.estimates import Estimate
 from lab.results.evaluations import Baseline, SavedEvaluation, pool_baselines
 from lab.results.folder import Experiment, Trial
 
 
 def evaluation_sections(experiment: Experiment, trial: Trial) -> Html:
     sessions = {session.prepath.stem for session in trial.sessions}
-    estimates = estimates_section([each for each in experiment.estimates() if each.session in sessions])
+    estimates = _estimates([each for each in experiment.estimates() if each.session in sessions])
     return join(_baselines(trial), _metrics(trial), _saved(experiment.evaluations()), estimates)
 
 
 def _baselines(trial: Trial) -> Html | None:
     pooled = pool_baselines([each.result.baselines for each in trial.sessions])
     rows = [
-        (name, each.mean, each.mean + each.difference, each.difference, _range(each.low, each.high), each.over)
+        (name, each.mean, each.mean + each.difference, each.difference, between(each.low, each.high), each.over)
         for name, each in pooled.items()
     ]
     headings = ("Baseline", "Its mean return", "The policy's", "Difference", "95% interval", "Interval over")
@@ -36,17 +37,14 @@ def _metrics(trial: Trial) -> Html | None:
 
 
 def _saved(evaluations: list[SavedEvaluation]) -> Html | None:
-    rows = list(map(_row, evaluations))
+    if not (rows := list(map(_evaluation_row, evaluations))):
+        return None
     headings = dict.fromkeys(heading for row in rows for heading in row)
     remark = "What the eval command found, oldest first. Intervals are over episodes, unless they say otherwise."
-    return (
-        section("Saved evaluations", remark, table(headings, (map(row.get, headings) for row in rows)))
-        if rows
-        else None
-    )
+    return section("Saved evaluations", remark, table(headings, (map(row.get, headings) for row in rows)))
 
 
-def _row(evaluation: SavedEvaluation) -> dict[str, Any]:
+def _evaluation_row(evaluation: SavedEvaluation) -> dict[str, Any]:
     asked = evaluation.conditions
     return {
         "Policy": asked.checkpoint + ", sampled" * asked.stochastic,
@@ -55,7 +53,7 @@ def _row(evaluation: SavedEvaluation) -> dict[str, Any]:
         "Environment": _settings(asked.eval_env) or "as in training",
         "Episodes": len(evaluation.returns),
         "Mean return": evaluation.mean,
-        "95% interval": _range(*mean_interval(evaluation.returns) or (None, None)),
+        "95% interval": between(*mean_interval(evaluation.returns) or (None, None)),
         **{f"Mean {key}": value for key, value in evaluation.metrics.items()},
         **{f"Lead over {name}": _lead(each) for name, each in evaluation.baselines.items()},
     }
@@ -66,8 +64,23 @@ def _settings(values: Mapping[str, Any]) -> str:
 
 
 def _lead(baseline: Baseline) -> str:
-    return f"{number(baseline.difference)} ({_range(baseline.low, baseline.high)} over {baseline.over})"
+    return f"{number(baseline.difference)} ({between(baseline.low, baseline.high)} over {baseline.over})"
 
 
-def _range(low: float | None, high: float | None) -> str:
-    return BLANK if low is None else f"{number(low)} to {number(high)}"
+def _estimates(estimates: list[Estimate]) -> Html | None:
+    if not estimates:
+        return None
+    headings = ("Session", "Policy", "Run's length", "Data", "Episodes", "Gamma", "Estimate", "95% interval", "Logged")
+    remark = (
+        "The policy's discounted return by fitted Q evaluation, beside that of the logged episodes. The interval "
+        "covers the luck of those episodes and of the fit, but not actions that the data never tried."
+    )
+    warnings = dict.fromkeys(f"{each.session}: {warning}." for each in estimates for warning in each.warnings)
+    return section("Estimated return", remark, table(headings, map(_estimate_row, estimates)), *map(notice, warnings))
+
+
+def _estimate_row(found: Estimate) -> tuple[object, ...]:
+    data = ", ".join(PurePath(path).name for path in found.data)
+    episodes = f"{found.episodes:,} {'held out' if found.held_out else 'not held out'}"
+    returns = found.estimate, between(found.low, found.high), found.logged
+    return found.session, found.checkpoint, found.frames, data, episodes, f"{found.gamma:g}", *returns

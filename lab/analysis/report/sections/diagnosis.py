@@ -3,8 +3,8 @@
 import base64
 from collections import Counter
 
-from lab.analysis.report import glossary
 from lab.analysis.report.markup import Html, section, tag
+from lab.analysis.report.sections import glossary
 from lab.results import layout
 from lab.results.folder import Trial
 from lab.results.session_result import findings_by_code

@@ -6,13 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lab.analysis.axes import Axis, value_label
-from lab.analysis.charts import WIDE, Dot, Series, line_chart, scatter_chart
-from lab.analysis.curves import centre_with_interval, mean_with_spread, return_curves
+from lab.analysis.charts.axes import Axis, value_label
+from lab.analysis.charts.chart import WIDE, Dot, Series, line_chart, scatter_chart
+from lab.analysis.curves import (
+    iqm_with_interval,
+    mean_with_std,
+    progress_unit,
+    random_line,
+    return_curves,
+    return_label,
+)
 from lab.analysis.report import markup
 from lab.analysis.report.markup import Cell, Html, join, section, table, tag
+from lab.analysis.report.sections.trial import band_remark
 from lab.analysis.report.svg import figure, sparkline
-from lab.analysis.report.trial_sections import band_remark, progress_unit
 from lab.analysis.statistics import bootstrap_interval
 from lab.results.folder import Experiment, Trial, as_number
 from lab.results.search_record import SearchRecord
@@ -31,9 +38,11 @@ def search_sections(experiment: Experiment, search: SearchRecord, ranked: Sequen
 
 
 def _curves(best: Sequence[Trial]) -> Html | None:
-    series = [Series(f"trial {trial.number}", centre_with_interval(return_curves(trial.tables()))) for trial in best]
-    chart = figure(line_chart("Return", progress_unit(best[0].tables()), series, WIDE, best[0].baseline))
-    return chart and section("The best trials", band_remark(len(best[0].counted)), chart)
+    series = [Series(f"trial {trial.number}", iqm_with_interval(return_curves(trial.tables()))) for trial in best]
+    title, winner = return_label(trial.mode for trial in best).capitalize(), best[0]
+    random = random_line(winner.baseline, winner.spec, winner.mode)
+    chart = figure(line_chart(title, progress_unit(winner.tables()), series, WIDE, random))
+    return chart and section("The best trials", band_remark(len(winner.counted)), chart)
 
 
 def _confirmation(experiment: Experiment, search: SearchRecord) -> Html | None:
@@ -74,7 +83,7 @@ def _dot(trial: Trial, path: str, best: Trial) -> Dot:
 
 def _trials(experiment: Experiment, search: SearchRecord, ranked: Sequence[Trial]) -> Html:
     paths, best_scores = experiment.searched_paths, ranked[0].objective_scores
-    curves = [mean_with_spread(return_curves(trial.tables())).thinned(SPARK_POINTS) for trial in ranked]
+    curves = [mean_with_std(return_curves(trial.tables())).thinned(SPARK_POINTS) for trial in ranked]
     x = Axis.linear(np.concatenate([[0], *(curve.x for curve in curves)]), margin=0)
     y = Axis.linear(np.concatenate([curve.y for curve in curves]), margin=0)
 

@@ -1,19 +1,18 @@
 """The report's sections on several experiments. However many they are, a chart or a grid has only the best methods."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
-from lab.analysis.charts import WIDE, Series, line_chart
+from lab.analysis.charts.chart import WIDE, Series, line_chart
 from lab.analysis.comparison.methods import differing_keys, method_settings
 from lab.analysis.comparison.pooling import Pool
-from lab.analysis.comparison.scales import random_baseline
-from lab.analysis.comparison.scores import ALL, MAX_SHOWN, Improvement, Score, Scores
+from lab.analysis.comparison.scores import ALL, MAX_SHOWN, Improvement, Plot, Score, Scores
 from lab.analysis.report import markup
 from lab.analysis.report.markup import Html, join, section, table, tag
-from lab.analysis.report.overview import describe, experiment_sections
+from lab.analysis.report.sections.overview import describe, experiment_sections
+from lab.analysis.report.sections.trial import band_remark
 from lab.analysis.report.svg import figure
-from lab.analysis.report.trial_sections import band_remark
 from lab.analysis.statistics import Interval, interquartile_mean
 from lab.results.folder import descending, lookup
 
@@ -35,7 +34,7 @@ def comparison_sections(scores: Scores) -> Html:
 
 
 def _notices(notices: Sequence[str]) -> Html:
-    shown = [tag("p", f"Note: {notice}.", class_="notice") for notice in notices]
+    shown = [markup.notice(f"Note: {notice}.") for notice in notices]
     more = shown[MAX_NOTICES:]
     return join(shown[:MAX_NOTICES], tag("details", tag("summary", f"{len(more)} more"), more) if more else None)
 
@@ -77,20 +76,13 @@ def _aggregate(scores: Scores) -> Html:
         ]
         for row in scores.aggregates
     ]
-    unit, curves = scores.aggregate_curves()
-    charts = [
-        figure(line_chart(title, x_label, [Series(*each) for each in drawn.items()], WIDE))
-        for title, x_label, drawn in (
-            ("Normalised return", unit, curves),
-            ("Performance profile: the share of sessions above a score", "normalised score", scores.profiles()),
-        )
-    ]
     chances = [[pair.method, pair.over, pair.probability, _interval(pair)] for pair in scores.improvements]
     return section(
         "Normalised scores",
         f"{scores.rule} The aggregate is the interquartile mean over all of a method's sessions.",
         table(["Method", "Aggregate", "95% interval", "Environments", *envs], rows, searchable=len(rows) > LONG),
-        charts,
+        _chart(scores.aggregate_curves()),
+        _chart(scores.profiles(), "Performance profile: the share of sessions above a score"),
         table(["A session of", "Beats one of", "With probability", "95% interval"], chances[:LONG])
         if chances
         else None,
@@ -100,14 +92,13 @@ def _aggregate(scores: Scores) -> Html:
 def _environment(scores: Scores, env: str, pools: Sequence[Pool]) -> Html:
     best = sorted(pools, key=lambda pool: descending(interquartile_mean(pool.scores)))[:MAX_SHOWN]
     best.sort(key=lambda pool: pool.method)
-    by_unit = defaultdict(list)  # frames and gradient steps cannot share an axis
-    for pool in best:
-        unit, curve = scores.curve(pool)
-        by_unit[unit].append(Series(pool.method, curve))
-    baseline = random_baseline(pools)
-    charts = [figure(line_chart("Return", unit, series, WIDE, baseline)) for unit, series in by_unit.items()]
     remark = band_remark(max(len(pool.sessions) for pool in best)) + _of_many(len(pools))
-    return section(env, remark, charts, _chances(best) if len(best) > 1 else None)
+    return section(env, remark, *map(_chart, scores.learning_curves(best)), _chances(best) if len(best) > 1 else None)
+
+
+def _chart(plot: Plot, title: str = "") -> Html | None:
+    series = [Series(*each) for each in plot.curves.items()]
+    return figure(line_chart(title or plot.y_label.capitalize(), plot.x_label, series, WIDE, plot.random))
 
 
 def _chances(pools: Sequence[Pool]) -> Html:

@@ -1,7 +1,4 @@
-"""What a chart shows, and where its parts go. `png` draws it for graph/, and `report.svg` for the report."""
-
-# The layout is ours because Matplotlib's costs too much. Even a reused figure with fixed margins takes 30 ms as a PNG
-# against our 14, which adds a fifth to a search's overhead for each trial, and 14 ms as SVG against our 1.
+"""What a chart shows, and where its parts go."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lab.analysis.axes import Axis, parameter_axis
+from lab.analysis.charts.axes import Axis, parameter_axis
 from lab.analysis.curves import Curve
 
 COLOURS = ("#2f6fde", "#e8710a", "#12996b", "#c2409b", "#7c5ce0", "#b08900", "#0f9bb5", "#d64545")

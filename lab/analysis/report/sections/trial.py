@@ -1,22 +1,21 @@
 """The report's sections on one trial: its curves, its sessions, each stage's table and their pictures."""
 
 import base64
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lab.analysis.charts import WIDE, Series, line_chart
-from lab.analysis.curves import Curve, centre_with_interval, return_curves, suitable_window
+from lab.analysis.charts.chart import WIDE, Series, line_chart
+from lab.analysis.curves import Curve, iqm_with_interval, progress_unit, random_line, return_curves, suitable_window
 from lab.analysis.metrics import measure_session
-from lab.analysis.report import diagnosis, glossary, markup
+from lab.analysis.report import markup
 from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
+from lab.analysis.report.sections import diagnosis, glossary
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
 from lab.results import layout
 from lab.results.folder import MODES, Session, Trial, is_number, lookup
-from lab.results.tables import AXES, RETURN, Table, read_sample
+from lab.results.tables import AXES, RETURN, read_sample
 
 NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
 POINTS = 100
@@ -44,20 +43,16 @@ def band_remark(sessions: int) -> str:
     return f"A line is the mean of {plural(sessions, 'session')}: {TOO_FEW}."
 
 
-def progress_unit(tables: Sequence[Table]) -> str:
-    return AXES[next((each.axis for each in tables if len(each)), "frame")]
-
-
 def _returns(trial: Trial) -> Html:
     charts = []
     for mode, title in (("train", "Return in training"), ("eval", "Return in evaluation")):
-        tables = trial.tables(mode)
         if mode not in ("train", trial.mode):
             continue  # a final evaluation alone is no curve; it is in the table of sessions
+        tables = trial.tables(mode)
         logged = return_curves(tables)
         window = suitable_window(logged)
         curves = [curve.smoothed(window).thinned(POINTS) for curve in logged]
-        series = [Series(plural(len(curves), "session"), centre_with_interval(curves))]
+        series = [Series(plural(len(curves), "session"), iqm_with_interval(curves))]
         explanation = glossary.RETURNS[mode] + (f" Averaged over {window} rows of the log." if window > 1 else "")
         if len(curves) == 1 and window > 1:
             series.append(Series("as logged", logged[0].thinned(POINTS), faint=True))
@@ -65,7 +60,7 @@ def _returns(trial: Trial) -> Html:
         elif 1 < len(curves) <= MAX_FAINT:
             names = (f"session {session.prepath.session}" for session in trial.counted)
             series += [Series(name, curve, faint=True) for name, curve in zip(names, curves, strict=True)]
-        random = math.nan if mode == "train" and trial.spec.get("eval_env") else trial.baseline  # which played that
+        random = random_line(trial.baseline, trial.spec, mode)
         charts.append(figure(line_chart(title, progress_unit(tables), series, WIDE, random), explanation))
     if not any(charts):
         return section("Learning curve", "No return has been logged.")
@@ -113,7 +108,7 @@ def _profile(profile: dict[str, Any]) -> str | None:
 def _lengths(trial: Trial) -> Html | None:
     tables = (read_sample(layout.episodes(session.prepath)) for session in trial.counted)
     curves = [Curve.through(each["frame"], each["length"]) for each in tables]
-    series = [Series("episode length", centre_with_interval(curves, POINTS // 2))]
+    series = [Series("episode length", iqm_with_interval(curves, POINTS // 2))]
     return figure(line_chart("episode length", "frames", series), glossary.LENGTHS)
 
 
@@ -133,7 +128,7 @@ def _stage(title: str, trial: Trial, stage: str) -> Html | None:
         if len(values) == 1:
             constants.append(f"{column} = {markup.number(float(values[0]))}")
         elif len(values):
-            series = [Series(column, centre_with_interval(curves, POINTS // 2))]
+            series = [Series(column, iqm_with_interval(curves, POINTS // 2))]
             charts.append(join(figure(line_chart(column, unit, series), explanations.get(column, glossary.OTHER))))
     remark = f"Throughout: {', '.join(constants)}." if constants else ""
     return section(title, remark, tag("div", charts, class_="charts")) if charts or constants else None

@@ -1,5 +1,6 @@
 """Many experiments as one dataframe."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.env.info_metrics import as_columns
 from lab.results.finding import find_experiments
 from lab.results.folder import Experiment, Session, Trial, as_number, lookup
+from lab.spec.names import suggest
 from lab.util.dicts import flatten
+
+log = logging.getLogger(__name__)
 
 IDENTITY = ("experiment", "name", "algorithm", "env", "trial", "session", "seed", "status")
 OUTCOME = (
@@ -33,13 +37,14 @@ def load_results(root: str | Path = "data", curves: str | None = None) -> pd.Dat
     """
     experiments = map(Experiment.read, find_experiments(Path(root).expanduser()))
     rows: list[dict[str, Any]] = []
-    tables = []
+    tables, stages = [], set[str]()
     for experiment in experiments:
         for trial in experiment.trials:
             spec = trial.spec or experiment.spec
             settings = flatten({key: spec[key] for key in ("agent", "env", "eval_env", "dataset") if spec.get(key)})
             for session in trial.sessions:
                 identity = _identity(trial, session, spec)
+                stages.update(session.stages)
                 if curves is None:
                     rows.append(identity | _outcome(session) | settings | trial.params)
                 elif len(table := session.table(curves)):
@@ -47,6 +52,8 @@ def load_results(root: str | Path = "data", curves: str | None = None) -> pd.Dat
                     tables.append(pd.DataFrame(identity | table.columns | searched))
     if curves is None:
         return pd.DataFrame(rows, columns=None if rows else [*IDENTITY, *OUTCOME])
+    if stages and curves not in stages:
+        log.warning("no session has a table %r; %s", curves, suggest(curves, sorted(stages)))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=IDENTITY)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lab.analysis.report.diagnosis import findings
-from lab.analysis.report.evaluations import evaluation_sections
-from lab.analysis.report.markup import TOO_FEW, Html, interval, join, number, plural, section, tag, tile
-from lab.analysis.report.search_sections import search_sections
-from lab.analysis.report.trial_sections import trial_sections
+from lab.analysis.report.markup import TOO_FEW, Html, between, join, notice, number, plural, section, tag, tile
+from lab.analysis.report.sections.diagnosis import findings
+from lab.analysis.report.sections.evaluations import evaluation_sections
+from lab.analysis.report.sections.search import search_sections
+from lab.analysis.report.sections.trial import trial_sections
 from lab.analysis.statistics import bootstrap_interval
 from lab.results import layout
 from lab.results.folder import Experiment, Trial, as_number, lookup
@@ -33,10 +33,10 @@ def describe(experiment: Experiment) -> str:
 def experiment_sections(experiment: Experiment) -> Html:
     ranked = experiment.ranked()
     if not ranked:
-        return join(tag("p", "No session has started yet.", class_="notice"), _reproduce(experiment))
+        return join(notice("No session has started yet."), _reproduce(experiment))
     unfinished = any(trial.status in UNFINISHED for trial in ranked)
     return join(
-        tag("p", "This run has not finished. The page shows it as it stands.", class_="notice") if unfinished else None,
+        notice("This run has not finished. The page shows it as it stands.") if unfinished else None,
         findings(ranked[0], f" of trial {ranked[0].number}" if experiment.search else ""),
         tag("div", _score_tiles(experiment, ranked[0]), _effort_tiles(experiment), class_="tiles"),
         _failures(experiment),
@@ -50,17 +50,17 @@ def experiment_sections(experiment: Experiment) -> Html:
 def _score_tiles(experiment: Experiment, best: Trial) -> list[Html]:
     rerun = experiment.confirmation(best)
     bounds = bootstrap_interval(rerun.scores if rerun and rerun.scores else best.objective_scores)
-    spread = f"95% interval {interval(bounds).content}" if bounds else TOO_FEW
+    interval = f"95% interval {between(*bounds)}" if bounds else TOO_FEW
     confirmed = as_number(experiment.search and experiment.search.best and experiment.search.best.confirmed_score)
     if not experiment.search:
-        tiles = [tile("Score", number(best.score), f"interquartile mean; {spread}" if bounds else spread)]
+        tiles = [tile("Score", number(best.score), f"interquartile mean; {interval}" if bounds else interval)]
     elif math.isnan(best.score):
         tiles = [tile("Best search score", number(best.score), "no trial has a score")]
     elif math.isnan(confirmed):
         tiles = [tile("Best search score", number(best.score), f"trial {best.number}; not confirmed on new seeds")]
     else:
         tiles = [
-            tile("Confirmed score", number(confirmed), f"on new seeds; {spread}"),
+            tile("Confirmed score", number(confirmed), f"on new seeds; {interval}"),
             tile("Search score", number(best.score), f"trial {best.number}; the search's own seeds"),
         ]
     return tiles if math.isnan(best.baseline) else [*tiles, tile("Random policy", number(best.baseline), "mean return")]

@@ -12,8 +12,8 @@ from matplotlib.path import Path as Outline
 from matplotlib.transforms import Affine2D
 from PIL import Image, ImageDraw, ImageFont
 
-from lab.analysis.axes import shortened
-from lab.analysis.charts import COLOURS, LEFT, Chart, Label
+from lab.analysis.charts.axes import shortened
+from lab.analysis.charts.chart import COLOURS, LEFT, Chart, Label
 from lab.util.files import atomic_path
 
 HEADER = 40  # pixels above a chart, for its title and legend
