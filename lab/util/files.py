@@ -14,7 +14,10 @@ import ujson
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.trees import map_data
 
-_WIDE: dict[str, Any] = {"cp_isolation": ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]}
+# UTF-8 is among the wide ones so that text with a stray NUL is refused, and not read as UTF-16.
+_WIDE: dict[str, Any] = {
+    "cp_isolation": ["utf_8", *(f"utf_{n}{order}" for n in (16, 32) for order in ("", "_le", "_be"))]
+}
 # With a sample of one character, the first that decodes it all wins. A fair sample reads a column of € as Windows-1252.
 _NARROW: dict[str, Any] = {"cp_isolation": ["ascii", "utf_8", "cp1252"], "steps": 1, "chunk_size": 1}
 _PARTIAL = ".partial-"
@@ -26,9 +29,9 @@ def decode_text(content: bytes, plain_newlines: bool = True) -> str:
     from charset_normalizer import from_bytes
 
     # At the usual threshold, short text that is rich in symbols, as numbers and JSON are, is taken for noise.
-    match = from_bytes(
-        content, threshold=99, preemptive_behaviour=False, **(_WIDE if b"\0" in content else _NARROW)
-    ).best()
+    # Given every encoding at once, the library misreads such text too.
+    candidates = _WIDE if b"\0" in content else _NARROW
+    match = from_bytes(content, threshold=99, preemptive_behaviour=False, **candidates).best()
     if match is None or "\0" in (text := str(match)):
         raise InputError("the file is not text; save it as UTF-8")
     text = text.lstrip("\ufeff")

@@ -53,6 +53,13 @@ def test_symbols_and_stale_declarations_do_not_mislead_the_decoding(text, encodi
     assert decode_text(text.encode(encoding)) == text
 
 
-def test_binary_content_is_not_text():
+@pytest.mark.parametrize("text", ["x: 5 µs ± 2°\n", "€;€\n1;2\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_text_of_an_even_length_is_not_taken_for_utf_16(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("content", [b"PK\x03\x04\x00\x00", b"obs,r\n" + b"1,2\n" * 50 + b"\0\n"])
+def test_binary_content_and_a_stray_nul_are_not_text(content):
     with pytest.raises(InputError, match="not text"):
-        decode_text(b"PK\x03\x04\x00\x00")
+        decode_text(content)
