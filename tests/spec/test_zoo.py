@@ -69,6 +69,14 @@ def test_rounds_count_vector_steps(upgraded):
     assert_has(values, "agent.algorithm", training_frequency=1, training_iter=1)
 
 
+@pytest.mark.parametrize(
+    ("interval", "n_envs", "rate"), [(1, 1, 1 - 0.5**4), (1, 3, 1 - 0.5**4), (2, 1, 0.75), (9, 1, 0.5)]
+)
+def test_a_soft_q_target_goes_as_far_between_rounds_as_sb3s(upgraded, interval, n_envs, rate):
+    values = upgraded("dqn", "CartPole-v1", tau=0.5, target_update_interval=interval, n_envs=n_envs, train_freq=4)
+    assert_has(values, "agent.net", polyak_coef=rate, update_frequency=interval)
+
+
 def test_schedules_span_the_budget_that_is_set(upgraded, tmp_path):
     settings = ["env.max_frame=5e2", "agent.algorithm.gamma=0.5"]
     values = upgraded("ppo", learning_rate="lin_1e-3", clip_range="lin_0.3", gamma=0.9, settings=settings)

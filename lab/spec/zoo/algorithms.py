@@ -123,17 +123,25 @@ def _off_policy(entry: Entry, train_freq: int, batch_size: int) -> Block:
 
 def _q_learning(entry: Entry, algorithm: Block, lr: float, optimiser: Block, **defaults: float | None) -> Block:
     agent = nets(entry, widths(entry, [] if sees_images(entry) else [64, 64], ""), "ReLU", lr, optimiser)
-    tau = entry.number("tau", 1.0)
-    agent["net"] |= ({"update_type": "replace"} if tau == 1 else {"update_type": "polyak", "polyak_coef": tau}) | {
-        "update_frequency": entry.number("target_update_interval", 10_000),
-        "clip_grad_val": entry.number("max_grad_norm", defaults["max_grad_norm"]),
-    }
+    off_policy = _off_policy(entry, 4, 32)
+    agent["net"] |= _q_target(entry, off_policy["algorithm"]["training_frequency"])
+    agent["net"]["clip_grad_val"] = entry.number("max_grad_norm", defaults["max_grad_norm"])
     algorithm["explore_var_spec"] = {
         "start_val": entry.number("exploration_initial_eps", 1.0),
         "end_val": entry.number("exploration_final_eps", defaults["final_eps"]),
         "end_step": entry.of_budget(entry.number("exploration_fraction", defaults["fraction"])),
     }
-    return merge({"algorithm": algorithm} | agent, _off_policy(entry, 4, 32))
+    return merge({"algorithm": algorithm} | agent, off_policy)
+
+
+def _q_target(entry: Entry, frames_per_round: int) -> Block:
+    """Their target may follow several times between two rounds. The lab's goes as far in one step."""
+    tau, interval = entry.number("tau", 1.0), entry.number("target_update_interval", 10_000)
+    if tau == 1:
+        return {"update_type": "replace", "update_frequency": interval}
+    steps = frames_per_round / max(interval, entry.num_envs, 1)
+    rate = 1 - (1 - tau) ** steps if steps > 1 and 0 < tau < 1 else tau
+    return {"update_type": "polyak", "polyak_coef": rate, "update_frequency": interval}
 
 
 def _dqn(entry: Entry) -> Block:
