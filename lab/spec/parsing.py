@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -156,6 +157,7 @@ class _Composer(yaml.BaseLoader):
         super().fetch_flow_collection_start(token_class)
 
 
+@lru_cache(maxsize=16)  # It is slow, and each of a spec's combinations may extend the same file.
 def _compose_yaml(text: str) -> yaml.Node | None:
     # Text pasted from a web page has no-break spaces; editors leave tabs at the ends of lines and before comments.
     text = regex.sub(r"\t[ \t]*+(*SKIP)(?=#|$)|(?<=\S:)\t+", " ", text.replace("\xa0", " "), flags=regex.MULTILINE)
