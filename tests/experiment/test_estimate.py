@@ -72,6 +72,12 @@ def test_a_log_that_has_grown_is_not_taken_as_held_out(train, tmp_path):
     assert (found.episodes, found.held_out) == (15, False) and "files that the policy learnt from" in found.warnings[0]
 
 
+def test_nor_is_a_moved_log_that_is_read_in_another_way(train, tmp_path):
+    run = train(spec(tmp_path, chain(12, forward=0).assign(profit=1.0), {"dataset.max_step": 1}))
+    moved = (tmp_path / "chain.csv").rename(tmp_path / "moved.csv")
+    assert not lab.estimate(run, settings={"dataset.path": moved, "dataset.columns.reward": "profit"}).held_out
+
+
 def test_with_nothing_held_out_all_episodes_are_used_with_a_warning(train, tmp_path):
     changes = {"dataset.max_step": 1, "dataset.validation_split": None, "dataset.reward_shift": 5}
     found = lab.estimate(train(spec(tmp_path, chain(12, forward=1), changes)))

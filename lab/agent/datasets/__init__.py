@@ -1,1 +1,1 @@
-"""The `dataset` block, and its episodes in the learner's units."""
+"""The `dataset` block, and its episodes in an algorithm's units."""

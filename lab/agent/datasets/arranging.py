@@ -1,4 +1,4 @@
-"""Giving a table's columns the structure of the learner's spaces."""
+"""Giving a table's columns the structure of the agent's spaces."""
 
 import math
 import re
@@ -29,13 +29,13 @@ def _arranging(widths: dict[str, int], space: Space, role: str) -> Callable[[Tre
     template = map_space(lambda part: part, space)
     parts = {path: part for path, part in leaves(template).items() if not isinstance(part, spaces.Text)}
     sizes = {path: math.prod(part.shape or ()) for path, part in parts.items()}
-    places = _by_name(widths, list(parts), role) if isinstance(space, spaces.Dict) else _in_order(sizes)
-    if sum(widths.values()) != sum(sizes.values()) or any(len(places[path]) != sizes[path] for path in parts):
+    indices = _by_name(widths, list(parts), role) if isinstance(space, spaces.Dict) else _in_order(sizes)
+    if sum(widths.values()) != sum(sizes.values()) or any(len(indices[path]) != sizes[path] for path in parts):
         raise InputError(f"dataset.columns: the {role}'s columns, {', '.join(widths)}, do not fill {space}")
 
     def arrange(tree: Tree) -> Tree:
         flat = np.hstack([column.reshape(len(column), -1) for column in leaves(tree).values()])
-        values = {path: _as_values_of(part, flat[:, places[path]]) for path, part in parts.items()}
+        values = {path: _as_values_of(part, flat[:, indices[path]]) for path, part in parts.items()}
         return fill(template, dict.fromkeys(leaves(template), np.full(len(flat), "")) | values)
 
     return arrange
@@ -54,7 +54,7 @@ def _in_order(sizes: dict[str, int]) -> dict[str, list[int]]:
 
 def _by_name(widths: dict[str, int], paths: list[str], role: str) -> dict[str, list[int]]:
     """`joints` takes `Joints`, `joints_0`, `joints (rad)` and `obs.joints`, unless a longer name fits them too."""
-    places: dict[str, list[int]] = {path: [] for path in paths}
+    indices: dict[str, list[int]] = {path: [] for path in paths}
     for name, own in _in_order(widths).items():
         fitting = [path for path in paths if _words(path) in _words(name)]
         if not fitting:
@@ -62,8 +62,8 @@ def _by_name(widths: dict[str, int], paths: list[str], role: str) -> dict[str, l
                 f"dataset.columns: the {role} is a Dict, and the column {name!r} is named after none of its parts "
                 f"({', '.join(paths)})"
             )
-        places[max(fitting, key=len)] += own
-    return places
+        indices[max(fitting, key=len)] += own
+    return indices
 
 
 def _words(name: str) -> str:

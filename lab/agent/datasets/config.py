@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -13,7 +14,7 @@ from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_valida
 from lab.agent.datasets.in_memory import InMemory, held
 from lab.agent.datasets.scaling import automatic_scale
 from lab.spec.config import Config, Count, Number, Positive, PositiveCount
-from lab.util.errors import InputError
+from lab.util.errors import InputError, LabError
 from lab.util.trees import map_data
 
 if TYPE_CHECKING:
@@ -163,8 +164,15 @@ class DatasetConfig(Config):
     def names_a_file_of(self, dataset: Dataset) -> bool:
         from lab.experience.uris import Uri
 
-        places = [place for path in self.paths for place in Uri.parse(path).matches()]
-        return any(file.is_within(place) for source in dataset.sources for file in source.files for place in places)
+        matches = [match for path in self.paths for match in Uri.parse(path).matches()]
+        return any(file.is_within(match) for source in dataset.sources for file in source.files for match in matches)
+
+    def has_a_copy_at(self, other: Self) -> bool:
+        """Whether the other block's data, read with this one's keys, has this one's fingerprint."""
+        with suppress(LabError):
+            keys = {key: getattr(self, key) for key in _LOADER_OPTIONS | _TABLE_OPTIONS}
+            return other.model_copy(update=keys)._load().fingerprint == self.fingerprint
+        return False
 
     def open(self) -> Dataset:
         """Return the episodes, refusing them if they no longer have the block's fingerprint."""

@@ -1,4 +1,4 @@
-"""Whether a dataset's observations and actions fit the learner's spaces."""
+"""Whether a dataset's observations and actions fit the agent's spaces."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""From a dataset's episodes to the learner's units, refusing whatever does not fit the environment."""
+"""From a dataset's episodes to an algorithm's units, refusing whatever does not fit the environment."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,8 +27,8 @@ from lab.util.trees import Tree, leaves
 _BOUND_TOLERANCE = 1e-3  # in half-ranges; some formats round what they store
 
 
-class Learner(Protocol):
-    """An algorithm's `Setup`, or a trained policy."""
+class Encodings(Protocol):
+    """How an agent encodes observations and actions: an algorithm's `Setup`, or a trained policy."""
 
     @property
     def observations(self) -> Observations: ...
@@ -37,23 +37,23 @@ class Learner(Protocol):
 
 
 def read_steps(
-    dataset: Dataset, config: DatasetConfig, setup: Learner, needs_rewards: bool, env: EnvConfig | None = None
+    dataset: Dataset, config: DatasetConfig, agent: Encodings, needs_rewards: bool, env: EnvConfig | None = None
 ) -> Recorded:
     """Read the whole dataset as this algorithm sees it. Raw pictures are preprocessed as those of `env` are."""
     if dataset.legend.observation:
-        arrange = arrangement(dataset.legend, setup.observations.space, setup.actions.space)
+        arrange = arrangement(dataset.legend, agent.observations.space, agent.actions.space)
         dataset = Dataset.from_episodes(map(arrange, dataset))
-    prepare = fit_observations(dataset.schema.observation, setup.observations.space, env)
-    check_action_space(dataset, setup.actions.space)
+    prepare = fit_observations(dataset.schema.observation, agent.observations.space, env)
+    check_action_space(dataset, agent.actions.space)
     if needs_rewards and not dataset.schema.has_rewards:
         raise InputError("dataset.path: the data has no rewards, so only BehaviourCloning can learn from it")
-    if config.action_clipping is not None and not setup.actions.dimensions:
-        raise InputError(f"dataset.action_clipping needs Box actions, but these are {setup.actions.space}")
-    return Recorded(_encoded(dataset, prepare, config, setup), setup.observations)
+    if config.action_clipping is not None and not agent.actions.dimensions:
+        raise InputError(f"dataset.action_clipping needs Box actions, but these are {agent.actions.space}")
+    return Recorded(_encoded(dataset, prepare, config, agent), agent.observations)
 
 
 def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
-    """Return the rewards of whole episodes as the learner sees them, given all of them at once.
+    """Return the rewards of whole episodes as they are learnt from, given all of them at once.
 
     `normalize_reward` divides by the standard deviation of the discounted return so far, as it does online.
     """
@@ -70,11 +70,11 @@ def offline_rewards(steps: Steps, env: EnvConfig, gamma: float) -> np.ndarray:
     return transform(reward, reward_scale=None)
 
 
-def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup: Learner) -> Iterator[EncodedEpisode]:
+def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, agent: Encodings) -> Iterator[EncodedEpisode]:
     room = available = available_memory()
     for number, episode in enumerate(dataset):
         try:
-            encoded = _encode(replace(episode, observations=prepare(episode.observations)), config, setup)
+            encoded = _encode(replace(episode, observations=prepare(episode.observations)), config, agent)
         except ValueError as error:
             raise InputError(f"dataset.path: episode {number} {error}") from None
         room -= sum(part.nbytes for part in encoded.features.values())
@@ -88,16 +88,16 @@ def _encoded(dataset: Dataset, prepare: Transform, config: DatasetConfig, setup:
         raise dataset.emptiness()
 
 
-def _encode(episode: Episode, config: DatasetConfig, setup: Learner) -> EncodedEpisode:
-    _check_choices(episode, setup.observations.space)
-    features = setup.observations.encode(episode.observations)
+def _encode(episode: Episode, config: DatasetConfig, agent: Encodings) -> EncodedEpisode:
+    _check_choices(episode, agent.observations.space)
+    features = agent.observations.encode(episode.observations)
     reward = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
     columns = [("an observation", part) for part in features.values()]
     columns += [("an action", part) for part in leaves(episode.actions).values()]
     for what, column in [*columns, ("a reward", reward)]:
         if column.dtype.kind == "f" and not np.isfinite(column).all():
             raise ValueError(f"has {what} that is NaN or infinite, at step {np.argwhere(~np.isfinite(column))[0, 0]}")
-    action = _own_units(episode.actions, setup.actions, config.action_clipping)
+    action = _own_units(episode.actions, agent.actions, config.action_clipping)
     shifted = ((reward + config.reward_shift) * (config.reward_scale or 1)).astype(np.float32)
     return EncodedEpisode(features, action, shifted, bool(episode.terminated))
 

@@ -57,7 +57,7 @@ def estimate_value(
         held_out = len(episodes) > 0
         steps = select(steps, np.isin(steps.episode, episodes)) if held_out else steps
         warnings += [] if held_out else [NONE_HELD_OUT]
-    elif learnt_from is not None and learnt_from.names_a_file_of(dataset):
+    elif learnt_from is not None and (learnt_from.names_a_file_of(dataset) or learnt_from.has_a_copy_at(config)):
         held_out = False
         warnings.append(SAME_FILES)
     data = transitions_of(policy, recorded, steps, gamma)

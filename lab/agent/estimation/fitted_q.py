@@ -35,10 +35,10 @@ class FittedQ:
         self.target = Target(self.network, self.optimiser, config)
         self.step = engine.capture(self._step)
 
-    def _step(self, logged: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+    def _step(self, inputs: Tensor, reward: Tensor, discount: Tensor, next_inputs: Tensor) -> Tensor:
         with torch.no_grad():
-            target = td_target(reward, discount, self.target.network(following)[:, 0])
-        loss = (self.network(logged)[:, 0] - target).square().mean()
+            target = td_target(reward, discount, self.target.network(next_inputs)[:, 0])
+        loss = (self.network(inputs)[:, 0] - target).square().mean()
         self.optimiser.descend(loss)
         self.target.follow()
         return loss.detach()
@@ -48,17 +48,17 @@ def fitted_values(data: Transitions, actions: Actions, seed: int, between_steps:
     """Return the mean value of the episodes' first states, by each of several fits."""
     scale = _unit(data)
     as_inputs = _action_inputs(actions, data.action)
-    logged = np.hstack([data.state, as_inputs(data.action)])
-    following = np.hstack([data.next_state, as_inputs(data.next_action)])
+    inputs = np.hstack([data.state, as_inputs(data.action)])
+    next_inputs = np.hstack([data.next_state, as_inputs(data.next_action)])
     starts = np.hstack([data.state[data.is_first], as_inputs(data.own_action[data.is_first])])
-    columns = logged, data.reward / np.float32(scale), data.discount, following
+    columns = inputs, data.reward / np.float32(scale), data.discount, next_inputs
     steps, values = _gradient_steps(data), []
     emphasis = np.where(are_alike(data.action, data.own_action, data, actions), EMPHASIS, 1) * data.is_known
     for number in range(FITS):
         rng = np.random.default_rng(derive_seed(seed, number))
         torch.default_generator.manual_seed(derive_seed(seed, "weights", number))
         weights = rng.exponential(size=len(starts))  # a Bayesian bootstrap, which leaves no rare step out
-        rows = rng.choice(len(logged), (steps, BATCH_SIZE), p=(share := weights[data.episode] * emphasis) / share.sum())
+        rows = rng.choice(len(inputs), (steps, BATCH_SIZE), p=(share := weights[data.episode] * emphasis) / share.sum())
         network = _fit(columns, rows, between_steps)
         values.append(np.average(network(torch.from_numpy(starts)).numpy(force=True)[:, 0], weights=weights))
     return np.array(values) * scale
