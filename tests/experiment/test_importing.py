@@ -38,6 +38,9 @@ SPACES = {
     "switches": spaces.MultiBinary(8),
     "parts": spaces.Dict(z=spaces.Box(0, 9, (2,)), a=spaces.Box(-1, 1, (1,))),
     "picture": spaces.Box(0, 255, (36, 40, 3), np.uint8),
+    "floats": spaces.Box(0, 255, (1, 36, 36)),
+    "board": spaces.Box(0, 2, (3, 3, 2), np.uint8),
+    "offset": spaces.Discrete(3, start=-1),
 }
 
 
@@ -110,6 +113,7 @@ def assert_values_alike(policy, model, observation):
         ("DDPG", "Pendulum-v1", {}),
         ("PPO", ("grid", "box"), {}),
         ("SAC", ("grid", "box"), {}),
+        ("PPO", ("board", "box"), {}),
         ("PPO", ("choices", "choices"), {}),
         ("A2C", ("switches", "switches"), {}),
         ("TD3", ("parts", "box"), {}),
@@ -128,6 +132,19 @@ def test_an_imported_policy_acts_and_values_as_the_model(algorithm, env, argumen
     observations = samples(made.observation_space)
     assert_acts_alike(policy, model, observations)
     assert_values_alike(policy, model, observations[0])
+
+
+def test_pictures_of_floats_are_not_divided():
+    arguments = {"features_extractor_kwargs": {"normalized_image": True}}
+    model = saved("PPO", Toy("floats"), "CnnPolicy", policy_kwargs=arguments, n_steps=64)
+    policy = lab.load_policy(lab.import_model("model.zip", Toy, settings={"env.kwargs.sees": "floats"}))
+    assert_acts_alike(policy, model, [each / 255 for each in samples(SPACES["floats"])])
+
+
+def test_choices_that_do_not_start_at_0_are_refused():
+    saved("PPO", Toy(does="offset"))
+    with pytest.raises(InputError, match="counts choices from 0"):
+        lab.import_model("model.zip", Toy, settings={"env.kwargs.does": "offset"})
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from lab.agent.observations import Observations
+from lab.agent.observations import BRIGHTEST, Observations
 from lab.agent.sb3.archive import Archive
+from lab.env.spaces import space_leaves
 from lab.util.errors import InputError
 
 _NUMBER = re.compile(r"-?(?:inf|\d+\.?\d*(?:e[-+]?\d+)?)")
@@ -34,7 +35,8 @@ def stacked_frames(archive: Archive, single: Observations) -> int:
 def require_observations(archive: Archive, observations: Observations, has_encoder: bool) -> None:
     saved, space = archive.block("observation_space"), observations.space
     shape = saved_shape(archive, "observation_space")
-    if not has_encoder and (observations.images or (saved.get("dtype") == "uint8" and len(shape) == 3)):
+    is_picture = saved.get("dtype") == "uint8" and len(shape) == 3 and BRIGHTEST in _numbers(saved.get("high"))
+    if not has_encoder and (observations.images or is_picture):
         raise InputError("it has a dense network for pictures; only CnnPolicy's can be imported")
     if isinstance(space, spaces.Box) and (observations.images or observations.history > 1):
         fits = shape == next(iter(observations.shapes.values())) and (has_encoder or len(space.shape) == 1)
@@ -46,6 +48,7 @@ def require_observations(archive: Archive, observations: Observations, has_encod
         raise InputError(
             f"it observes {_text(archive, 'observation_space')}, and the environment gives {space}. {_ADVICE}"
         )
+    _refuse_offsets(space)
 
 
 def require_actions(archive: Archive, space: Space) -> None:
@@ -55,12 +58,18 @@ def require_actions(archive: Archive, space: Space) -> None:
         fits = all(_are_close(saved.get(side), getattr(space, side).ravel()) for side in ("low", "high"))
     if not fits:
         raise InputError(f"it acts in {_text(archive, 'action_space')}, and the environment in {space}. {_ADVICE}")
+    _refuse_offsets(space)
 
 
 def feature_order(archive: Archive, observations: Observations) -> list[int]:
     """Return where each of the lab's features is among the model's, which joins a Dict's parts in another order."""
     theirs = [(key, index) for key in _keys(archive) for index in range(observations.vectors[key].size)]
     return sorted(range(len(theirs)), key=lambda at: list(observations.vectors).index(theirs[at][0]))
+
+
+def _refuse_offsets(space: Space) -> None:
+    if any(np.any(getattr(leaf, "start", 0)) for leaf in space_leaves(space).values()):
+        raise InputError(f"Stable-Baselines3 counts choices from 0, and ignored the `start` of {space}")
 
 
 def _keys(archive: Archive) -> list[str]:

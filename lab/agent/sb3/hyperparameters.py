@@ -37,10 +37,11 @@ _UNKNOWN = "a value that only code can tell"
 def spec_of(archive: Archive, networks: Networks, env_id: str, preprocessing: Block) -> tuple[Block, list[str]]:
     """Return the spec, and notices. What bears only on further training is left out if the lab has nothing for it."""
     algorithm, data, kwargs = archive.algorithm, archive.data, archive.block("policy_kwargs")
+    divides = kwargs.get("normalize_images", True) and archive.block("observation_space").get("dtype") == "uint8"
     entry = preprocessing | {
         "n_timesteps": data.get("num_timesteps") or UNTRAINED_BUDGET,
         "policy": "CnnPolicy" if networks.actor.encoder else "MlpPolicy",
-        "policy_kwargs": {key: kwargs[key] for key in ("normalize_images", "use_expln") if key in kwargs},
+        "policy_kwargs": {"normalize_images": divides} | ({"use_expln": True} if kwargs.get("use_expln") else {}),
         **({"use_sde": True} if data.get("use_sde") else {}),
     }
     left_out = []

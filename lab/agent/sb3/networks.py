@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from lab.agent.algorithms.base import Algorithm
 from lab.agent.nets.names import ACTIVATIONS
 from lab.agent.nets.network import Network
 from lab.agent.sb3.archive import Archive, Weights, class_path
@@ -112,10 +111,8 @@ class Networks:
         if archive.type_of("action_space") == "MultiBinary":  # from a logit for each, to one for off and one for on
             pairs = (np.stack([np.zeros_like(part), part], 1).reshape(-1, *part.shape[1:]) for part in actor.head)
             actor = actor._replace(head=Layer(*pairs))
-        log_std, shares = (
-            unpacker.array("log_std"),
-            archive.block("policy_kwargs").get("share_features_extractor", True),
-        )
+        log_std = unpacker.array("log_std")
+        shares = archive.block("policy_kwargs").get("share_features_extractor", True)
         if common and shares and not (actor.hidden or critic.hidden or archive.data.get("use_sde")):
             return cls(actor._replace(head=_joined(actor.head, critic.head)), [], log_std, activation, shared=True)
         return cls(actor, [critic], log_std, activation)
@@ -157,7 +154,8 @@ class Networks:
     def load_into(self, algorithm: Any, order: list[int]) -> None:
         """`algorithm` is the built-in that goes with the model. Its first inputs are the model's in this `order`."""
         _load(algorithm.actor, self.actor, order)
-        for network, stack in zip(_critics(algorithm), cycle(self.critics), strict=False):
+        critics = [algorithm.critic] if getattr(algorithm, "critic", None) else getattr(algorithm, "critics", [])
+        for network, stack in zip(critics, cycle(self.critics), strict=False):
             _load(network, stack, order)
         if self.log_std is not None:
             algorithm.distribution.log_std.copy_(torch.from_numpy(self.log_std))
@@ -174,7 +172,7 @@ def _activation(archive: Archive) -> str:
         return "Tanh" if archive.algorithm in ("ppo", "a2c") else "ReLU"
     module, _, name = (path := class_path(kwargs["activation_fn"])).rpartition(".")
     if not module.startswith("torch.nn.modules.") or name not in ACTIVATIONS:
-        raise InputError(f"its activation_fn is {path}, which is not a class of torch.nn")
+        raise InputError(f"its activation_fn is {path}, which is not one of the activations in torch.nn")
     return name
 
 
@@ -196,11 +194,6 @@ def _passing_actions(critic: Stack) -> Stack:
     wider = Layer(weight, np.pad(last.bias, (0, size), constant_values=1))
     *hidden, head = (Layer(after.weight, after.bias - after.weight[:, features:].sum(1)), *rest)
     return Stack([*convolutions, wider], hidden, head)
-
-
-def _critics(algorithm: Algorithm) -> list[Network]:
-    lone = getattr(algorithm, "critic", None)
-    return list(getattr(algorithm, "critics", [])) if lone is None else [lone]
 
 
 def _load(network: Network, stack: Stack, order: list[int]) -> None:
