@@ -62,8 +62,9 @@ class Observations:
         convolutional: bool = False,
         normalise: bool = False,
         clip: float | None = None,
+        zero_padded: bool = False,
     ) -> None:
-        self.space, self.history = space, history
+        self.space, self.history, self._zero_padded = space, history, zero_padded
         self.settings = {"history": history, "convolutional": convolutional, "normalise": normalise, "clip": clip}
         self.images: dict[str, ImageLeaf] = {}
         self.vectors: dict[str, VectorLeaf] = {}
@@ -111,18 +112,25 @@ class Observations:
         return features
 
     def remember(self, past: Features | None, newest: Features, starts: np.ndarray | None = None) -> Features:
-        """Return `past` moved on by one observation. An episode's first observation stands in for those before it."""
+        """Return `past` moved on by one observation, or begun anew where an episode `starts`."""
         if self.history == 1:
             return newest
         joined = {}
         for key, frame in newest.items():
             if past is None:
-                joined[key] = np.concatenate([frame] * self.history, axis=1)
+                joined[key] = self._padded(key, frame)
                 continue
             joined[key] = np.concatenate([past[key][:, frame.shape[1] :], frame], axis=1)
             if starts is not None:
-                joined[key][starts] = np.concatenate([frame[starts]] * self.history, axis=1)
+                joined[key][starts] = self._padded(key, frame[starts])
         return joined
+
+    def _padded(self, key: str, first: np.ndarray) -> np.ndarray:
+        """An episode's first observation stands in for those before it, unless the network is to see zeros there."""
+        padding = first
+        if self._zero_padded:
+            padding = np.zeros_like(first) + (self.normaliser.mean if self.normaliser and key == VECTOR else 0)
+        return np.concatenate([*[padding] * (self.history - 1), first], axis=1)
 
     def newest_images(self, joined: Features) -> Features:
         """Return `joined` without its images' older frames."""
