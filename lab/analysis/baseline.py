@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from lab.analysis.random_play import TIMEOUT, WALL_SECONDS, play_in_process, play_in_subprocess
 from lab.env.config import EnvConfig
-from lab.env.registry import registered_only_here
+from lab.env.tasks.registry import registered_only_here
 from lab.util import files
 from lab.util.errors import DamagedFileError
 from lab.util.imports import importable_elsewhere
