@@ -15,6 +15,16 @@ class BaseAgentConfig(Config):
         return False
 
     @property
+    def learns_online(self) -> bool:
+        """Whether it learns from the observations and rewards of its own episodes, in one stage."""
+        return False
+
+    @property
+    def convolutional(self) -> bool:
+        """Whether its actor or its critic takes observations as images."""
+        return False
+
+    @property
     def prefills_replay(self) -> bool:
         """Whether a dataset only fills its replay at the start."""
         return False

@@ -62,6 +62,14 @@ class AgentConfig(_Agent):
         return self.algorithm_class.offline
 
     @property
+    def learns_online(self) -> bool:
+        return not self.offline and self.algorithm.name != "Random"
+
+    @property
+    def convolutional(self) -> bool:
+        return self.actor.convolutional or self.critic.convolutional
+
+    @property
     def prefills_replay(self) -> bool:
         return not self.offline
 

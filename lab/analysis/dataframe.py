@@ -9,9 +9,9 @@ import pandas as pd
 from lab.analysis.metrics import SESSION_SCALARS, measure_session
 from lab.env.info_metrics import as_columns
 from lab.results.finding import find_experiments
-from lab.results.folder import Experiment, Session, Trial, as_number, lookup
+from lab.results.folder import Experiment, Session, Trial, as_number
 from lab.spec.names import suggest
-from lab.util.dicts import flatten
+from lab.util.dicts import flatten, lookup
 
 log = logging.getLogger(__name__)
 

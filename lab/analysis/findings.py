@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from lab.analysis.curves import Curve
-from lab.results.folder import lookup
 from lab.results.session_result import SessionResult
 from lab.results.tables import RETURN, Table
+from lab.util.dicts import lookup
 from lab.util.formatting import format_number
 
 CLEAR = 2.3  # standard errors; about 95% for ten episodes

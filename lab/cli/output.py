@@ -6,9 +6,10 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple, TextIO
 
-from lab.experiment.signals import handling
+from lab.runtime.signals import handling
 from lab.util.errors import InputError, LabError
 from lab.util.files import to_strict_json
 
@@ -61,7 +62,7 @@ def respond(command: Callable[[], Output], as_json: bool, out: TextIO) -> int:
 @contextmanager
 def _verdict_last() -> Iterator[None]:
     """Hold back what `check` finds, which the long spec on standard output would push off the screen."""
-    logger, held = logging.getLogger("lab.verdict"), _Held()
+    logger, held = logging.getLogger("lab.verdict"), BufferingHandler(sys.maxsize)
     logger.addHandler(held)
     logger.propagate = False
     try:
@@ -69,17 +70,8 @@ def _verdict_last() -> Iterator[None]:
     finally:
         logger.removeHandler(held)
         logger.propagate = True
-    for record in held.records:
+    for record in held.buffer:
         _say(record, record.getMessage())
-
-
-class _Held(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.records: list[logging.LogRecord] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.records.append(record)
 
 
 def _say(record: logging.LogRecord, text: str) -> None:

@@ -156,7 +156,8 @@ def _of_best(best: dict[str, Any]) -> list[str]:
     scores = {"in the search": best.get("score"), "on new seeds": best.get("confirmed_score")}
     known = ", ".join(f"{score:.6g} {where}" for where, score in scores.items() if score is not None)
     values = [f"  {path} = {json.dumps(value, ensure_ascii=False)}" for path, value in best["params"].items()]
-    return [f"Best: trial {best['trial']}, which scored {known}", *values]
+    merit = f"which scored {known}" if known else "though no trial has a score"
+    return [f"Best: trial {best['trial']}, {merit}", *values]
 
 
 def _of_profile(sessions: list[SessionResult]) -> list[str]:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lab.results import layout
+from lab.results.estimates import Estimate
+from lab.results.evaluations import SavedEvaluation
 from lab.runtime.executors.base import Link
 from lab.util.errors import LabError
 from lab.util.paths import Prepath
@@ -26,6 +28,16 @@ def analyse(prepath: Prepath, brief: bool = False) -> None:
             outputs.analyse_experiment(prepath)
     except Exception as error:
         log.warning("could not write the metrics and graphs of %s: %s", prepath.stem, error, exc_info=True)
+
+
+def keep(found: Estimate | SavedEvaluation, prepath: Prepath) -> None:
+    """Save it in the folder, and show it in the report. Where nothing can be written, the caller still has it."""
+    try:
+        found.write(prepath)
+    except (OSError, LabError) as error:
+        log.warning("this result is not kept in %s: %s", prepath.folder, error)
+    else:
+        refresh_report(prepath.folder)
 
 
 def refresh_report(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The Python interface to one spec or one run: `lab.train`, `lab.evaluate` and so on."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from lab.experiment.session.plan import Progress
 from lab.results.estimates import Estimate
 from lab.results.finding import LATEST, as_policy_file
 from lab.runtime.options import Callback, Options
+from lab.spec.lookup import EXTENSIONS, shipped_names
 from lab.spec.overrides import Settings, parse_settings
 from lab.spec.reading import first_of, read_spec
 from lab.spec.validation import validate
@@ -32,9 +34,9 @@ Run = Result | str | Path
 Rule = Callable[[Any], Any]  # from a raw observation to the environment's action
 
 
-def load_spec(spec: str | Path | Mapping[str, Any], name: str | None = None, *, settings: Settings = ()) -> Spec:
+def load_spec(spec: SpecLike, name: str | None = None, *, settings: Settings = ()) -> Spec:
     """Read and validate a spec file, a shipped spec or a dict. `settings` are as for `--set`, or a dict of them."""
-    raw = read_spec(spec, name, settings)
+    raw = read_spec(spec.as_written() if isinstance(spec, Spec) else spec, name, settings)
     return validate(Spec, raw.data, raw.source)
 
 
@@ -160,7 +162,7 @@ def record(
 ) -> Recording:
     """Write episodes of the run's best session as a dataset; or, for `spec`, those of "random" or of a function."""
     options = Options(data_dir, episodes=episodes, checkpoint=checkpoint, out=out, force=force)
-    return recording.record(_path(run), Request.of(spec, settings, trust), options)
+    return recording.record(run if callable(run) else _path(run), Request.of(spec, settings, trust), options)
 
 
 def estimate(
@@ -200,9 +202,9 @@ def load_policy(
     return playback.find_sessions(_path(run), request, Options(data_dir, checkpoint=checkpoint))[0].policy
 
 
-def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | None = None) -> gymnasium.Env:
+def make_env(spec: SpecLike | type, render_mode: str | None = None) -> gymnasium.Env:
     """Make an environment as a policy expects it: of a spec, of an `env` block, or of a name alone."""
-    if isinstance(spec, Mapping) and "agent" in spec:
+    if not isinstance(spec, type | Spec) and _is_whole_spec(spec):
         spec = load_spec(spec)
     if isinstance(spec, Spec):
         if spec.env is None:
@@ -212,6 +214,12 @@ def make_env(spec: Spec | Mapping[str, Any] | str | type, render_mode: str | Non
     return making.make_env(validate(EnvConfig, block, "env"), render_mode)
 
 
+def _is_whole_spec(spec: Mapping[str, Any] | str | Path) -> bool:
+    if isinstance(spec, Mapping):
+        return "agent" in spec or "extends" in spec
+    return str(spec).lower().endswith(EXTENSIONS) or str(spec) in shipped_names()
+
+
 def _run(
     mode: str, spec: SpecLike | None, run: Run | None, settings: Settings, trust: bool, options: Options
 ) -> Result:
@@ -219,7 +227,7 @@ def _run(
     if isinstance(run, Result) and run.runs:
         members = members_in([each.folder for each in run.runs], mode, request)
     else:
-        members = members_of(mode, _path(run), request, options)
+        members = members_of(mode, None if run is None else _path(run), request, options)
     specs = [member.request.raw for member in members if member.request.raw]
     if specs and (mode == "dev" or (specs[0].variant is None and run in (None, LATEST))):
         first_of(specs)  # which warns of the others
@@ -227,7 +235,11 @@ def _run(
     return run_members(mode, [placed(member, options, alone=len(members) == 1) for member in members], options)
 
 
-def _path(run: Any) -> Any:
-    if isinstance(run, Result) and run.runs:
+def _path(run: Run) -> str | Path:
+    if isinstance(run, str | os.PathLike):
+        return run
+    if not isinstance(run, Result):
+        raise InputError(f'a run is a result, a path or "{LATEST}" (found {run!r})')
+    if run.runs:
         raise InputError(f"this result is a comparison of {len(run.runs)} runs; give one of its `runs`")
-    return run.folder if isinstance(run, Result) else run
+    return run.folder

@@ -1,9 +1,10 @@
 """An experiment's folder, held by one process at a time."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ def new_experiment(
     options: Options,
     origin: Mapping[str, Any] = {},
     fill: Callable[[Prepath], None] | None = None,
+    edited: tuple[str, ...] = (),
 ) -> Iterator[Experiment]:
     """Make a folder for the spec. It is removed again if the input or the disk fails before any session has begun.
 
@@ -76,15 +78,14 @@ def new_experiment(
     spec = spec.resolved()
     if mode == "search" and spec.meta.eval_seed is None:  # a better score should not be one of easier episodes
         spec = spec.with_meta(eval_seed=spec.meta.seed)
-    data_dir = Path(options.data_dir).expanduser().absolute()
-    provenance = _provenance(spec, mode, request, data_dir) | dict(origin)
+    provenance = _provenance(spec, mode, request, options.data_folder) | dict(origin)
     diff = git_diff() if provenance["git_commit"] else None
     if folder := request.folder:
-        prepath, made = Prepath(folder, spec.name), [each for each in (folder, folder.parent) if not each.exists()]
+        prepath, made = Prepath(folder, spec.name), _missing(folder)
     else:
-        prepath = create_experiment_folder(data_dir, spec.name)
-        made = [prepath.folder]
-    experiment, is_ours = Experiment(prepath, spec, mode, options, provenance), False
+        above, prepath = _missing(options.data_folder), create_experiment_folder(options.data_folder, spec.name)
+        made = [prepath.folder, *above]
+    is_ours = False
     try:
         with locked(prepath.folder):
             if holds_run(prepath.folder):
@@ -94,7 +95,7 @@ def new_experiment(
                 files.write(prepath.folder / layout.CODE_DIFF, diff)
             if fill:
                 fill(prepath)
-            experiment = replace(experiment, spec=with_kept_data(spec, prepath))
+            experiment = Experiment(prepath, with_kept_data(spec, prepath), mode, options, provenance, edited)
             experiment.write_spec(prepath, experiment.spec)
             yield experiment
     except (InputError, OSError):
@@ -120,6 +121,10 @@ def _provenance(spec: Spec, mode: str, request: Request, data_dir: Path) -> dict
         provenance["run_id"] = folder.name if folder.parent == data_dir else f"{folder.parent.name}/{folder.name}"
         provenance["started"] = timestamp()
     return provenance
+
+
+def _missing(folder: Path) -> list[Path]:
+    return [each for each in (folder, *folder.parents) if not os.path.exists(each)]  # noqa: PTH110 (never raises)
 
 
 def _take_back(prepath: Prepath, made: list[Path]) -> None:

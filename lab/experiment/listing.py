@@ -11,12 +11,12 @@ import filelock
 
 from lab.results import layout
 from lab.results.finding import find_experiments
-from lab.results.folder import Experiment, as_number, lookup
+from lab.results.folder import Experiment, Session, as_number
 from lab.spec.lookup import shipped_folder, shipped_names
 from lab.spec.names import find_name, suggest
 from lab.spec.overrides import Settings, parse_settings
 from lab.spec.scalars import as_text, as_value
-from lab.util.dicts import flatten
+from lab.util.dicts import flatten, lookup
 from lab.util.errors import InputError, LabError
 from lab.util.formatting import notebook_table
 from lab.util.paths import EXPERIMENT_FOLDER
@@ -102,13 +102,18 @@ def _progress(experiment: Experiment) -> float:
     spec, trials = experiment.spec, experiment.trials
     if experiment.search:
         ended = sum(trial.status in ("done", "pruned", "failed") for trial in trials)
-        planned = max(len(trials), lookup(spec, "meta.max_trial") or 1)
+        planned = max(len(trials), experiment.search.planned or lookup(spec, "meta.max_trial") or 1)
         return 1.0 if experiment.search.best and ended == planned else min(ended / planned, 0.99)
     budget = as_number(lookup(spec, "dataset.max_step") or lookup(spec, "env.max_frame"))
     sessions = [session for trial in trials for session in trial.sessions]
     planned = 1 if lookup(spec, "meta.distributed") else lookup(spec, "meta.max_session") or 1
-    shares = [1.0 if each.status in ("done", "pruned") else min(0.99, each.frames / budget) for each in sessions]
-    return sum(shares) / max(planned, len(sessions))
+    return sum(_share(session, budget) for session in sessions) / max(planned, len(sessions))
+
+
+def _share(session: Session, budget: float) -> float:
+    """One that is done has yet to go on if the run was extended since."""
+    is_done = session.status == "done" and not 0 < session.result.budget < budget
+    return 1.0 if is_done else min(0.99, session.frames / budget)
 
 
 def _status(experiment: Experiment, progress: float) -> str:

@@ -14,13 +14,13 @@ from lab.experiment.experiment import Experiment
 from lab.experiment.schema import Spec
 from lab.experiment.session.plan import EVALUATION, LoggedRow, LogLine, Progress, RunProgress, SessionPlan
 from lab.experiment.session.task import record_ending, record_failure, run_session
-from lab.experiment.signals import stopping_on_signals
 from lab.experiment.warm_starts import with_own_source
 from lab.results import layout
 from lab.results.session_result import SessionResult
 from lab.runtime.executors import open_executor
 from lab.runtime.executors.base import FinishedTask, Task
 from lab.runtime.executors.inline import InlineExecutor
+from lab.runtime.signals import stopping_on_signals
 from lab.util.devices import device_slot
 from lab.util.machine import usable_cores
 from lab.util.paths import Prepath
@@ -112,11 +112,11 @@ class Scheduler:
         After a signal, raise KeyboardInterrupt once the running sessions have saved.
         """
         yield from self._stored_results()
-        for outcome in self._executor.run(self._on_message):
-            if outcome.task.function is run_analysis:
+        for finished in self._executor.run(self._on_message):
+            if finished.task.function is run_analysis:
                 continue
-            result = self._result_of(outcome)
-            self._announce(self._owners[outcome.task.folder], result)
+            result = self._result_of(finished)
+            self._announce(self._owners[finished.task.folder], result)
             if result.status == "interrupted":
                 self._executor.interrupt()
             if not self._executor.interrupted:
@@ -148,19 +148,19 @@ class Scheduler:
         while self._stored and not self._executor.interrupted:
             yield self._stored.popleft()
 
-    def _result_of(self, outcome: FinishedTask) -> SessionResult:
+    def _result_of(self, finished: FinishedTask) -> SessionResult:
         """Return the session's own result, or build one from what is known if its worker died."""
-        position = self._positions.pop(outcome.task, 0)
-        if outcome.error is None:
-            return outcome.result
-        plan: SessionPlan = outcome.task.arguments["plan"]
+        position = self._positions.pop(finished.task, 0)
+        if finished.error is None:
+            return finished.result
+        plan: SessionPlan = finished.task.arguments["plan"]
         result = SessionResult.read(plan.prepath) or plan.blank_result()
         if self._executor.interrupted:
             result.status = "interrupted"
             record_ending(plan, result)
         else:
             result.frames = max(result.frames, position)
-            cause = outcome.error.partition("\n")[0]
+            cause = finished.error.partition("\n")[0]
             record_failure(plan, result, f"{cause}; last seen at frame {result.frames}")
         return result
 

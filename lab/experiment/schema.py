@@ -14,11 +14,11 @@ from lab.env.evaluation.held_out import TRAINING_KEYS, merged_over
 from lab.experience.recording.recorder import RecordConfig
 from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta
-from lab.results.folder import lookup
 from lab.runtime.options import Options
 from lab.spec.config import Config
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
+from lab.util.dicts import lookup
 from lab.util.errors import InputError
 from lab.util.imports import import_path
 from lab.util.paths import check_name
@@ -160,7 +160,7 @@ class Spec(Config):
             ) from None
 
     def as_written(self) -> dict[str, Any]:
-        """Return `to_dict()`, but with `Auto` put back, so that it follows a change of environment or budget."""
+        """Return `to_dict()`, but with `Auto` restored, so that it follows a change of environment or budget."""
         return self.to_dict() | (self._written.blocks if self._written.resolved == (self.agent, self.env) else {})
 
     def with_values(self, values: Mapping[str, Any]) -> "Spec":

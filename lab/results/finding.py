@@ -30,7 +30,7 @@ def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spe
     path = Path(run).expanduser()
     # SLM Lab's book names a saved spec, and then a session of the same folder by its stem alone.
     beside_spec = [spec_file.parent / path] if spec_file else []
-    for candidate in (path, *beside_spec, data_dir / path):
+    for candidate in (_folder_meant(path, data_dir), *beside_spec, data_dir / path):
         if candidate.is_dir():
             return Prepath.parse(candidate.resolve())
         if candidate.parent.is_dir() and layout.spec(prepath := Prepath.parse(candidate.resolve())).is_file():
@@ -65,9 +65,12 @@ def runs_in(data_dir: Path) -> list[Prepath]:
 
 def runs_under_id(run: str | Path, data_dir: str | Path) -> list[Path]:
     """If RUN is the folder that `--run-id` made for several runs, return theirs."""
-    path = Path(run).expanduser()
-    folder = path if path.is_dir() else Path(data_dir).expanduser() / path
-    return _members(folder.resolve())
+    return _members(_folder_meant(Path(run).expanduser(), Path(data_dir).expanduser()).resolve())
+
+
+def _folder_meant(path: Path, data_dir: Path) -> Path:
+    """A run's id may also be the name of an unrelated folder in the current one."""
+    return next((each for each in (path, data_dir / path) if holds_run(each) or _members(each)), path)
 
 
 def _members(folder: Path) -> list[Path]:

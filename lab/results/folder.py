@@ -24,6 +24,7 @@ from lab.results.evaluations import SavedEvaluation
 from lab.results.search_record import Rerun, SearchRecord, TrialRecord
 from lab.results.session_result import SessionResult
 from lab.results.tables import RETURN, Table, read_table
+from lab.util.dicts import lookup
 from lab.util.errors import DamagedFileError
 from lab.util.paths import Prepath, entries
 
@@ -222,13 +223,6 @@ class Experiment:
         """Return the trials that confirmed a search's best."""
         prepath = layout.confirmation(self.prepath)
         return [Trial(prepath.for_trial(number), sessions) for number, sessions in _find_sessions(prepath).items()]
-
-
-def lookup(data: Any, path: str) -> Any:
-    """Return the value at a dotted path, or None."""
-    for key in path.split("."):
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
 
 
 def is_number(value: Any) -> bool:

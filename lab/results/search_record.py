@@ -50,6 +50,7 @@ class SearchRecord(Document):
 
     objective: str = ""
     direction: str = "maximize"
+    planned: int | None = None  # its number of trials, of which `trials` has those proposed so far
     best: Winner | None = None
     confirmation: list[Rerun] = []
     trials: list[TrialRecord] = []

@@ -1,1 +1,1 @@
-"""What runs work and keeps its state: stages, checkpoints and executors."""
+"""What runs work and keeps its state: stages, checkpoints, signals and executors."""

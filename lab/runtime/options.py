@@ -41,3 +41,9 @@ class Options:
                 check_name(self.run_id)
         if not (isinstance(self.callbacks, Sequence) and all(map(callable, self.callbacks))):
             raise InputError(f"callbacks should be a list of functions (found {self.callbacks!r})")
+        if self.progress and not callable(self.progress):
+            raise InputError(f"progress should be a function, such as print (found {self.progress!r})")
+
+    @property
+    def data_folder(self) -> Path:
+        return Path(self.data_dir).expanduser().absolute()

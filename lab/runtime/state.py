@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lab.util.errors import DamagedFileError
+from lab.util.trees import map_data
 
 # Dicts with text keys and lists, nested freely. Leaves are NumPy arrays, JSON values (NaN included) or segments.
 # Arrays may be live views: a state is written, or copied, before its owner moves on.
@@ -47,3 +48,8 @@ def load_whole(holder: Stateful, state: State, owner: str) -> list[str]:
     own = holder.state_dict()
     require_parts(state, [name for name in own if name in state], owner)
     return [name for name in own if name not in state]
+
+
+def copy_state(state: State) -> State:
+    """Return one whose arrays stay as they are when its owner moves on."""
+    return map_data(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)

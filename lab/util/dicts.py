@@ -28,6 +28,18 @@ def unflatten(flat: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     return data
 
 
+def lookup(data: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    for key in path.split("."):
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def is_under(path: str, parents: Iterable[str]) -> bool:
+    """Whether a dotted path is one of these, or lies within one."""
+    return any(f"{path}.".startswith(f"{parent}.") for parent in parents)
+
+
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `changes` laid over it: dicts merge, anything else replaces. Neither is modified."""
     merged = dict(base)

@@ -20,10 +20,10 @@ import torch
 
 import lab
 from lab.experiment.modes.checking import with_possible_workers
-from lab.experiment.signals import handling
 from lab.runtime.options import Options
+from lab.runtime.signals import handling
 from lab.util.machine import preserved_threads
-from tests.experiment.support import contents, finished, outcome, skip_analysis, tiny
+from tests.experiment.support import contents, finished, outcome, skip_analysis, spec_file, tiny
 from tests.toy_envs import Counter
 
 
@@ -45,6 +45,28 @@ def test_all_faults_of_a_spec_come_at_once():
         lab.load_spec(tiny({"env.max_frame": None, "meta.max_sesion": 2, "agent.algorithm.gamma": 2}))
     for part in ("env.max_frame", "did you mean 'max_session'", "agent.algorithm.gamma"):
         assert part in str(refusal.value)
+
+
+def test_a_spec_may_come_in_any_of_its_forms(tmp_path):
+    loaded = lab.load_spec("demo")
+    assert lab.load_spec(loaded, settings={"env.max_frame": 7}).budget == 7
+    file = spec_file(tmp_path)
+    for spec in ("demo", loaded, {"extends": "demo"}, file, file.name, {"name": "CartPole-v1"}, "CartPole-v1"):
+        assert lab.make_env(spec).unwrapped.spec.id == "CartPole-v1"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lab.train(tiny(), resume=True), "a run is a result, a path or"),
+        (lambda: lab.load_policy(None), "a run is a result, a path or"),
+        (lambda: lab.train(tiny(), progress=True), "progress should be a function"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(tmp_path, call, message):
+    with pytest.raises(lab.InputError, match=message):
+        call()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_loaded_policy_plays_as_it_was_evaluated():

@@ -156,6 +156,7 @@ def test_a_run_id_starts_resumes_and_finds_itself_done(tmp_path, mode):
 
 
 def test_named_runs_are_found_like_any_other():
+    Path("named").mkdir()  # which has nothing to do with it
     named = lab.train(tiny(SHORT), run_id="named", workers=1).folder
     assert find_run("latest", "data", "tiny").folder == find_run("named", "data").folder == named
     assert list(lab.load_results("data")["experiment"]) == ["named"]

@@ -69,7 +69,7 @@ def test_a_search_goes_on_past_a_trial_that_meets_a_nan():
 
 
 def test_ctrl_c_gets_out_of_a_hanging_environment(tmp_path, monkeypatch):
-    monkeypatch.setattr("lab.experiment.signals.PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("lab.runtime.signals.PATIENCE_SECONDS", 0.2)
     spec = tiny({"env.name": "tests.toy_envs:Hangs", "env.kwargs.at": 51})
 
     def hang(*_):
@@ -91,7 +91,7 @@ def test_a_disk_that_is_full_from_the_start_is_left_without_a_folder(tmp_path, m
     monkeypatch.setattr(os, "fsync", no_space)
     ran = cli(spec_file(tmp_path), "train")
     assert ran.status == 1 and "No space left on device" in ran.err
-    assert not any(Path("data").iterdir())
+    assert not Path("data").exists()
 
 
 def test_a_full_disk_is_named_when_a_video_cannot_be_written(monkeypatch):

@@ -7,6 +7,7 @@ import lab
 from lab.cli.main import run
 from lab.experiment.experiment import locked
 from lab.spec.overrides import with_values
+from lab.util.paths import Prepath
 from tests.analysis.folders import HOSTILE, add_session, new_experiment, new_search, put
 
 
@@ -29,6 +30,7 @@ def test_runs_have_status_progress_and_score(tmp_path):
     begun(tmp_path, "whole", ["done", "done"])
     begun(tmp_path, "killed", ["done", "running"])
     begun(tmp_path, "broken", ["done", "failed"])
+    add_session(Prepath.parse(begun(tmp_path, "extended", ["done"])), 0, 1, [20], budget=400)
     new_search(tmp_path)
     add_session(new_experiment(tmp_path, "newer"), 0, 0, [1], format=99)
     with locked(begun(tmp_path, "live", ["running"])):
@@ -37,6 +39,7 @@ def test_runs_have_status_progress_and_score(tmp_path):
         "whole": ("done", 1),
         "killed": ("interrupted", 0.75),
         "broken": ("failed", 0.75),
+        "extended": ("interrupted", 0.75),
         "live": ("running", 0.25),
         "demo": ("done", 1),
         "newer": ("unreadable", None),

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from lab.results.folder import is_number, lookup
+from lab.results.folder import is_number
 from lab.spec.names import suggest
-from lab.util.dicts import flatten, grouped
+from lab.util.dicts import flatten, grouped, lookup
 from lab.util.errors import InputError
 
 Spec = dict[str, Any]

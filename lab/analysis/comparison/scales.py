@@ -9,9 +9,9 @@ import numpy as np
 
 from lab.analysis.comparison.pooling import Pool
 from lab.maths.statistics import interquartile_mean
-from lab.results.folder import is_number, lookup
+from lab.results.folder import is_number
 from lab.spec.parsing import parse_file
-from lab.util.dicts import grouped
+from lab.util.dicts import grouped, lookup
 from lab.util.errors import InputError
 from lab.util.files import to_plain
 

@@ -29,9 +29,9 @@ from lab.analysis.statistics import (
     probability_of_improvement,
     stratified_interval,
 )
-from lab.results.folder import Experiment, descending, lookup
+from lab.results.folder import Experiment, descending
 from lab.results.tables import RETURN, Table
-from lab.util.dicts import grouped
+from lab.util.dicts import grouped, lookup
 
 log = logging.getLogger(__name__)
 

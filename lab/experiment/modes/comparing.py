@@ -1,7 +1,7 @@
 """A spec's `variants` and `spec_params` as one comparison: the same seeds, one pool of workers and one report.
 
-Each combination is an experiment of its own. All their saved specs hold one `Comparison`, so any of them tells how to
-start those that a kill left without a folder.
+Each combination is an experiment of its own. All their saved specs hold one `ComparisonRecord`, so any of them tells
+how to start those that a kill left without a folder.
 """
 
 import logging
@@ -29,7 +29,7 @@ from lab.util.timestamps import timestamp
 log = logging.getLogger(__name__)
 
 
-class Comparison(BaseModel):
+class ComparisonRecord(BaseModel):
     name: str
     id: str
     seed: int  # for the combinations that state none
@@ -52,14 +52,14 @@ def run_members(mode: str, members: Sequence[Member], options: Options) -> Resul
     return replace(whole, report=report, runs=[replace(run, report=report) for run in whole.runs])
 
 
-def _prepare(mode: str, members: Sequence[Member], options: Options) -> tuple[Comparison, list[Opening]]:
+def _prepare(mode: str, members: Sequence[Member], options: Options) -> tuple[ComparisonRecord, list[Opening]]:
     if mode != "fork" and members[0].run == LATEST and not members[0].request.folder:
         members = _of_latest(members, options)
     places = {member.name: member.request.folder or (None if mode == "fork" else member.run) for member in members}
     begun = {name: Path(place) for name, place in places.items() if place and holds_run(Path(place))}
     saved = read_saved_spec(Prepath.parse(next(iter(begun.values())))) if begun else None
     if saved and "comparison" in saved.provenance:
-        comparison = validate(Comparison, saved.provenance["comparison"], str(saved.path))
+        comparison = validate(ComparisonRecord, saved.provenance["comparison"], str(saved.path))
     else:
         comparison = _new_comparison(mode, members, options)
     if len(members) < comparison.size and members[0].request.raw is None:
@@ -81,7 +81,7 @@ def _prepare(mode: str, members: Sequence[Member], options: Options) -> tuple[Co
     return comparison, openings
 
 
-def _new_comparison(mode: str, members: Sequence[Member], options: Options) -> Comparison:
+def _new_comparison(mode: str, members: Sequence[Member], options: Options) -> ComparisonRecord:
     parents = {}
     if mode == "fork":
         for member in _of_latest(members, options) if members[0].run in (None, LATEST) else members:
@@ -91,7 +91,7 @@ def _new_comparison(mode: str, members: Sequence[Member], options: Options) -> C
     first = members[0]
     name = first.request.raw.family if first.request.raw else Path(first.run or "").parent.name
     identity = f"{timestamp()}_{secrets.token_hex(2)}"
-    return Comparison(name=name, id=identity, seed=draw_seed(), size=len(members), parents=parents)
+    return ComparisonRecord(name=name, id=identity, seed=draw_seed(), size=len(members), parents=parents)
 
 
 def _of_latest(members: Sequence[Member], options: Options) -> list[Member]:
@@ -100,7 +100,7 @@ def _of_latest(members: Sequence[Member], options: Options) -> list[Member]:
     Where there is no comparison, each was trained by itself, and takes its own newest run.
     """
     names = {member.name for member in members}
-    runs = [run for run in runs_in(Path(options.data_dir).expanduser().absolute()) if run.name in names]
+    runs = [run for run in runs_in(options.data_folder) if run.name in names]
     if not runs:
         members[0].request.find_run(LATEST, options.data_dir)  # which says that there is none
     compared = {run: provenance_in(run.folder).get("comparison") for run in runs}
@@ -109,7 +109,7 @@ def _of_latest(members: Sequence[Member], options: Options) -> list[Member]:
     return [member._replace(run=folders.get(member.name)) for member in members]
 
 
-def _write_report(comparison: Comparison, folders: list[Path]) -> Path | None:
+def _write_report(comparison: ComparisonRecord, folders: list[Path]) -> Path | None:
     """It can be written again from the folders, so a fault in it fails no training."""
     from lab.analysis.report import write_report
 

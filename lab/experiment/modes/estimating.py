@@ -1,12 +1,11 @@
 """`estimate`: judging a saved policy by logged episodes, where there is no environment to play it in."""
 
-import logging
 from pathlib import Path
 
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import READING_KEYS, DatasetConfig
 from lab.agent.estimation.estimate import check_policy, estimate_value
-from lab.experiment.analysing import refresh_report
+from lab.experiment.analysing import keep
 from lab.experiment.datasets import following_the_run
 from lab.experiment.modes.playback import SavedSession, find_sessions, playing
 from lab.experiment.request import Request
@@ -16,16 +15,15 @@ from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
-from lab.util.errors import InputError, LabError
+from lab.util.dicts import is_under
+from lab.util.errors import InputError
 
-log = logging.getLogger(__name__)
-
-SETTABLE = (*(f"dataset.{key}" for key in READING_KEYS), "meta.seed")
+DATA_PATHS = tuple(f"dataset.{key}" for key in READING_KEYS)
 
 
 @playing("estimate")
 def estimate(run: str | Path, request: Request, options: Options) -> Estimate:
-    session = find_sessions(run, request, options, SETTABLE)[0]
+    session = find_sessions(run, request, options, (*DATA_PATHS, "meta.seed"))[0]
     policy, saved = session.policy, read_saved_spec(session.prepath)
     check_policy(policy)
     request.require_trust(saved.data["agent"], saved.path)
@@ -36,7 +34,7 @@ def estimate(run: str | Path, request: Request, options: Options) -> Estimate:
     result = SessionResult.read(session.prepath)
     frames = None if result is None else result.frames
     found = Estimate(**value, session=session.prepath.stem, checkpoint=session.checkpoint, frames=frames)
-    _save(found, session)
+    keep(found, session.prepath)
     return found
 
 
@@ -47,22 +45,11 @@ def _datasets(session: SavedSession, saved: SavedSpec) -> tuple[DatasetConfig, D
         config = validate(DatasetConfig, block, f"{saved.path}: dataset")
         return following_the_run(config, session.prepath.for_experiment())
 
-    own, starts = saved.data.get("dataset"), tuple(f"{path}." for path in SETTABLE if path.startswith("dataset."))
+    own = saved.data.get("dataset")
     learnt_from = checked(own) if own else None
-    if changes := {path: value for path, value in session.request.overrides.items() if f"{path}.".startswith(starts)}:
+    if changes := {path: value for path, value in session.request.overrides.items() if is_under(path, DATA_PATHS)}:
         block = with_values({"dataset": own}, changes | {"dataset.fingerprint": None})["dataset"]
         return checked(block).pinned(codes_are_fixed=True), learnt_from
     if learnt_from is None:
         raise InputError(f"{session.prepath.stem} learnt from no dataset; name one with --set dataset.path=PATH")
     return learnt_from, learnt_from
-
-
-def _save(found: Estimate, session: SavedSession) -> None:
-    """Keep it in the folder, and show it in the report. Where nothing can be written, the caller still gets it."""
-    folder = session.prepath.folder
-    try:
-        found.write(session.prepath)
-    except (OSError, LabError) as error:
-        log.warning("this estimate is not kept in %s: %s", folder, error)
-    else:
-        refresh_report(folder)

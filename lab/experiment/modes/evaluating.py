@@ -16,7 +16,7 @@ from lab.env.evaluation import run_episodes
 from lab.env.evaluation.held_out import spaces_of
 from lab.env.info_metrics import MetricMeans
 from lab.env.spaces import Batched
-from lab.experiment.analysing import refresh_report
+from lab.experiment.analysing import keep, refresh_report
 from lab.experiment.baselines import Episodes, baseline_actors, compare
 from lab.experiment.meta import Meta
 from lab.experiment.modes.checking import validated
@@ -32,14 +32,13 @@ from lab.experiment.request import Request
 from lab.experiment.session.plan import evaluation_seed
 from lab.results import layout
 from lab.results.evaluations import Baseline, Conditions, SavedEvaluation, pool_baselines
-from lab.results.folder import lookup
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
 from lab.spec.scalars import plain
 from lab.spec.trust import untrusted
 from lab.spec.validation import validate
-from lab.util.dicts import flatten
-from lab.util.errors import InputError, LabError
+from lab.util.dicts import flatten, lookup
+from lab.util.errors import InputError
 from lab.util.formatting import notebook_table
 from lab.util.seeding import draw_seed
 
@@ -197,7 +196,6 @@ def _summarise(sessions: list[SavedSession], scored: list[Scored], video: Path |
 
 
 def _save(found: Evaluation, sessions: list[SavedSession], episodes: int, stochastic: bool) -> None:
-    """Keep it in the folder, and show it in the report. Where nothing can be written, the caller still gets it."""
     conditions = Conditions(
         sessions=[each.prepath.stem for each in sessions],
         frames=[result.frames for each in sessions if (result := SessionResult.read(each.prepath))],
@@ -207,11 +205,6 @@ def _save(found: Evaluation, sessions: list[SavedSession], episodes: int, stocha
         eval_env=found.eval_env,
         seeds=[each.seed("eval") for each in sessions],
     )
-    outcome = {key: getattr(found, key) for key in ("returns", "lengths", "mean", "metrics")}
-    experiment = sessions[0].prepath.for_experiment()
-    try:
-        SavedEvaluation(conditions=conditions, baselines=found.comparisons, **outcome).write(experiment)
-    except (OSError, LabError) as error:
-        log.warning("this evaluation is not kept in %s: %s", experiment.folder, error)
-    else:
-        refresh_report(experiment.folder)
+    played = {key: getattr(found, key) for key in ("returns", "lengths", "mean", "metrics")}
+    saved = SavedEvaluation(conditions=conditions, baselines=found.comparisons, **played)
+    keep(saved, sessions[0].prepath.for_experiment())

@@ -8,23 +8,22 @@ from typing import Any
 
 from lab.agent.config import AgentConfig
 from lab.agent.schedules import Schedule
-from lab.experiment.modes.resuming import MAY_CHANGE, means_no_change, stays_as_saved, wanted_spec
+from lab.experiment.modes.resuming import MAY_CHANGE, may_change, means_no_change, stays_as_saved, wanted_spec
 from lab.experiment.request import Request
 from lab.experiment.schema import Spec
 from lab.results.saved_spec import SavedSpec
 from lab.spec.validation import fault_list
-from lab.util.dicts import flatten
+from lab.util.dicts import flatten, is_under
 
 log = logging.getLogger(__name__)
 
-_NETS = ("agent.net.", "agent.critic_net.")
 _TRAINING_KEYS = (  # of a network's block; the others say what it is made of, or how it starts
     *("optim_spec.*", "lr_scheduler_spec*", "loss_spec.*", "clip_grad_val", "img_pad", "gpu"),
     *("update_type", "update_frequency", "polyak_coef"),
 )
 _OPTIMISER_KIND = ("optim_spec.name", "optim_spec.lookahead")
-_FREE = (*MAY_CHANGE, "name", "meta.*", "env.max_frame", "dataset.max_step")
-_FREE_IN_ALGORITHMS = ("agent.algorithm.*", "agent.memory.*")
+_FREE = ("name", "meta.*", "env.max_frame", "dataset.max_step")
+_FREE_IN_ALGORITHMS = ("agent.algorithm.*", "agent.memory.*", "agent.net.*", "agent.critic_net.*")
 _FIXED = (
     *("meta.seed", "meta.trial", "meta.session", "meta.distributed", "meta.max_trial", "meta.search_[sobc]*"),
     *("agent.algorithm.name", "agent.memory.name", "agent.memory.max_size", "agent.memory.kwargs*"),
@@ -36,11 +35,10 @@ def forked_spec(before: Spec, saved: SavedSpec, request: Request) -> Spec:
     """Return the parent's spec with the request's changes."""
     wanted = wanted_spec(saved, request, before)
     old, new = flatten(before.to_dict()), flatten(wanted.to_dict())
-    given = tuple(f"{path}." for path in request.settings)
     kept = {
         path: old.get(path)
         for path in changed_paths(before, wanted)
-        if not f"{path}.".startswith(given)
+        if not is_under(path, request.settings)
         if means_no_change(path, new.get(path), searching=False) or stays_as_saved(path, old, new, before, saved)
     }
     spec = wanted.model_copy(update={"search": None}).with_values(kept)
@@ -61,14 +59,14 @@ def changed_paths(before: Spec, after: Spec) -> list[str]:
 def history(before: Spec, spec: Spec, saved: SavedSpec, frame: int) -> dict[str, str]:
     """Return the provenance that tells a fork from a run which had its settings all along."""
     old = flatten(before.to_dict())
-    left = ", ".join(f"{path.removeprefix('agent.')}={old.get(path)}" for path in _learning_changes(before, spec))
+    left = ", ".join(f"{path.removeprefix('agent.')}={old.get(path)}" for path in learning_changes(before, spec))
     told = "; ".join(filter(None, [saved.provenance.get("earlier"), left and f"{left} until {frame}"]))
     return {"earlier": told} if told else {}
 
 
 def require_effect(before: Spec, spec: Spec, reached: list[int], source: str) -> None:
     """Refuse a budget below what the sessions have `reached`, and changes that concern only what lies behind them."""
-    changes = _learning_changes(before, spec)
+    changes = learning_changes(before, spec)
     furthest, faults = max(reached), []
     if spec.budget < furthest:
         faults.append(f"{spec.budget_path} can only grow from the {furthest} reached (found {spec.budget})")
@@ -81,34 +79,34 @@ def require_effect(before: Spec, spec: Spec, reached: list[int], source: str) ->
         raise fault_list(source, faults)
 
 
-def _learning_changes(before: Spec, spec: Spec) -> list[str]:
+def learning_changes(before: Spec, spec: Spec) -> list[str]:
     return [path for path in changed_paths(before, spec) if path.startswith("agent.") and path not in MAY_CHANGE]
 
 
 def _faults(before: Spec, spec: Spec) -> Iterator[str]:
     old, new = flatten(before.to_dict()), flatten(spec.to_dict())
-    has_algorithm = isinstance(before.agent, AgentConfig) and isinstance(spec.agent, AgentConfig)
-    free = (*_FREE, *_FREE_IN_ALGORITHMS) if has_algorithm else _FREE
+    agents = [each.agent for each in (before, spec) if isinstance(each.agent, AgentConfig)]
+    free = (*_FREE, *_FREE_IN_ALGORITHMS) if agents else _FREE
     for path in changed_paths(before, spec):
         was, wanted = old.get(path), new.get(path)
+        if may_change(path, was, wanted):
+            continue
         if path == "meta.max_session":
             allowed = wanted < was and not spec.meta.distributed  # type: ignore[operator]
         elif path == "meta.rigorous_eval":
             allowed = bool(was and wanted)  # it decides what the eval table and the best score mean
-        elif path.startswith(("eval_env", "env.eval_max_t", "meta.eval_seed")) and not _matches(path, MAY_CHANGE):
+        elif path.startswith(("eval_env", "env.eval_max_t", "meta.eval_seed")):
             allowed = not spec.meta.rigorous_eval  # or scores from other episodes would compete for `best`
         elif path.startswith("record"):
             allowed = spec.record is None
         else:
-            is_net = has_algorithm and path.startswith(_NETS)
-            allowed = is_net or (_matches(path, free) and not _matches(path, _FIXED))
-        if path == "agent.algorithm.name":
-            yield f"{path} cannot change in a fork (saved {was!r}, found {wanted!r})"
-            return  # every default has changed with it
+            allowed = _matches(path, free) and not _matches(path, _FIXED)
         if not allowed:
             yield f"{path} cannot change in a fork (saved {was!r}, found {wanted!r})"
-    if isinstance(before.agent, AgentConfig) and isinstance(spec.agent, AgentConfig):
-        yield from dict.fromkeys(_network_faults(before.agent, spec.agent))
+        if path == "agent.algorithm.name":
+            return  # every default has changed with it
+    if agents:
+        yield from dict.fromkeys(_network_faults(*agents))
     if spec.record and _leads_outside(spec.record.folder):
         yield "record.folder lies outside the run, where a fork would write over its parent; add --set record=null"
 

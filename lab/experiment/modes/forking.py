@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,8 +52,8 @@ def forked(run: str | Path, request: Request, options: Options) -> AbstractConte
     }
     if request.comparison:
         provenance |= {key: value for key, value in saved.provenance.items() if key.startswith("variant")}
-    opening = new_experiment(spec, "train", request, with_possible_workers(spec, options), provenance, fill)
-    return _with_edits(opening, edited_code(saved, spec))
+    options = with_possible_workers(spec, options)
+    return new_experiment(spec, "train", request, options, provenance, fill, edited_code(saved, spec))
 
 
 def require_fork_of(folder: Path, run: str | Path, request: Request, options: Options) -> None:
@@ -69,12 +69,6 @@ def require_fork_of(folder: Path, run: str | Path, request: Request, options: Op
             parents.add(_parent(each, request, options))
     if len(parents) > 1:
         raise InputError(f"{folder} is a fork of {recorded}, not of {run}; give another --run-id")
-
-
-@contextmanager
-def _with_edits(opening: AbstractContextManager[Experiment], edited: tuple[str, ...]) -> Iterator[Experiment]:
-    with opening as experiment:
-        yield replace(experiment, edited=edited)
 
 
 def _parent(run: str | Path, request: Request, options: Options) -> Prepath:

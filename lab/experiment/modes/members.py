@@ -64,7 +64,7 @@ def placed(member: Member, options: Options, alone: bool) -> Member:
     """Give it the folder that `--run-id` names or, if the command trains others too, one of its name in there."""
     if options.run_id is None:
         return member
-    folder = Path(options.data_dir).expanduser().absolute() / options.run_id
+    folder = options.data_folder / options.run_id
     if not alone and holds_run(folder):
         raise InputError(f"{folder} holds a single run, and this command stands for several; give another --run-id")
     if not alone or (member.request.raw and holds_run(folder / member.name)):

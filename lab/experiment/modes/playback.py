@@ -14,20 +14,20 @@ from lab.agent.policy.trained import Policy
 from lab.agent.policy.units import stated_units
 from lab.env.config import EnvConfig
 from lab.env.evaluation.held_out import merged_over, require_spaces
+from lab.experiment.baselines import Episodes, returns_of
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
 from lab.experiment.session.plan import evaluation_seed
 from lab.experiment.session.policies import build_policy
 from lab.results import layout
 from lab.results.finding import best_first, checkpoint_named
-from lab.results.folder import lookup
 from lab.results.saved_spec import SavedSpec, read_saved_spec
 from lab.runtime.checkpoint import Checkpoints, read_state
 from lab.runtime.options import Options
 from lab.runtime.state import State
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
-from lab.util.dicts import flatten, unflatten
+from lab.util.dicts import flatten, is_under, lookup, unflatten
 from lab.util.errors import DamagedFileError, InputError, LabError, naming
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
@@ -156,8 +156,7 @@ def find_sessions(
     checkpoint = checkpoint_named(run, options.checkpoint)
     found = request.find_run(run, options.data_dir)
     usable = best_first(found, checkpoint)
-    starts = tuple(f"{path}." for path in settable)
-    if not request.source and (unused := [path for path in request.overrides if not f"{path}.".startswith(starts)]):
+    if not request.source and (unused := [path for path in request.overrides if not is_under(path, settable)]):
         raise InputError(f"--set {unused[0]} cannot change a saved policy; only {', '.join(settable)} apply")
     for each in usable:
         if each.status != "done" and found.session is None and not checkpoint.isdecimal():
@@ -191,6 +190,6 @@ def logging_progress(episodes: int) -> Callable[[int], None]:
     return say
 
 
-def scores(episodes: list[dict[str, Any]]) -> dict[str, Any]:
-    returns = [float(episode["total_reward"]) for episode in episodes]
+def scores(episodes: Episodes) -> dict[str, Any]:
+    returns = returns_of(episodes)
     return {"returns": returns, "lengths": [int(episode["length"]) for episode in episodes], "mean": fmean(returns)}

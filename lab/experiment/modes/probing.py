@@ -6,8 +6,6 @@ import textwrap
 from collections.abc import Iterator
 from statistics import fmean
 
-from lab.agent.algorithms.random import Random
-from lab.agent.config import AgentConfig
 from lab.agent.observations import Observations
 from lab.env.checking import diagnosis
 from lab.env.checking.diagnosis import field_name, old_api_advice, span
@@ -102,17 +100,12 @@ def _brief(error: Exception) -> str:
     return cause_of(error).partition("\n")[0] + old_api_advice(error)
 
 
-def _learns_from_raw_steps(spec: Spec) -> bool:
-    return isinstance(spec.agent, AgentConfig) and not spec.offline and spec.agent.algorithm_class is not Random
-
-
 def _images(spec: Spec, probe: Probe) -> list[str]:
-    nets = (spec.agent.actor, spec.agent.critic) if isinstance(spec.agent, AgentConfig) else ()
-    return list(Observations(probe.observation_space, convolutional=any(net.convolutional for net in nets)).images)
+    return list(Observations(probe.observation_space, convolutional=spec.agent.convolutional).images)
 
 
 def _settled(spec: Spec, probe: Probe) -> Spec:
-    return with_measured_units(spec, probe, _images(spec, probe)) if _learns_from_raw_steps(spec) else spec
+    return with_measured_units(spec, probe, _images(spec, probe)) if spec.agent.learns_online else spec
 
 
 def _findings(spec: Spec, probe: Probe) -> Iterator[str]:
@@ -120,7 +113,7 @@ def _findings(spec: Spec, probe: Probe) -> Iterator[str]:
     yield from diagnosis.ignored_seed(probe)
     yield from diagnosis.constant_features(probe, images)
     yield from diagnosis.small_codes(probe, images)
-    if env is None or not _learns_from_raw_steps(spec):
+    if env is None or not spec.agent.learns_online:
         return
     yield from diagnosis.features_beyond_normalising(probe, images)
     if not env.normalize_obs:

@@ -12,14 +12,13 @@ from lab.experiment.schema import Spec
 from lab.experiment.search.space import Space
 from lab.experiment.units import with_saved_units
 from lab.results import layout
-from lab.results.folder import lookup
 from lab.results.saved_spec import SavedSpec, package_versions
 from lab.results.search_record import SearchRecord
 from lab.results.session_result import SessionResult
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
-from lab.util.dicts import flatten
+from lab.util.dicts import flatten, is_under, lookup
 from lab.util.errors import InputError
 from lab.util.paths import Prepath
 
@@ -32,9 +31,9 @@ MAY_CHANGE = (
     "dataset.path",  # the fingerprint tells whether it is the same data
     "env.vector",
     "env.step_timeout",
-    "meta.tags",
     "eval_env.vector",
     "eval_env.step_timeout",
+    "meta.tags",
     "meta.engine",
     "meta.executor",
     "meta.threads",
@@ -62,9 +61,9 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
         was, wanted = old.get(path), new.get(path)
         if was == wanted or means_no_change(path, wanted, searching):
             continue
-        if not f"{path}.".startswith(given) and stays_as_saved(path, old, new, before, saved):
+        if not is_under(path, given) and stays_as_saved(path, old, new, before, saved):
             log.info("%s stays as saved: %s", path, was)
-        elif path in MAY_CHANGE or (path in least and was and wanted and wanted >= min(was, least[path])):
+        elif may_change(path, was, wanted) or (path in least and was and wanted and wanted >= min(was, least[path])):
             changes[path] = wanted
         else:
             rule = f"can only grow from the {least[path]} reached" if path in least else "cannot change"
@@ -123,10 +122,10 @@ def _least_sizes(experiment: Prepath, spec: Spec, searching: bool) -> dict[str, 
     return least
 
 
-def _newly_set(saved: SavedSpec, request: Request) -> tuple[str, ...]:
-    """Return the paths, each ending in a dot, that this command sets otherwise than the earlier ones did."""
+def _newly_set(saved: SavedSpec, request: Request) -> list[str]:
+    """Return the paths that this command sets otherwise than the earlier ones did."""
     earlier = saved.provenance.get("settings", {})
-    return tuple(f"{path}." for path, value in settings_to_save(request).items() if earlier.get(path) != value)
+    return [path for path, value in settings_to_save(request).items() if earlier.get(path) != value]
 
 
 def _wanted(saved: SavedSpec, request: Request) -> Spec:
@@ -140,9 +139,14 @@ def _wanted(saved: SavedSpec, request: Request) -> Spec:
     return validate(Spec, as_in_run(raw.data, saved.data), raw.source)
 
 
+def may_change(path: str, was: Any, wanted: Any) -> bool:
+    """An id's `native` vector form is another environment, with a state and episodes of its own."""
+    return path in MAY_CHANGE and not (path.endswith(".vector") and "native" in (was, wanted))
+
+
 def means_no_change(path: str, wanted: Any, searching: bool) -> bool:
-    unused = not searching and path.startswith(("search.", "meta.search_", "meta.max_trial"))
-    return unused or (path in SETTLED_AT_START and wanted is None)
+    only_for_search = path.startswith(("search.", "meta.search_", "meta.max_trial")) and path not in MAY_CHANGE
+    return (only_for_search and not searching) or (path in SETTLED_AT_START and wanted is None)
 
 
 def stays_as_saved(path: str, old: dict[str, Any], new: dict[str, Any], before: Spec, saved: SavedSpec) -> bool:

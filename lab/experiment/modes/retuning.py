@@ -1,6 +1,6 @@
 """Carrying a fork's changes into its checkpoints.
 
-An algorithm may copy a setting into an attribute (`self.lam = config.lam`), which a checkpoint would then put back.
+An algorithm may copy a setting into an attribute (`self.lam = config.lam`), which a checkpoint would then restore.
 Building it under both specs shows every such place, in any algorithm. Where training has left the old value alone, the
 new one takes its place. Where training has moved it, the change cannot apply.
 """
@@ -12,18 +12,16 @@ from typing import Any
 import numpy as np
 
 from lab.agent.checkpointing.attributes import NOTES
-from lab.agent.config import AgentConfig
-from lab.experiment.modes.fork_rules import changed_paths
+from lab.experiment.modes.fork_rules import learning_changes
 from lab.experiment.schema import Spec
 from lab.experiment.session.stages import open_stages
 from lab.runtime.stage import StageContext
-from lab.runtime.state import Segment, State
+from lab.runtime.state import Segment, State, copy_state
 from lab.util.dicts import flatten
 from lab.util.errors import InputError
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random, seed_everything
 from lab.util.tracebacks import showing_own_frames
-from lab.util.trees import map_data
 
 Place = tuple[str, ...]  # the keys that lead to a value in a state
 _ABSENT: Any = object()
@@ -32,9 +30,9 @@ _ABSENT: Any = object()
 class Retuning:
     def __init__(self, before: Spec, after: Spec) -> None:
         self._before, self._after = before, after
-        self._keys = [path for path in changed_paths(before, after) if path.startswith("agent.")]
+        self._keys = learning_changes(before, after)
         self._places: list[Place] = []
-        if self._keys and isinstance(after.agent, AgentConfig):
+        if self._keys:
             self._old, self._new = _fresh_state(before), _fresh_state(after)
             self._places = list(_differences(self._old, self._new))
         if self._places:  # some differ between any two builds, as the time of day would
@@ -74,8 +72,7 @@ def _fresh_state(spec: Spec) -> State:
     with lab_mode("check"), preserved_global_random():
         seed_everything(0)
         with open_stages(spec.as_resumed().with_meta(distributed=False), context) as (stage,):
-            state = stage.state_dict()["algorithm"]
-            return map_data(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
+            return copy_state(stage.state_dict()["algorithm"])
 
 
 def _differences(old: Any, new: Any, place: Place = ()) -> Iterator[Place]:

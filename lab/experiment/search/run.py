@@ -50,6 +50,8 @@ def run_search(experiment: Experiment) -> dict[str, Any] | None:
     if search.best is None:
         path.unlink(missing_ok=True)  # the winner from before the search was extended
         return None
+    if search.best.score is None:
+        log.warning("no session gave a value of %s, so trial %d wins by default", objective.metric, search.best.trial)
     winner = trial_spec(spec, search.best.params).with_meta(seed=None, eval_seed=None, max_trial=1)
     write_spec(path, winner.to_dict(), experiment.provenance | {"mode": "train"})
     return search.best.model_dump()
@@ -59,7 +61,7 @@ def _explore_and_confirm(experiment: Experiment, objective: Objective, search: S
     from lab.experiment.search.exploration import Exploration  # it imports Optuna, which checking does not need
 
     spec, space = experiment.spec, Space(experiment.spec)
-    count = confirmation.finalist_count(spec, space)
+    search.planned, count = space.trials, confirmation.finalist_count(spec, space)
     sessions = space.trials * spec.sessions_per_trial + count * confirmation.rerun_sessions(spec)
     with Scheduler([experiment], sessions) as scheduler:
         Exploration(experiment, scheduler, space, objective, search).run()

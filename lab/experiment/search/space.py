@@ -11,6 +11,7 @@ from lab.experiment.schema import Spec
 from lab.spec.overrides import with_values
 from lab.spec.search_space import MAX_GRID_POINTS, Dimension, parse_search
 from lab.spec.validation import fault_list, validate
+from lab.util.dicts import is_under
 from lab.util.errors import InputError
 
 ALGORITHM = "agent.algorithm.name"
@@ -63,7 +64,7 @@ class Space:
             raise fault_list(self._spec.name, faults)
 
     def _fault(self, dimension: Dimension, companions: dict[str, Any]) -> str | None:
-        if any(f"{dimension.path}.".startswith(f"{path}.") for path in UNSEARCHABLE):
+        if is_under(dimension.path, UNSEARCHABLE):
             return "belongs to the whole search, and cannot differ between its trials"
         for value in _probes(dimension):
             alone = {dimension.path: value}

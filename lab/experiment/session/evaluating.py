@@ -2,12 +2,13 @@
 
 import logging
 import time
+from functools import partial
 
 from lab.env.actors import ActionTally, Actor
 from lab.env.evaluation import has_time_limit, run_episodes
 from lab.experiment.baselines import Episodes, baseline_actors, compare, returns_of
 from lab.experiment.session.metrics_log import mean_or_none
-from lab.experiment.session.plan import EVALUATION, Interrupted, Progress, SessionPlan, evaluation_seed
+from lab.experiment.session.plan import EVALUATION, Progress, SessionPlan, evaluation_seed, stop_if_asked
 from lab.experiment.session.policies import build_policy
 from lab.results.evaluations import Baseline
 from lab.runtime.executors.base import Link
@@ -62,16 +63,12 @@ class Evaluator:
         plan, started = self._plan, time.monotonic()
         assert self._env is not None
 
-        def stop_if_asked() -> None:
-            if self._link.stop_requested():
-                raise Interrupted
-
         def report(ended: int) -> None:
             standing = (ended, episodes, time.monotonic() - started, None, EVALUATION, "episodes")
             self._link.report(Progress(plan.prepath.trial or 0, plan.prepath.session or 0, "running", *standing))
 
-        seed = evaluation_seed(plan.spec.meta, purpose)
-        played = run_episodes(self._env, actor, episodes, seed, between_steps=stop_if_asked, progress=report)
+        seed, stop = evaluation_seed(plan.spec.meta, purpose), partial(stop_if_asked, self._link)
+        played = run_episodes(self._env, actor, episodes, seed, between_steps=stop, progress=report)
         self._stopwatch.lap("evaluating")
         return played
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lab.experiment.meta import Meta
 from lab.experiment.schema import Spec
 from lab.results.session_result import SessionResult, Status
+from lab.runtime.executors.base import Link
 from lab.runtime.options import Options
 from lab.util.paths import Prepath
 from lab.util.seeding import derive_seed
@@ -15,6 +16,11 @@ EVALUATION = "evaluation"  # the `stage` of a Progress while a session evaluates
 
 class Interrupted(BaseException):
     """The session was asked to stop. Not an Exception, so that nothing on the way takes it for a failure."""
+
+
+def stop_if_asked(link: Link) -> None:
+    if link.stop_requested():
+        raise Interrupted
 
 
 def session_seed(meta: Meta) -> int:

@@ -6,11 +6,11 @@ from lab.agent.policy.trained import Policy
 from lab.results import layout
 from lab.runtime.checkpoint import write_state
 from lab.runtime.stage import Stage
-from lab.runtime.state import State, require_parts
+from lab.runtime.state import State, copy_state, require_parts
 from lab.spec.trust import Trust
 from lab.util.errors import NotFiniteError
 from lab.util.paths import Prepath
-from lab.util.trees import leaves, map_data
+from lab.util.trees import leaves
 from lab.world_model.config import KIND
 
 
@@ -29,7 +29,7 @@ def sound_policy_state(stage: Stage) -> State | None:
     for path, leaf in leaves(state, branches=(dict, list, tuple)).items():
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and np.isnan(leaf).any():
             raise NotFiniteError(f"the policy has a NaN in {path.replace('/', '.')}; a lower learning rate may help")
-    return map_data(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, state)
+    return state and copy_state(state)
 
 
 class PolicyKeeper:

@@ -9,7 +9,7 @@ from lab.env.info_metrics import MetricMeans
 from lab.experiment.baselines import Episodes, returns_of
 from lab.experiment.session.evaluating import Evaluator
 from lab.experiment.session.metrics_log import Row, mean_or_none
-from lab.experiment.session.plan import Interrupted, LoggedRow, Progress, SessionPlan
+from lab.experiment.session.plan import Interrupted, LoggedRow, Progress, SessionPlan, stop_if_asked
 from lab.experiment.session.policies import sound_policy_state
 from lab.experiment.session.snapshots import drop_snapshots_after, take_snapshot
 from lab.experiment.session.stages import OpenStages
@@ -139,8 +139,7 @@ class SessionRunner:
         return frequency if frequency and self.stage.name == "train" else max(self.stage.budget // parts, 1)
 
     def _attend_to_clock(self) -> None:
-        if self._link.stop_requested():
-            raise Interrupted
+        stop_if_asked(self._link)
         now = time.monotonic()
         if now - self._saved >= self._meta.checkpoint_seconds:
             self._checkpoint()

@@ -1,12 +1,11 @@
 """A session as an executor's task: its process is set up, and whatever happens ends in a result."""
 
 import logging
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lab.agent.config import AgentConfig
 from lab.analysis.baseline import random_baseline
 from lab.analysis.findings import Evidence, find
 from lab.experiment.analysing import analyse
@@ -89,18 +88,17 @@ def _train(plan: SessionPlan, result: SessionResult, link: Link, tracking: Track
         open_executor=partial(open_executor, executor, plan.workers, plan.options.ray_address),
         stopwatch=stopwatch,
     )
-    with ExitStack() as stack:
-        stack.enter_context(lab_mode(plan.mode))
+    with lab_mode(plan.mode):
         limit_threads(meta.threads)
         seed_everything(plan.seed)
         log.log(DETAIL, "starting with seed %d", plan.seed)
-        stages = stack.enter_context(closing(OpenStages(plan.spec, context)))
-        SessionRunner(plan, stages, result, link, stopwatch, tracking).run()
+        with closing(OpenStages(plan.spec, context)) as stages:
+            SessionRunner(plan, stages, result, link, stopwatch, tracking).run()
 
 
 def _findings(plan: SessionPlan, result: SessionResult) -> list[dict[str, str]]:
     spec, table = plan.spec, read_table(layout.table(plan.prepath, "train"))
-    online = isinstance(spec.agent, AgentConfig) and not spec.offline
+    online = spec.agent.learns_online
     units = read_state(layout.policy(plan.prepath, "latest")).get("rewards", {}) if online else {}
     found = find(Evidence(result, spec.to_dict(), table, online, units.get("scale", 1.0)))
     for finding in found:

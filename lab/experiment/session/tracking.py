@@ -10,10 +10,11 @@ from typing import Any
 from lab.analysis.trackers.config import TrackerConfig
 from lab.analysis.trackers.feed import Feed
 from lab.results import layout
-from lab.results.folder import Experiment, Session, lookup
+from lab.results.folder import Experiment, Session
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.results.tables import AXES
+from lab.util.dicts import lookup
 from lab.util.errors import LabError
 from lab.util.paths import Prepath
 

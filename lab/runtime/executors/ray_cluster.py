@@ -9,14 +9,13 @@ import site
 import socket
 import sys
 import tempfile
-import threading
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from lab.util.errors import InputError
 from lab.util.imports import require_extra
-from lab.util.processes import environment, lab_on_path
+from lab.util.processes import environment, in_main_thread, lab_on_path
 
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 # Counting TPUs leads to a query for cloud metadata, and metrics are exported on a port of their own.
@@ -94,5 +93,5 @@ def _initialise(ray: Any, **options: Any) -> None:
             # Ray would echo its workers on standard output, which is kept for results.
             ray.init(logging_level=logging.ERROR, log_to_driver=False, job_config=job, **options)
     finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
+        if handler is not None and in_main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own exits at once, with nothing saved

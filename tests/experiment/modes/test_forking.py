@@ -121,7 +121,7 @@ def test_a_change_that_cannot_apply_is_refused_by_name():
     refused = {
         **{"agent.net.hid_layers": [9], "agent.net.hid_layers_activation": "Tanh", "agent.net.init_fn": "normal_"},
         **{"agent.algorithm.name": "DoubleDQN", "agent.memory.max_size": 70, "agent.warm_start": "latest"},
-        **{"env.num_envs": 2, "env.reward_scale": 2, "env.max_frame": 50, "record": {}},
+        **{"env.num_envs": 2, "env.reward_scale": 2, "env.max_frame": 50, "env.vector": "native", "record": {}},
         **{"meta.seed": 1, "meta.max_session": 2, "meta.rigorous_eval": 1, "search.env.max_t__choice": [1]},
         **{"agent.net.optim_spec.lr": 0.5, "agent.algorithm.training_start_step": 20},
     }

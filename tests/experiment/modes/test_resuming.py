@@ -24,11 +24,18 @@ def test_a_finished_run_is_left_as_it_is_and_more_sessions_are_added_beside_it(t
     assert outcome(folder, "t0_s1") == outcome(train(tiny({"meta.max_session": 2})).folder, "t0_s1")
 
 
+def test_what_a_session_reserves_may_change_outside_a_search_too(train):
+    folder = train(resume=train(tiny({"env.max_frame": 10})), settings=["meta.search_resources.cpu=0.5"]).folder
+    assert lab.load_spec(folder / "tiny_t0_s0_spec.json").meta.search_resources.cpu == 0.5
+
+
 def test_other_changes_are_all_refused_by_name_and_nothing_is_touched(train):
     folder = train(tiny()).folder
     before = contents(folder)
     with pytest.raises(lab.InputError) as refusal:
-        train(tiny({"agent.algorithm.gamma": 0.5, "meta.seed": 7, "env.max_frame": 10}), resume="latest")
+        changes = {"agent.algorithm.gamma": 0.5, "meta.seed": 7, "env.max_frame": 10, "env.vector": "native"}
+        train(tiny(changes), resume="latest")
+    assert "env.vector cannot change" in str(refusal.value)
     assert "agent.algorithm.gamma cannot change" in str(refusal.value)
     assert "meta.seed cannot change when a run is resumed (saved 0, found 7)" in str(refusal.value)
     assert "env.max_frame can only grow" in str(refusal.value)

@@ -3,10 +3,12 @@
 import csv
 import json
 
+import pytest
+
 import lab
 from tests.analysis.folders import words
 from tests.experiment.search.support import PAY, only, paying, search_record
-from tests.experiment.support import cli
+from tests.experiment.support import cli, skip_analysis
 
 
 def rows(folder):
@@ -45,3 +47,24 @@ def test_a_search_in_which_every_trial_fails_says_so(tmp_path):
     assert [row["status"] for row in rows(folder)] == ["failed", "failed"]
     assert "no trial has a score" in words(folder / "report.html")
     assert not (folder / "best_spec.json").exists()
+
+
+def test_a_search_whose_metric_is_never_reported_says_so(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec = tmp_path / "spec.json"
+    spec.write_text(json.dumps(paying({f"{PAY}__grid_search": [1, 2]}, {"meta.search_objective.metric": "is_success"})))
+    ran = cli(spec, "search", "--workers", 1, "--data-dir", tmp_path)
+    assert "warning: no session gave a value of is_success" in ran.err
+    assert "Best: trial 0, though no trial has a score" in ran.out
+
+
+def test_the_progress_of_a_grid_counts_the_trials_yet_to_be_proposed(tmp_path, monkeypatch):
+    def stop_in_trial_2(row):
+        if row["trial"] == 2:
+            raise KeyboardInterrupt
+
+    skip_analysis(monkeypatch)
+    spec = paying({f"{PAY}__grid_search": list(range(20))})
+    with pytest.raises(KeyboardInterrupt):
+        lab.search(spec, data_dir=tmp_path, workers=1, callbacks=[stop_in_trial_2])
+    assert lab.listing(data_dir=tmp_path)[0]["progress"] == 2 / 20

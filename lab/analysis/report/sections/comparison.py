@@ -14,7 +14,8 @@ from lab.analysis.report.sections.overview import describe, experiment_sections
 from lab.analysis.report.sections.trial import band_remark
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import Interval, interquartile_mean
-from lab.results.folder import descending, lookup
+from lab.results.folder import descending
+from lab.util.dicts import lookup
 
 MAX_EMBEDDED = 12  # experiments whose own reports are part of the page
 MAX_NOTICES = 10

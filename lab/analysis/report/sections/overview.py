@@ -14,7 +14,8 @@ from lab.analysis.report.sections.search import search_sections
 from lab.analysis.report.sections.trial import trial_sections
 from lab.analysis.statistics import bootstrap_interval
 from lab.results import layout
-from lab.results.folder import Experiment, Trial, as_number, lookup
+from lab.results.folder import Experiment, Trial, as_number
+from lab.util.dicts import lookup
 from lab.util.formatting import format_command, format_number
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}

@@ -14,8 +14,9 @@ from lab.analysis.report.sections import diagnosis, glossary
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
 from lab.results import layout
-from lab.results.folder import MODES, Session, Trial, is_number, lookup
+from lab.results.folder import MODES, Session, Trial, is_number
 from lab.results.tables import AXES, RETURN, read_sample
+from lab.util.dicts import lookup
 
 NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
 POINTS = 100
