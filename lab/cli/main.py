@@ -16,7 +16,6 @@ from lab.cli.arguments import build_parser, read_words
 from lab.cli.listing import of_rows
 from lab.cli.output import Output, logging_to_terminal, report_error, respond
 from lab.cli.progress import show_progress
-from lab.experiment.modes.names import RUN_ID_MODES
 from lab.runtime.options import Options
 from lab.util.errors import InputError
 from lab.util.formatting import format_command
@@ -25,6 +24,8 @@ from lab.util.python_path import drop_current_folder
 from lab.util.streams import open_output, outlive_readers
 
 OWN_OPTIONS = {"by": "report", "reference": "report", "where": "list", "env": "import", "normaliser": "import"}
+_OF_MODES = ("run_id", "episodes", "checkpoint", "stochastic", "force", "out")
+UNUSED_OPTIONS = {"report": ("run_id", "stochastic"), "import": _OF_MODES, "list": (*_OF_MODES, "set")}
 
 
 def main() -> int:
@@ -63,17 +64,22 @@ def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
     if not (words := arguments.words):
         raise InputError(f"there is no command\n\n{parser.format_help()}")
     level = arguments.log_level or ("DEBUG" if words[-1].lower() == "dev" else "INFO")
-    for option, command in OWN_OPTIONS.items():
-        if getattr(arguments, option) and words[0] != command:
-            raise InputError(f"--{option} is for {command}")
-    if arguments.run_id is not None and words[0] in OWN_OPTIONS.values():
-        raise InputError(f"--run-id is for {', '.join(RUN_ID_MODES)}, and means nothing to {words[0]}")
+    _refuse_unused(arguments, words[0])
     with redirect_stdout(sys.stderr), logging_to_terminal(level):
         if words[0] == "report":
             return _report(words[1:], arguments)
         if words[0] == "import":
             return _import(words[1:], arguments, program)
         return _list(words[1:], arguments) if words[0] == "list" else _run_jobs(arguments, program)
+
+
+def _refuse_unused(arguments: Namespace, command: str) -> None:
+    for option, owner in OWN_OPTIONS.items():
+        if getattr(arguments, option) and command != owner:
+            raise InputError(f"--{option} is for {owner}")
+    for option in UNUSED_OPTIONS.get(command, ()):
+        if getattr(arguments, option):
+            raise InputError(f"--{option.replace('_', '-')} means nothing to {command}")
 
 
 def _run_jobs(arguments: Namespace, program: str) -> Output:
@@ -93,10 +99,12 @@ def _run_jobs(arguments: Namespace, program: str) -> Output:
 
 
 def _report(folders: list[str], arguments: Namespace) -> Output:
+    from lab.analysis.report import write_reports
+
     if not folders:
         raise InputError("report needs the folder of an experiment, or of several to compare")
-    options = {"by": arguments.by, "reference": arguments.reference}
-    paths = [lab.write_report(folders, out or None, **options) for out in arguments.out or [None]]
+    outs = [out or None for out in arguments.out or [""]]
+    paths = write_reports(folders, outs, arguments.by, arguments.reference)
     return Output({"report": paths[-1], "reports": paths}, "\n".join(f"Wrote {path}" for path in paths))
 
 

@@ -1,5 +1,6 @@
 """Whole commands on real files, in this process."""
 
+import csv
 import json
 import logging
 import shlex
@@ -11,7 +12,8 @@ import onnxruntime
 import pytest
 
 import lab
-from tests.experiment.support import cli, skip_analysis, spec_file, table, tiny
+from tests.analysis.folders import new_trial
+from tests.experiment.support import cli, finished, skip_analysis, spec_file, table, tiny
 
 
 @pytest.fixture(autouse=True)
@@ -143,6 +145,28 @@ def test_report_is_rebuilt(trained):
     assert "tiny" in Path("page.html").read_text()
 
 
+def test_report_writes_each_out_by_its_labels_and_reference():
+    for rate, score in ((1, 150), (2, 250)):
+        new_trial(Path("runs"), [score], name=f"r{rate}", lr=rate, gamma=rate / 4)
+    Path("scale.json").write_text('{"CartPole-v1": [50, 450]}')
+    options = ("--by", "agent.algorithm.lr", "--reference", "scale.json", "--json")
+    assert cli("report", "runs", "--out", "a.md", "--out", "a.csv", *options).json["reports"] == ["a.md", "a.csv"]
+    rows = list(csv.DictReader(Path("a.csv").read_text().splitlines()))
+    assert {row["method"]: float(row["score"]) for row in rows if row["env"] == "all"} == {"lr=1": 0.25, "lr=2": 0.5}
+
+
+@pytest.mark.parametrize("mistake", ["--out a.docx", "--out a.csv --by nothing", "--out a.csv --reference absent.json"])
+def test_a_refused_report_writes_none_of_its_files(mistake):
+    new_trial(Path("runs"), [100])
+    assert cli("report", "runs", "--out", "a.html", *mistake.split()).status == 2
+    assert not list(Path().glob("a.*"))
+
+
+def test_the_package_runs_as_a_module(tmp_path):
+    ran = finished("lab", "list", "--json", script="-m", cwd=tmp_path)
+    assert (ran.status, ran.json) == (0, {"rows": []})
+
+
 def test_a_job_file_runs_its_entries_in_turn():
     Path("two.json").write_text(json.dumps({name: tiny({"name": name, "env.max_frame": 10}) for name in "ab"}))
     Path("job.json").write_text(json.dumps({"two.json": {"b": "train", "a": "dev"}}))
@@ -194,6 +218,9 @@ def test_spec_params_give_a_run_each(tmp_path):
         ("eval@.", "not an experiment's folder"),
         ("record@random", "needs a spec"),
         ("report", "needs the folder"),
+        ("list -s status=done", "--set means nothing to list"),
+        ("import model.zip --env CartPole-v1 --out here", "--out means nothing to import"),
+        ("tiny.json train --ray-address nonsense", "should be HOST:PORT"),
     ],
 )
 def test_bad_input_is_named_and_leaves_no_folder(tmp_path, command, message):

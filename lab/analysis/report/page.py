@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 
 from lab.analysis.charts.chart import COLOURS
-from lab.analysis.comparison.api import FORMATS, Folders, compare
+from lab.analysis.comparison.api import FORMATS, Comparison, Folders
 from lab.analysis.comparison.scales import Reference
 from lab.analysis.comparison.scores import Scores
 from lab.analysis.report.markup import Html, join, plural, tag
@@ -16,10 +16,13 @@ from lab.analysis.report.sections.comparison import comparison_sections
 from lab.analysis.report.sections.overview import describe, experiment_sections
 from lab.results import layout
 from lab.results.finding import read_experiments
+from lab.results.folder import Experiment
 from lab.util.errors import InputError
 from lab.util.files import write
 
 log = logging.getLogger(__name__)
+
+PAGES = ("", ".html", ".htm")
 
 
 def write_report(
@@ -35,22 +38,36 @@ def write_report(
     experiment's folder, and a comparison is comparison.html beside the first. An `out` that ends in .pdf, .svg or .png
     gets the figure of `lab.compare`, and one that ends in .csv, .tex or .md its table.
     """
-    out = None if out is None else Path(out).expanduser()
-    if out and out.suffix.lower() not in ("", ".html", ".htm") and not out.is_dir():
-        if out.suffix.lower() not in FORMATS:
-            raise InputError(f"a report is written as .html, {', '.join(FORMATS)}, and not as {out.suffix}")
-        return compare(folders, by=by, reference=reference).save(out)
+    return write_reports(folders, [out], by, reference)[0]
+
+
+def write_reports(
+    folders: Folders, outs: Sequence[str | Path | None], by: str | Sequence[str], reference: Reference | None
+) -> list[Path]:
+    """`write_report` for each of `outs`. Bad input is refused before any is written."""
+    paths = [None if out is None else Path(out).expanduser() for out in outs]
+    exports = [path for path in paths if path and path.suffix.lower() not in PAGES and not path.is_dir()]
+    for path in exports:
+        if path.suffix.lower() not in FORMATS:
+            raise InputError(f"a report is written as .html, {', '.join(FORMATS)}, and not as {path.suffix}")
     experiments = read_experiments(folders)
+    scores = Scores(experiments, by, reference) if exports or len(experiments) > 1 else None
+    if scores is None and (by or reference is not None):
+        log.warning("--by and --reference mean nothing to the page of a single experiment")
+    return [
+        Comparison(scores).save(path) if scores and path in exports else _write_page(experiments, scores, path)
+        for path in paths
+    ]
+
+
+def _write_page(experiments: list[Experiment], scores: Scores | None, out: Path | None) -> Path:
     first = experiments[0].prepath
-    if len(experiments) == 1:
-        if by or reference is not None:
-            log.warning("--by and --reference mean nothing to the page of a single experiment")
+    if scores and len(experiments) > 1:
+        path = first.folder.resolve().parent / "comparison.html"
+        page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(scores))
+    else:
         path = first.folder / layout.REPORT
         page = _page(first.name, describe(experiments[0]), experiment_sections(experiments[0]))
-    else:
-        path = first.folder.resolve().parent / "comparison.html"
-        sections = comparison_sections(Scores(experiments, by, reference))
-        page = _page("Comparison", plural(len(experiments), "experiment"), sections)
     if out is not None:
         path = out / path.name if out.is_dir() else out
     write(path, page.encode(errors="replace"))
