@@ -104,6 +104,9 @@ def test_a_spreadsheets_form_gives_the_clean_episodes(form, read):
         (CLEAN.replace("7,1,", "7,0,"), "row 3, column 'step': 0 is there twice"),
         (CLEAN + "Total,,,,,0.75,\n", "row 7, column '.*': the cell is empty"),
         (lines(HEADER.replace(",", ";"), "7;0;1.250;0;1;2;0"), "row 2, column 'price'.*fraction or thousands"),
+        (lines(HEADER, "7,0,1.250,0,1,2,0").replace(",", "\t"), "row 2, column 'price'.*fraction or thousands"),
+        (lines(HEADER, "7,0,tensor([2]),0,1,2,0"), r"row 2, column 'price': 'tensor\(\[2\]\)' is not a finite number"),
+        (lines(HEADER, "7,0,EUR 1.5,0,1,2,0"), "row 2, column 'price': 'EUR 1.5' is not a finite number"),
         (CLEAN.replace("price", "prices"), "no column 'price' for the observation.*prices"),
         (CLEAN.replace("step", "Price"), "'Price' is there, or is named, twice"),
         (dated("1/2/2024", "2/1/2024", "3/3/2024"), "row 3, column 'step'.*the day or the month first"),
@@ -127,8 +130,43 @@ def test_parquet_arrays_and_a_dataframe_give_the_same(tmp_path):
     frame.to_parquet(tmp_path / "log.parquet")
     np.savez(tmp_path / "log.npz", **frame)
     timed = frame.assign(step=pd.to_datetime(frame.step, unit="h"))
-    for source in (frame, frame.set_index(["day", "step"]), frame.convert_dtypes(), timed, *tmp_path.iterdir()):
+    elapsed = frame.assign(step=pd.to_timedelta(frame.step, unit="h"))
+    for source in (
+        frame,
+        frame.set_index(["day", "step"]),
+        frame.convert_dtypes(),
+        timed,
+        elapsed,
+        *tmp_path.iterdir(),
+    ):
         assert_clean(load(source, columns=COLUMNS))
+
+
+def test_parquets_lists_may_nest_and_be_empty_in_a_final_row(read):
+    seen = np.arange(8.0).reshape(2, 2, 2).tolist()
+    (episode,) = read(
+        pd.DataFrame({"obs": seen, "action": [[0.5, 1], None], "episode": 0}).to_parquet(), "a.parquet", columns={}
+    )
+    assert (episode.observations.tolist(), episode.actions.tolist()) == (seen, [[0.5, 1]])
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"obs": [{"x": 1}] * 2}, "'obs' holds records"),
+        ({"obs": [["a", "b"]] * 2}, "'obs' holds .* the observation needs numbers"),
+        ({"obs": [[1, 2], [3]]}, r"row 1, column 'obs': its shape is \(1,\), not \(2,\)"),
+        ({"reward": [[1, 2]] * 2}, "'reward' holds .* the reward needs one value"),
+    ],
+)
+def test_a_column_of_the_wrong_structure_is_named(column, message):
+    with pytest.raises(InputError, match=message):
+        load(pd.DataFrame({"obs": 0, "action": 0, "episode": 0} | column))
+
+
+def test_ids_that_differ_in_case_are_one_episode_with_a_notice(read):
+    dataset = read(lines(HEADER, "a" + ROWS[0][1:], "A" + ROWS[1][1:]))
+    assert len(dataset) == 1 and "letter case" in dataset.notes[0]
 
 
 def test_arrays_with_the_usual_names_need_no_columns(tmp_path):

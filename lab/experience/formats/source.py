@@ -12,7 +12,6 @@ from lab.experience.episode import Episode
 from lab.experience.schema import Schema
 from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError, InputError, LabError
-from lab.util.imports import require_extra
 
 Convention = Literal["driver", "converter"]
 
@@ -139,11 +138,13 @@ def parsing() -> Iterator[None]:
         raise DamagedFileError(str(error) if plain else f"{type(error).__name__}: {error}") from error
 
 
-def require_arrow() -> None:
+@contextlib.contextmanager
+def not_damage() -> Iterator[None]:
+    """Keep an `InputError` from being taken for damage, and salvaged."""
     try:
-        require_extra("pyarrow", "arrow")
+        yield
     except InputError as error:
-        raise AmbiguousError(str(error)) from None  # which is no damage, so it is not salvaged
+        raise AmbiguousError(str(error)) from None
 
 
 def check_version(found: object, supported: int) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from lab.experience.episode import Episode
 from lab.experience.formats.minari.storage import METADATA_FILE, MinariStorage, read_metadata
-from lab.experience.formats.source import AmbiguousError, Fault, require_arrow
+from lab.experience.formats.source import AmbiguousError, Fault, not_damage
 from lab.experience.uris import Uri
 from lab.util.errors import DamagedFileError
+from lab.util.imports import require_extra
 from lab.util.trees import MAX_DEPTH, Tree
 
 PART = re.compile(r"/[0-9]+/part-[0-9]+\.(arrow|parquet)$")
@@ -21,7 +22,8 @@ class ArrowSource(MinariStorage):
     """Its URI is that of the dataset's metadata, and its other files are the tables."""
 
     def open(self) -> None:
-        require_arrow()
+        with not_damage():
+            require_extra("pyarrow", "arrow")
         self._parts: dict[int, list[Uri]] = defaultdict(list)
         for part in self.files[1:]:
             self._parts[int(part.parent.name)].append(part)

@@ -21,7 +21,7 @@ _SWITCHES = {
 }
 _FLAGS = _SWITCHES | {"y": 1.0, "t": 1.0, "x": 1.0, "n": 0.0, "f": 0.0}
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/a|null|#.*|\W*")
-_LIKE_A_NUMBER = re.compile(r"\W*\d")
+_LIKE_A_NUMBER = re.compile(r"\W*\d|.*(\d[.,]\d|\w\(\W*\d)")  # also "EUR 1.50" and "tensor([2])"
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?"),
@@ -95,6 +95,8 @@ class Column:
 
     def times(self) -> np.ndarray:
         """Numbers or times. Whether a date has the day or the month first matters only if that changes their order."""
+        if self.cells.dtype.kind == "m":
+            return replace(self, cells=self.cells / np.timedelta64(1, "s")).numbers()
         if self.is_numeric or (self.cells.dtype.kind != "M" and not np.isnan(self._parsed({})).all()):
             return self.numbers()
         read = partial(pd.to_datetime, np.asarray(self.cells), errors="coerce", utc=True)

@@ -24,7 +24,7 @@ USUAL_NAMES = {
     "truncated": r"truncated|truncations?|timeouts?",
 }
 ENDINGS = ("terminated", "truncated")
-_SEVERAL = ("observation", "action", "next_observation")
+SEVERAL = ("observation", "action", "next_observation")
 _ONLY_IF_NAMED = (*ENDINGS, "next_observation")  # once any column is
 
 
@@ -71,7 +71,7 @@ def _check(found: dict[str, list[int]], header: Sequence[str]) -> None:
             )
     names = [folded(name) for name in header]
     for role, positions in found.items():
-        if len(positions) > 1 and role not in _SEVERAL:
+        if len(positions) > 1 and role not in SEVERAL:
             both = " and ".join(repr(header[position]) for position in positions[:2])
             raise AmbiguousError(f"both {both} could be the {role}; name one with dataset.columns.{role}, or --{role}")
         for position in positions:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lab.experience.formats.table.columns import ENDINGS, USUAL_NAMES, folded
 from lab.experience.formats.table.reading import Table, take_rows
@@ -23,6 +24,8 @@ class Episodes(NamedTuple):
 
 def find_episodes(header: list[str], table: Table, note: Callable[[str], None]) -> Episodes:
     table, number = _in_order(table)
+    if "episode" in table and len(pd.unique(table["episode"][0].cells)) > number[-1] + 1:
+        note("ids of episodes that differ only in letter case or spacing are taken as one")
     last = np.append(number[1:] != number[:-1], True)
     final = last & np.append(False, ~last[:-1])
     for column in (*table["action"], *table.get("reward", ())):

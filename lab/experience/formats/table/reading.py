@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lab.experience.formats.source import AmbiguousError, ReadOptions, require_arrow
+from lab.experience.formats.source import AmbiguousError, ReadOptions
 from lab.experience.formats.table.cells import Column, cells_of
-from lab.experience.formats.table.columns import find_columns
+from lab.experience.formats.table.columns import SEVERAL, find_columns
 from lab.experience.formats.table.text import read_text
 from lab.experience.uris import Uri
+from lab.util.imports import require_extra
 from lab.util.machine import available_memory
 
 Table = dict[str, list[Column]]
@@ -51,7 +52,7 @@ def _read_file(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
 
 
 def _read_parquet(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
-    require_arrow()
+    require_extra("pyarrow", "arrow")
     with file.open() as stream:
         return _read_frame(pd.read_parquet(stream), options)
 
@@ -66,12 +67,23 @@ def _as_array(series: pd.Series) -> Any:
     if isinstance(series.dtype, pd.StringDtype | pd.CategoricalDtype):
         return cells_of(series)
     cells = series.to_numpy()
-    if cells.dtype != object or not any(isinstance(cell, list | tuple | np.ndarray) for cell in cells[:2]):
+    if cells.dtype != object or not (filled := series.notna().to_numpy()).any():
         return cells
-    for row in np.flatnonzero([np.shape(cell) != np.shape(cells[0]) for cell in cells]):
-        shapes = np.shape(cells[row]), np.shape(cells[0])
-        raise AmbiguousError(f"row {row}, column {series.name!r}: its shape is {shapes[0]}, and row 0's {shapes[1]}")
-    return np.array(cells.tolist())
+    if isinstance(first := cells[filled.argmax()], dict):
+        raise AmbiguousError(f"column {series.name!r} holds records; give each of their fields a column of its own")
+    if not isinstance(first, list | tuple | np.ndarray):
+        return cells
+    blank = np.full(_stacked(first).shape, np.nan)
+    arrays = [_stacked(cell) if is_filled else blank for cell, is_filled in zip(cells, filled, strict=True)]
+    for row in np.flatnonzero([array.shape != blank.shape for array in arrays]):
+        raise AmbiguousError(f"row {row}, column {series.name!r}: its shape is {arrays[row].shape}, not {blank.shape}")
+    return np.array(arrays)
+
+
+def _stacked(cell: Any) -> np.ndarray:
+    """Parquet's lists of lists arrive as arrays of arrays."""
+    array = np.asarray(cell)
+    return np.array([*map(_stacked, array)]) if array.dtype == object and array.ndim else array
 
 
 def _read_arrays(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
@@ -86,15 +98,17 @@ def _read_arrays(file: Uri, options: ReadOptions) -> tuple[list[str], Table]:
 def _select(header: list[str], read: Callable[[int], Any], options: ReadOptions) -> tuple[list[str], Table]:
     """Rows are counted from 0, as Python would index them."""
 
-    def column(position: int) -> Column:
+    def column(role: str, position: int) -> Column:
         cells = read(position)
         cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
-        return Column(
-            header[position],
-            cells.astype(str) if cells.dtype.kind == "S" else cells,
-            np.arange(len(cells)),
-            options.decimal or ".",
-        )
+        if cells.ndim > 1 and not (role in SEVERAL and cells.dtype.kind in "biuf" and all(cells.shape[1:])):
+            wanted = "numbers" if role in SEVERAL else "one value"
+            found = f"{cells.dtype.name}{list(cells.shape[1:])}"
+            raise AmbiguousError(
+                f"column {header[position]!r} holds {found} in each row, and the {role} needs {wanted}"
+            )
+        cells = cells.astype(str) if cells.dtype.kind == "S" else cells
+        return Column(header[position], cells, np.arange(len(cells)), options.decimal or ".")
 
-    found = find_columns(header, options.columns)
-    return header, {role: [*map(column, positions)] for role, positions in found.items()}
+    roles = find_columns(header, options.columns)
+    return header, {role: [column(role, position) for position in positions] for role, positions in roles.items()}

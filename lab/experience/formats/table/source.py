@@ -8,7 +8,7 @@ import pandas as pd
 from gymnasium import Space, spaces
 
 from lab.experience.episode import Episode
-from lab.experience.formats.source import AmbiguousError, IndexedSource, ReadOptions, parsing
+from lab.experience.formats.source import AmbiguousError, IndexedSource, ReadOptions, not_damage, parsing
 from lab.experience.formats.table.cells import MAX_CATEGORIES, Column
 from lab.experience.formats.table.columns import folded
 from lab.experience.formats.table.episodes import Episodes, find_episodes
@@ -68,7 +68,7 @@ class TableSource(IndexedSource):
         return naming(self.files[index], kind) if self.files[1:] else nullcontext()
 
     def _read(self, index: int) -> Episodes:
-        with self._in(index), self._in(index, DamagedFileError), parsing():
+        with self._in(index), self._in(index, DamagedFileError), parsing(), not_damage():
             return find_episodes(*read_table(self._origins[index], self.options), self.note)
 
     def _check_alike(self, tables: list[Table]) -> None:

@@ -113,7 +113,7 @@ def _find_decimal(sample: list[list[str]], positions: list[int], separator: str,
     votes = {mark: sum(map(bool, map(pattern.fullmatch, clear))) for mark, pattern in _DECIMAL.items()}
     if not any(votes.values()):
         for row, name, cell in cells:
-            if _EITHER.fullmatch(cell) and ("," in cell or separator == ";"):
+            if _EITHER.fullmatch(cell) and ("," in cell or separator != ","):
                 raise AmbiguousError(
                     f"row {row}, column {name!r}: {cell!r} may be a fraction or thousands; "
                     "give the decimal mark with dataset.decimal, or --decimal"
