@@ -10,25 +10,26 @@ from lab.util.exports import lazy_exports
 if TYPE_CHECKING:
     from lab.agent.acting import NetworkPolicy, PolicyModule
     from lab.agent.actions import BoxActions
-    from lab.agent.algorithms.action_noise import ActionNoiseConfig, NoisyOffPolicy
     from lab.agent.algorithms.actor_critic import ActorCritic, ActorCriticConfig
     from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
     from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
     from lab.agent.algorithms.c51 import C51, C51Config
-    from lab.agent.algorithms.cql import CQL, ContinuousCQL, CQLConfig, DiscreteCQL
-    from lab.agent.algorithms.crossq import CrossQ, CrossQConfig
-    from lab.agent.algorithms.distributional import DistributionalDQN
-    from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
-    from lab.agent.algorithms.exploration import ExplorationConfig, explore
-    from lab.agent.algorithms.gsde import GSDEConfig
-    from lab.agent.algorithms.iql import IQL, IQLConfig
-    from lab.agent.algorithms.minibatches import (
+    from lab.agent.algorithms.common.action_noise import ActionNoiseConfig, NoisyOffPolicy
+    from lab.agent.algorithms.common.distributional import DistributionalDQN
+    from lab.agent.algorithms.common.gsde import GSDEConfig
+    from lab.agent.algorithms.common.minibatches import (
         Minibatches,
         mean_diagnostics,
         shuffled_minibatches,
         shuffled_sequences,
         stack_diagnostics,
     )
+    from lab.agent.algorithms.common.stochastic_actor import StochasticActor
+    from lab.agent.algorithms.cql import CQL, ContinuousCQL, CQLConfig, DiscreteCQL
+    from lab.agent.algorithms.crossq import CrossQ, CrossQConfig
+    from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
+    from lab.agent.algorithms.exploration import ExplorationConfig, explore
+    from lab.agent.algorithms.iql import IQL, IQLConfig
     from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
     from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
     from lab.agent.algorithms.policy_gradient import (
@@ -50,7 +51,6 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.sac import Proposal, SoftActorCritic, SoftActorCriticConfig
     from lab.agent.algorithms.sarsa import SARSA, SARSAConfig
     from lab.agent.algorithms.sil import PPOSIL, SIL, PPOSILConfig, SelfImitation, SelfImitationConfig, SILConfig
-    from lab.agent.algorithms.stochastic_actor import StochasticActor
     from lab.agent.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
     from lab.agent.algorithms.td3_bc import TD3BC, TD3BCConfig
     from lab.agent.algorithms.tqc import TQC, TQCConfig

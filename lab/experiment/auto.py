@@ -10,9 +10,9 @@ from pydantic import ConfigDict
 
 from lab.agent.actions import describe_actions
 from lab.agent.algorithms import AUTO, algorithm_class
+from lab.agent.config.recipes import Recipe, Task, recipe_for
 from lab.agent.nets.config import net_kind
 from lab.agent.observations import Observations
-from lab.agent.recipes import Recipe, Task, recipe_for
 from lab.env.collector import Collector
 from lab.env.config import EnvConfig
 from lab.env.making import time_limit

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lab.agent.base_config import BaseAgentConfig
+from lab.agent.config.base import BaseAgentConfig
 from lab.spec.config import Config, Fraction, NonNegative, Number, Positive, PositiveCount
 from lab.spec.names import find_name
 

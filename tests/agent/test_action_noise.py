@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from lab.agent.algorithms.action_noise import ActionNoiseConfig, CorrelatedNoise
+from lab.agent.algorithms.common.action_noise import ActionNoiseConfig, CorrelatedNoise
 from tests.agent.helpers import assert_resumes_exactly, make_stage, quick_agent, toy, trained
 from tests.toy_envs import ConstantReward
 

@@ -6,7 +6,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.minibatches import mean_diagnostics, stack_diagnostics
+from lab.agent.algorithms.common.minibatches import mean_diagnostics, stack_diagnostics
 from lab.agent.algorithms.policy_gradient import (
     DEFAULT_NET,
     CriticConfig,

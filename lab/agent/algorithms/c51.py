@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.distributional import DistributionalDQN
+from lab.agent.algorithms.common.distributional import DistributionalDQN
 from lab.agent.algorithms.dqn import DQNConfig
 from lab.agent.memory.replay import Batch
 from lab.agent.records import Transition

@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.common.stochastic_actor import StochasticActor
 from lab.agent.algorithms.off_policy import Critics
 from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
-from lab.agent.algorithms.stochastic_actor import StochasticActor
 from lab.agent.answers import Answers, critics_answers, distribution_answers
 from lab.agent.memory.replay import Batch
 from lab.agent.nets.losses import ValueLoss

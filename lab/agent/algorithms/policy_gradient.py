@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lab.agent.algorithms.base import EVERY_ACTION_SPACE, Algorithm, AlgorithmConfig, Setup
-from lab.agent.algorithms.gsde import GSDEConfig, StateDependentGaussian, stochastic_policy
+from lab.agent.algorithms.common.gsde import GSDEConfig, StateDependentGaussian, stochastic_policy
 from lab.agent.answers import Answers
 from lab.agent.distributions import free_parameters
 from lab.agent.memory.config import MemoryConfig, RolloutConfig

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.minibatches import (
+from lab.agent.algorithms.common.minibatches import (
     Minibatches,
     mean_diagnostics,
     shuffled_minibatches,

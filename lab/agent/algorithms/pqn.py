@@ -9,14 +9,14 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig, Setup
-from lab.agent.algorithms.exploration import ExplorationConfig, explore
-from lab.agent.algorithms.minibatches import (
+from lab.agent.algorithms.common.minibatches import (
     Minibatches,
     mean_diagnostics,
     shuffled_minibatches,
     shuffled_sequences,
     stack_diagnostics,
 )
+from lab.agent.algorithms.exploration import ExplorationConfig, explore
 from lab.agent.answers import Answers
 from lab.agent.memory.config import RolloutConfig
 from lab.agent.memory.rollout import Trajectories, rollout_for

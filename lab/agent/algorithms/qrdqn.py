@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lab.agent.algorithms.distributional import DistributionalDQN
+from lab.agent.algorithms.common.distributional import DistributionalDQN
 from lab.agent.algorithms.dqn import DQNConfig
 from lab.agent.memory.replay import Batch
 from lab.maths.losses import quantile_huber_loss, td_target

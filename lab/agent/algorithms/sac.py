@@ -8,11 +8,11 @@ from gymnasium import spaces
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from lab.agent.algorithms.action_noise import ActionNoiseConfig
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.gsde import GSDEConfig
+from lab.agent.algorithms.common.action_noise import ActionNoiseConfig
+from lab.agent.algorithms.common.gsde import GSDEConfig
+from lab.agent.algorithms.common.stochastic_actor import StochasticActor
 from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig
-from lab.agent.algorithms.stochastic_actor import StochasticActor
 from lab.agent.answers import Answers, critics_answers
 from lab.agent.distributions import Gaussian, masked
 from lab.agent.memory.replay import Batch

@@ -4,8 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from lab.agent.algorithms.action_noise import ActionNoiseConfig, NoisyOffPolicy
 from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.common.action_noise import ActionNoiseConfig, NoisyOffPolicy
 from lab.agent.algorithms.off_policy import Critics, OffPolicyConfig, fit_critics
 from lab.agent.algorithms.sac import SoftActorCritic
 from lab.agent.answers import Answers, critics_answers

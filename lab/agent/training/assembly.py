@@ -13,8 +13,8 @@ from lab.agent.actions import describe_actions
 from lab.agent.algorithms.base import Algorithm, Setup
 from lab.agent.algorithms.random import Random
 from lab.agent.config import AgentConfig
+from lab.agent.config.idle_settings import idle_settings
 from lab.agent.datasets.config import DatasetConfig
-from lab.agent.idle_settings import idle_settings
 from lab.agent.memory.config import ReplayConfig, RolloutConfig, is_own
 from lab.agent.memory.own import Extensible, check_used
 from lab.agent.nets.config import ArcConfig, MLPConfig, NetConfig, RecurrentConfig

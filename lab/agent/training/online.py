@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lab.agent.algorithms.action_noise import CorrelatedNoise
+from lab.agent.algorithms.common.action_noise import CorrelatedNoise
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.config import HindsightConfig

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lab.agent.algorithms.action_noise import NoisyOffPolicy
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.gsde import StateDependentGaussian, stochastic_policy
+from lab.agent.algorithms.common.action_noise import NoisyOffPolicy
+from lab.agent.algorithms.common.gsde import StateDependentGaussian, stochastic_policy
 from lab.agent.distributions import Gaussian, free_parameters
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.records import OUTPUTS, Choice, Features

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from torch import nn
 
 from lab.agent.algorithms.base import Algorithm
-from lab.agent.algorithms.distributional import DistributionalDQN
+from lab.agent.algorithms.common.distributional import DistributionalDQN
 from lab.agent.algorithms.policy_gradient import PolicyGradientWithCritic
 from lab.agent.algorithms.tqc import TQC
 from lab.agent.algorithms.xqc import XQC
-from lab.agent.config import AgentConfig
+from lab.agent.config.schema import AgentConfig
 from lab.agent.memory.config import ReplayConfig
 from lab.agent.nets.config import LossConfig
 from lab.agent.nets.target import Target

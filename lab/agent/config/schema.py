@@ -16,7 +16,7 @@ from pydantic import (
 from lab.agent.algorithms import OFFLINE_NAMES, algorithm_class, canonical_name
 from lab.agent.algorithms.base import Algorithm, AlgorithmConfig
 from lab.agent.algorithms.off_policy import OffPolicy
-from lab.agent.base_config import BaseAgentConfig
+from lab.agent.config.base import BaseAgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.memory.config import MemoryConfig
 from lab.agent.nets.config import LookaheadConfig, LossConfig, NetConfig, OptimiserConfig, net_kind

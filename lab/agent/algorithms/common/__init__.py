@@ -1,0 +1,1 @@
+"""What several algorithms are built from: kinds of exploration noise, minibatches, and shared base classes."""

@@ -1,0 +1,3 @@
+"""The `agent` block of a spec: its schema, the settings that have no effect, and `Auto`'s recipes."""
+
+from lab.agent.config.schema import AgentConfig
