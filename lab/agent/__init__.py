@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.behaviour_cloning import BehaviourCloning
     from lab.agent.algorithms.c51 import C51, C51Config
     from lab.agent.algorithms.common.action_noise import ActionNoiseConfig, NoisyOffPolicy
+    from lab.agent.algorithms.common.clip_warning import ClipWarning
     from lab.agent.algorithms.common.distributional import DistributionalDQN
     from lab.agent.algorithms.common.gsde import GSDEConfig
     from lab.agent.algorithms.common.minibatches import (
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from lab.agent.algorithms.dqn import DQN, DoubleDQN, DQNConfig, VanillaDQN
     from lab.agent.algorithms.exploration import ExplorationConfig, explore
     from lab.agent.algorithms.iql import IQL, IQLConfig
-    from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics
+    from lab.agent.algorithms.off_policy import Critics, OffPolicy, OffPolicyConfig, fit_critics, join_with_next
     from lab.agent.algorithms.offline import VALUE_LEARNING, Offline, OfflineConfig
     from lab.agent.algorithms.policy_gradient import (
         DEFAULT_NET,

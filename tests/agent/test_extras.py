@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from lab.agent import DQN, PPO, SIL, STARTS, STATE, NetworkPolicy, SoftActorCritic
+from lab.agent import DQN, PPO, SIL, STARTS, STATE, XQC, CrossQ, NetworkPolicy, SoftActorCritic
 from lab.agent.config import AgentConfig
 from lab.agent.datasets.config import DatasetConfig
 from lab.agent.records import EXTRA
@@ -107,6 +107,14 @@ def assert_audited(stage):
 @pytest.mark.parametrize(("agent", "env"), CASES.values(), ids=CASES)
 def test_extras_stay_with_their_steps_and_resume(agent, env, tmp_path):
     assert_audited(assert_resumes_exactly(agent, COSTLY | env, tmp_path, pause=74, end=110))
+
+
+@pytest.mark.parametrize("kind", [CrossQ, XQC])
+def test_extras_do_not_hinder_critics_that_see_both_observations_at_once(kind):
+    class Audited(Auditing, kind):
+        pass
+
+    assert_audited(trained(quick_agent(Audited), COSTLY | {"kwargs": {"continuous": True}}, 40))
 
 
 def test_extras_come_from_subprocesses():

@@ -1,6 +1,5 @@
 """C51 (Bellemare et al., 2017): each action's return as probabilities of fixed, evenly spaced values."""
 
-import logging
 from typing import Self
 
 import torch
@@ -8,16 +7,13 @@ from pydantic import model_validator
 from torch import Tensor
 
 from lab.agent.algorithms.base import Setup
+from lab.agent.algorithms.common.clip_warning import ClipWarning
 from lab.agent.algorithms.common.distributional import DistributionalDQN
 from lab.agent.algorithms.dqn import DQNConfig
 from lab.agent.memory.replay import Batch
 from lab.agent.records import Transition
 from lab.maths.losses import categorical_projection, td_target
 from lab.spec.config import Number, PositiveCount
-
-logger = logging.getLogger(__name__)
-
-_MOST_CLIPPED = 0.25  # of a batch's targets, before the support is called too narrow
 
 
 class C51Config(DQNConfig):
@@ -47,8 +43,13 @@ class C51(DistributionalDQN):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.support = torch.linspace(self.config.v_min, self.config.v_max, self.config.num_atoms, device=setup.device)
-        self.warned = False
+        config = self.config
+        self.support = torch.linspace(config.v_min, config.v_max, config.num_atoms, device=setup.device)
+        self.clip_warning = ClipWarning(
+            limit=0.25,
+            advice=f"beyond agent.algorithm.v_min and v_max ({config.v_min:g} and {config.v_max:g}) and are clipped, "
+            "so the values are wrong. Widen those, scale the rewards, or use QRDQN",
+        )
 
     @property
     def atoms(self) -> int:
@@ -67,11 +68,5 @@ class C51(DistributionalDQN):
         return {"loss": batch.mean(divergence), "clip_fraction": (probabilities * beyond).sum(-1).mean()}, divergence
 
     def observe(self, transition: Transition) -> bool:
-        if self.diagnostics.get("clip_fraction", 0) > _MOST_CLIPPED and not self.warned:
-            self.warned = True
-            logger.warning(
-                "At frame %d, %.0f%% of the targets lie beyond agent.algorithm.v_min and v_max (%g and %g) and are "
-                "clipped, so the values are wrong. Widen those, scale the rewards, or use QRDQN",
-                *(self.frame, 100 * self.diagnostics["clip_fraction"], self.config.v_min, self.config.v_max),
-            )
+        self.clip_warning.check(self)
         return super().observe(transition)

@@ -1,11 +1,10 @@
 """CrossQ (Bhatt et al., 2024): SAC with batch renormalisation in place of target networks."""
 
-import torch
 from torch import Tensor
 
+from lab.agent.algorithms.off_policy import join_with_next
 from lab.agent.algorithms.sac import SoftActorCritic, SoftActorCriticConfig
 from lab.agent.memory.replay import Batch
-from lab.agent.records import map_arrays
 from lab.spec.config import PositiveCount
 
 
@@ -26,7 +25,5 @@ class CrossQ(SoftActorCritic):
         return None
 
     def both_values(self, batch: Batch, action: Tensor | None, next_action: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Both go through the critics as one batch, so that they are normalised by the same statistics."""
-        halves = (batch.observation, action), (batch.next_observation, next_action)
-        values, next_values = self.critics(*map_arrays(lambda *pair: torch.cat(pair), *halves)).chunk(2, dim=1)
+        values, next_values = self.critics(*join_with_next(batch, action, next_action)).chunk(2, dim=1)
         return values, next_values

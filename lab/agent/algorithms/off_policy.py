@@ -16,7 +16,7 @@ from lab.agent.nets.losses import ValueLoss
 from lab.agent.nets.network import Network
 from lab.agent.nets.optimiser import Optimiser
 from lab.agent.nets.target import Target
-from lab.agent.records import Features, Transition
+from lab.agent.records import Features, Transition, inputs_of, map_arrays
 from lab.spec.config import Count, PositiveCount
 
 
@@ -40,6 +40,12 @@ class Critics(nn.ModuleList):
     def for_each(self, observation: Features, actions: Tensor) -> Tensor:
         """Return (critics, n, B, outputs) for n actions at each observation."""
         return torch.stack([cast(Network, critic).for_each(observation, actions) for critic in self])
+
+
+def join_with_next(batch: Batch, action: Tensor | None, next_action: Tensor | None) -> tuple[Features, Tensor | None]:
+    """Return (s, a) and then (s′, a′) as 2B rows, which batch normalisation treats with the same statistics."""
+    halves = (inputs_of(batch.observation), action), (inputs_of(batch.next_observation), next_action)
+    return map_arrays(lambda *pair: torch.cat(pair), *halves)
 
 
 def fit_critics(

@@ -1,6 +1,5 @@
 """XQC (Palenicek et al., 2025): SAC with batch normalisation, weights of unit norm and categorical critics."""
 
-import logging
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -9,19 +8,16 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lab.agent.algorithms.base import Setup
-from lab.agent.algorithms.off_policy import Critics
+from lab.agent.algorithms.common.clip_warning import ClipWarning
+from lab.agent.algorithms.off_policy import Critics, join_with_next
 from lab.agent.algorithms.sac import SoftActorCritic, SoftActorCriticConfig
 from lab.agent.answers import Answers, critics_answers
 from lab.agent.memory.replay import Batch
 from lab.agent.memory.return_scale import ReturnScale
 from lab.agent.nets.target import Target
-from lab.agent.records import Features, map_arrays
+from lab.agent.records import Features
 from lab.maths.losses import categorical_projection, td_target
 from lab.spec.config import Number, Positive, PositiveCount
-
-logger = logging.getLogger(__name__)
-
-_MOST_CLIPPED = 0.5  # of a batch's targets, before the range may be too narrow
 
 
 class XQCConfig(SoftActorCriticConfig):
@@ -90,7 +86,11 @@ class XQC(SoftActorCritic):
         normalise_weights(self.actor)
         self.target.network.train()  # it too is normalised by each batch's own statistics
         self.return_scale = ReturnScale(self.replay, self.config.v_max)
-        self.warned = False
+        self.clip_warning = ClipWarning(
+            limit=0.5,
+            advice=f"at ±agent.algorithm.v_max ({self.config.v_max:g}), so the values are wrong: the time limit is too "
+            "short for gamma. Lower gamma until 1 / (1 - gamma) is within it, or raise v_max",
+        )
 
     def make_critics(self) -> CategoricalCritics:
         config = self.config
@@ -106,13 +106,7 @@ class XQC(SoftActorCritic):
         return super().target_entropy(mask) / (2 if self.config.target_entropy == "auto" else 1)
 
     def update(self) -> dict[str, Any]:
-        if self.diagnostics["clip_fraction"] > _MOST_CLIPPED and not self.warned and self.return_scale.misses_most:
-            self.warned = True
-            logger.warning(
-                "At frame %d, %.0f%% of the targets lie at ±agent.algorithm.v_max (%g), so the values are wrong: the "
-                "time limit is too short for gamma. Lower gamma until 1 / (1 - gamma) is within it, or raise v_max",
-                *(self.frame, 100 * self.diagnostics["clip_fraction"], self.config.v_max),
-            )
+        self.clip_warning.check(self, self.return_scale.misses_most)
         self.critics.scale.fill_(self.return_scale.measure())
         return super().update()
 
@@ -129,9 +123,7 @@ class XQC(SoftActorCritic):
         with torch.no_grad():
             with self.evaluating():
                 proposal = self.propose(batch.next_observation, None, noise)
-            # (s, a) and (s′, a′) pass as one batch, so that they are normalised by the same statistics.
-            halves = (batch.observation, batch.action), (batch.next_observation, proposal.action)
-            both = map_arrays(lambda *pair: torch.cat(pair), *halves)
+            both = join_with_next(batch, batch.action, proposal.action)
             first, second = self.target.network.logits(*both)[:, count:].softmax(2)
             lower = torch.where(critics.mean(first) <= critics.mean(second), first, second)
             soft_atoms = critics.atoms - self.log_alpha.exp() * proposal.log_prob

@@ -39,7 +39,6 @@ class ReturnScale:
         std = math.sqrt(self._moments.squares / max(self._moments.count, 1))
         return max(std, self._largest / self.limit) or 1.0
 
-    @property
     def misses_most(self) -> bool:
         """Whether time limits come so soon that the sums leave out over half of a value, which goes on past them."""
         steps, arrays = len(self.replay), self.replay.ring.arrays
