@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 from torch.nn.functional import smooth_l1_loss
 
-from lab.agent import Choice, OffPolicy, OffPolicyConfig, Optimiser, Schedule, Target
+from lab.agent import Choice, OffPolicy, OffPolicyConfig, Optimiser, Schedule, Target, masked
 
 
 class MunchausenConfig(OffPolicyConfig):
@@ -42,9 +42,9 @@ class Munchausen(OffPolicy):
     def _step(self, batch):
         tau = self.config.temperature
         with torch.no_grad():
-            log_policy = (self.target.network(batch.observation) / tau).log_softmax(1)
+            log_policy = masked(self.target.network(batch.observation) / tau, batch.mask).log_softmax(1)
             bonus = (tau * log_policy.gather(1, batch.action)[:, 0]).clamp(min=-1)
-            soft_value = tau * (self.target.network(batch.next_observation) / tau).logsumexp(1)
+            soft_value = tau * masked(self.target.network(batch.next_observation) / tau, batch.next_mask).logsumexp(1)
             target = batch.reward + self.config.bonus * bonus + batch.discount * soft_value
         value = self.actor(batch.observation).gather(1, batch.action)[:, 0]
         loss = batch.mean(smooth_l1_loss(value, target, reduction="none"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from safetensors.numpy import load_file
 
@@ -47,6 +48,17 @@ def test_the_example_trains_resumes_and_evaluates(tmp_path):
     resumed = run("own.yaml", f"train@{half['folder']}", "-s", "env.max_frame=600", "--workers=1")
     np.testing.assert_equal(weights(resumed), weights(straight))
     assert run("own.yaml", f"eval@{resumed['folder']}")["mean"] == 1
+
+
+def test_the_example_bootstraps_from_allowed_actions_alone():
+    agent = {"algorithm": {"name": "docs.examples.munchausen:Munchausen"}}
+    algorithm = make_stage(agent, {"name": "CartPole-v1"}).algorithm
+    for network in (algorithm.actor, algorithm.target.network):
+        network.head.weight.data.zero_()
+        network.head.bias.data.copy_(torch.tensor([2.0, 50.0]))
+    seen, first, one = {"vector": torch.zeros(1, 4)}, torch.tensor([[True, False]]), torch.ones(1)
+    _, errors = algorithm.learn(Batch(seen, first, torch.tensor([[0]]), 3 * one, 0.5 * one, seen, first, None))
+    assert errors.item() == pytest.approx(3 + 0.5 * 2 - 2)
 
 
 class Actorless(Algorithm):
