@@ -28,7 +28,7 @@ class Categorical:
 
     def __init__(self, actions: DiscreteActions) -> None:
         self.actions = actions
-        self.outputs = sum(actions.choices)
+        self.outputs = actions.outputs
 
     def sample(self, outputs: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         logits = outputs[:, : self.outputs]

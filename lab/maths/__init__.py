@@ -1,1 +1,1 @@
-"""Returns, losses, running moments and schedules. Only `losses` imports torch."""
+"""Returns, losses, running moments, statistics and schedules. Only `losses` imports torch."""

@@ -19,11 +19,11 @@ def mean_interval(scores: Scores) -> tuple[float, float] | None:
     values = known(scores)
     if values.size < 2:
         return None
-    reach = _student_reach(values.size - 1) * values.std(ddof=1) / math.sqrt(values.size)
-    return float(values.mean() - reach), float(values.mean() + reach)
+    margin = _critical_t(values.size - 1) * values.std(ddof=1) / math.sqrt(values.size)
+    return float(values.mean() - margin), float(values.mean() + margin)
 
 
-def _student_reach(degrees: int) -> float:
+def _critical_t(degrees: int) -> float:
     """Return the bound on |t| that holds 95% of the time. The angle atan(t / √degrees) has a simple density."""
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
@@ -36,6 +36,6 @@ def known(scores: Scores) -> np.ndarray:
 
 
 def trimmed_mean(values: np.ndarray) -> np.ndarray:
-    """[..., scores] -> [...]"""
+    """The interquartile mean along the last axis, where no score is missing."""
     count = values.shape[-1]
     return np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1)

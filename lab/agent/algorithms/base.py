@@ -136,9 +136,7 @@ class Algorithm(ABC):
     _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew
 
     config: AlgorithmConfig  # a subclass declares its own `Config` here too, for type checkers
-    actor: (
-        Network  # unless `make_policy_module` says otherwise, its first outputs score each choice or are the Box action
-    )
+    actor: Network  # by default, its first outputs score each choice or are the Box action
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.config, self.rng = setup, setup.config, setup.rng

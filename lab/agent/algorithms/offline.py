@@ -58,7 +58,7 @@ class DatasetReplay:
         discount = ~steps.terminal * self.gamma
         return Batch(normalise(seen(steps)), None, steps.action, steps.reward, discount, next_observation, None, None)
 
-    def reprioritise(self, places: np.ndarray, errors: Any) -> None:
+    def reprioritise(self, places: np.ndarray, errors: Tensor) -> None:
         """Every step stays equally likely."""
 
 

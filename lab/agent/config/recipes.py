@@ -113,7 +113,5 @@ def _rounds(task: Task, frames_per_step: float) -> dict[str, int]:
 
 
 def _replay_size(task: Task, wanted: int) -> int:
-    observations = task.observations
-    images = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in observations.images.values())
-    fitting = _REPLAY_BYTES // (images + 4 * observations.vector_size)
+    fitting = _REPLAY_BYTES // task.observations.bytes_each
     return max(min(max(wanted, 10_000), fitting, _LONGEST_REPLAY), 16 * task.num_envs)

@@ -46,10 +46,9 @@ class FrameStore:
             first = stacks[row].reshape(-1, *self.leaf.shape)
             self.first_frames[self.ring.added + row] = (first[-1:] if (first == first[-1]).all() else first).copy()
         self.ring.append({"frame": next_stacks[:, -self.leaf.shape[0] :]}, len(ages))
-        while (
-            oldest := next(iter(self.first_frames), None)
-        ) is not None and oldest < self.ring.added - self.ring.capacity:
-            del self.first_frames[oldest]
+        oldest_kept = self.ring.added - self.ring.capacity
+        while (step := next(iter(self.first_frames), oldest_kept)) < oldest_kept:
+            del self.first_frames[step]
 
     def stacks(self, steps: np.ndarray, ages: np.ndarray, after: bool) -> Any:
         """Return the stacked frames before or after these steps, given how far into its episode each is."""

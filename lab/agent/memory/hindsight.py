@@ -25,7 +25,7 @@ _LANE = 2**40  # more steps than one environment will ever take
 
 
 class Hindsight:
-    """Reads a replay's batches with other goals. `rescale` turns an environment's rewards into the learner's."""
+    """Gives a replay's batches other goals. `rescale` preprocesses the environment's rewards as for real steps."""
 
     def __init__(
         self, config: HindsightConfig, storage: Storage, judge: Judge, rescale: Callable[[np.ndarray], np.ndarray]
@@ -36,7 +36,7 @@ class Hindsight:
         self._unchecked = _STEPS_CHECKED
         _require_rewards(judge, self._achieved.blank())
         if (normaliser := storage.observations.normaliser) is not None:
-            # By the spread of real goals alone, which may be none, new ones would all be clipped to the same value.
+            # Real goals may never vary, and by their statistics alone new ones would all be clipped to the same value.
             normaliser.also_cover(self._desired.columns, self._achieved.columns)
 
     def relabel(self, batch: Batch[np.ndarray], indices: np.ndarray, rng: np.random.Generator) -> Batch[np.ndarray]:
@@ -126,9 +126,9 @@ class _EpisodeIndex:
             self._starts = np.sort(np.concatenate([kept, self._keys(new)]), kind="stable")
         self._known = stop
         keys = self._keys(steps)
-        following = np.searchsorted(self._starts, keys, side="right")
-        earlier = np.minimum(keys - self._starts[following - 1], (steps - oldest) // count)
-        return earlier, np.minimum(self._starts[following] - 1 - keys, (stop - 1 - steps) // count)
+        next_episode = np.searchsorted(self._starts, keys, side="right")
+        earlier = np.minimum(keys - self._starts[next_episode - 1], (steps - oldest) // count)
+        return earlier, np.minimum(self._starts[next_episode] - 1 - keys, (stop - 1 - steps) // count)
 
     def _keys(self, steps: np.ndarray) -> np.ndarray:
         time, env = np.divmod(steps, self._storage.num_envs)

@@ -86,12 +86,15 @@ class Replay(Storage, Extensible):
 
     def _checked(self, indices: np.ndarray) -> np.ndarray:
         """An empty row of the ring would be learnt from without complaint."""
-        if indices.ndim != 1 or indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= len(self):
-            raise InputError(
-                f"{type(self._sampler).__name__}.choose must return a vector of integers from 0 to {len(self) - 1}, "
-                f"but gave {indices.dtype} of shape {indices.shape}, from {indices.min()} to {indices.max()}"
-            )
-        return indices.astype(np.int64)
+        found = f"{indices.dtype} of shape {indices.shape}"
+        if indices.size and indices.ndim == 1 and indices.dtype.kind in "iu":
+            if indices.min() >= 0 and indices.max() < len(self):
+                return indices.astype(np.int64)
+            found += f", from {indices.min()} to {indices.max()}"
+        raise InputError(
+            f"{type(self._sampler).__name__}.choose must return a vector of integers from 0 to {len(self) - 1}, "
+            f"but gave {found}"
+        )
 
     def sample(self, rng: np.random.Generator, frame: int) -> tuple[Batch[np.ndarray], np.ndarray]:
         """Return a batch, and its indices for `reprioritise`."""
@@ -104,8 +107,8 @@ class Replay(Storage, Extensible):
     def read(self, places: np.ndarray, frame: int = 0) -> Batch[np.ndarray]:
         return self.read_batch(places, self._sampler.weights(places, frame))
 
-    def reprioritise(self, places: np.ndarray, errors: Any) -> None:
-        """Tell the sampler the errors (a tensor) that the batch at `places` gave."""
+    def reprioritise(self, places: np.ndarray, errors: torch.Tensor) -> None:
+        """Tell the sampler the errors that the batch at these indices gave."""
         self._sampler.update(places, errors)
 
     @property

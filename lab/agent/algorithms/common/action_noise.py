@@ -44,26 +44,26 @@ class ActionNoiseConfig(Config):
 
 
 class CorrelatedNoise:
-    """For each environment and dimension, a sum of processes x ← decay·x + spread·N(0, 1)."""
+    """For each environment and dimension, a sum of processes x ← decay·x + sigma·N(0, 1)."""
 
     def __init__(self, config: ActionNoiseConfig, num_envs: int, size: int) -> None:
         if config.name == "pink":
             self._decay = np.exp(-1 / _PINK_STEPS)
-            self._first_spread = np.full(len(_PINK_STEPS), len(_PINK_STEPS) ** -0.5)
-            self._spread = self._first_spread * np.sqrt(1 - self._decay**2)
+            self._first_sigma = np.full(len(_PINK_STEPS), len(_PINK_STEPS) ** -0.5)
+            self._sigma = self._first_sigma * np.sqrt(1 - self._decay**2)
         else:
             self._decay = np.array([1 - config.theta * config.dt])
-            self._first_spread = self._spread = np.array([math.sqrt(config.dt)])
-        self.std = math.sqrt((self._spread**2 / (1 - self._decay**2)).sum())  # in the long run
+            self._first_sigma = self._sigma = np.array([math.sqrt(config.dt)])
+        self.std = math.sqrt((self._sigma**2 / (1 - self._decay**2)).sum())  # in the long run
         self.parts = np.zeros((num_envs, size, len(self._decay)))
         self.starts = np.ones(num_envs, bool)  # whose next sample begins an episode, as the stage tells it
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """Return the next (N, size) values."""
         normal = rng.standard_normal(self.parts.shape)
-        self.parts = self._decay * self.parts + self._spread * normal
+        self.parts = self._decay * self.parts + self._sigma * normal
         if self.starts.any():
-            self.parts[self.starts] = self._first_spread * normal[self.starts]
+            self.parts[self.starts] = self._first_sigma * normal[self.starts]
         return self.parts.sum(2, dtype=np.float32)
 
     def state_dict(self) -> State:
