@@ -151,6 +151,24 @@ def test_an_index_of_an_empty_row_is_refused():
         trained(with_memory("DQN", Beyond), CARTPOLE, 40)
 
 
+class Forgetful(Sampler):
+    def choose(self, fractions):
+        pass
+
+
+class Column(Sampler):
+    def weights(self, indices, frame):
+        return np.ones((len(indices), 1), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [(Forgetful, r"choose .* gave object of shape \(\)"), (Column, r"weights .* shape \(32, 1\)")]
+)
+def test_indices_and_weights_must_be_vectors(kind, message):
+    with pytest.raises(InputError, match=message):
+        trained(with_memory("DQN", kind), CARTPOLE, 40)
+
+
 def test_a_later_attribute_that_was_not_saved_is_named(caplog):
     saved, loaded = (make_stage(with_memory("DQN", Sweeping), CARTPOLE) for _ in range(2))
     loaded.load_state_dict(saved.state_dict())

@@ -105,7 +105,13 @@ class Replay(Storage, Extensible):
         return self._sampler.rewrite(batch, indices, rng), indices
 
     def read(self, places: np.ndarray, frame: int = 0) -> Batch[np.ndarray]:
-        return self.read_batch(places, self._sampler.weights(places, frame))
+        weights = self._sampler.weights(places, frame)
+        if weights is not None and np.shape(weights) != np.shape(places):  # they would be broadcast over the losses
+            raise InputError(
+                f"{type(self._sampler).__name__}.weights must return one number for each of {len(places)} samples, "
+                f"but gave the shape {np.shape(weights)}"
+            )
+        return self.read_batch(places, weights)
 
     def reprioritise(self, places: np.ndarray, errors: torch.Tensor) -> None:
         """Tell the sampler the errors that the batch at these indices gave."""
