@@ -117,7 +117,7 @@ def test_priorities_set_frequencies_and_weights():
     assert priorities.weights(np.arange(4), beta=1) == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4])
 
 
-def test_the_sum_tree_never_returns_an_empty_place():
+def test_the_sum_tree_never_returns_an_empty_row():
     priorities = Priorities(500)
     priorities.assign(np.arange(100), np.random.default_rng(0).lognormal(0, 3, 100))
     assert priorities.find(np.array([np.nextafter(1, 0), 1, 1 + 1e-9])).tolist() == [99, 99, 99]

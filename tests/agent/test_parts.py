@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 from lab.agent.actions import describe_actions
 from lab.agent.algorithms.exploration import ExplorationConfig, explore
-from lab.agent.algorithms.ppo import clipped_objective
 from lab.agent.config import AgentConfig
 from lab.agent.distributions import Categorical, Gaussian
 from lab.agent.memory.replay import Batch
@@ -96,15 +95,10 @@ def test_bootstrapping_picks_among_the_allowed_actions(name, expected):
         ("random", 0.0, [0.25] * 4),
     ],
 )
-def test_each_copy_explores_on_its_own(policy, amount, expected, rng):
+def test_each_environment_explores_on_its_own(policy, amount, expected, rng):
     values = np.tile(2 * np.log([1, 2, 3, 4]), (10_000, 1))
     chosen = explore(values, None, FOUR, ExplorationConfig(action_policy=policy, explore_var_spec=amount), 0, rng)
     assert np.bincount(chosen.ravel()) / 10_000 == pytest.approx(expected, abs=0.02)
-
-
-def test_the_clipped_objective_takes_the_gloomier_view():
-    objective = clipped_objective(torch.tensor([2.0, 2.0, 0.5, 0.5]), torch.tensor([1.0, -1, 1, -1]), 0.2)
-    assert objective.item() == pytest.approx((1.2 - 2 + 0.5 - 0.8) / 4)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def test_returns_bootstrap_only_where_an_episode_is_cut():
     assert returns == pytest.approx([1.5, 1, 4, 6, 6])
 
 
-def test_copies_are_independent():
+def test_environments_are_independent():
     ended = np.array([[1, 0], [0, 0]], dtype=bool)
     returns = discounted_returns(np.ones((2, 2)), ended, ended, np.zeros((2, 2)), gamma=0.5)
     assert returns.tolist() == [[1, 1.5], [1, 1]]
