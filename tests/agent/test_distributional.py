@@ -1,6 +1,7 @@
 """C51, QRDQN and Rainbow, against known answers."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 import lab
 from lab.agent.nets.noisy import NoisyLinear
 from lab.agent.policy.trained import Policy
+from lab.runtime.checkpoint import write_state
 from tests.agent.helpers import make_stage, quick_agent, toy, trained
 from tests.agent.test_engines import CALM, Noise, assert_engines_agree, weights
 from tests.toy_envs import Bandit, vector
@@ -131,6 +133,24 @@ def test_returns_beyond_the_support_are_reported_once(v_max, warnings, caplog):
 def test_a_support_needs_two_different_ends(settings, message):
     with pytest.raises(lab.InputError, match=message):
         lab.load_spec({"agent": quick_agent("Rainbow", algorithm=settings), "env": GAMBLE | {"max_frame": 8}})
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "settings", "named"),
+    [
+        ("C51", "C51", {}, []),
+        ("C51", "C51", {"v_min": 0, "v_max": 10}, ["v_min is -100.0", "v_max is 100.0"]),
+        ("C51", "QRDQN", {"num_quantiles": 51}, ["v_min is -100.0", "v_max is 100.0"]),
+        ("QRDQN", "C51", {"num_atoms": 32}, ["v_min is absent", "v_max is absent"]),
+        ("XQC", "XQC", {"v_max": 20}, ["v_max is 5.0"]),
+        ("XQC", "XQC", {"v_max": 20, "num_atoms": 11}, []),  # its critics are left behind
+    ],
+)
+def test_a_warm_start_from_another_support_is_pointed_out(source, name, settings, named, tmp_path, caplog):
+    env = {"name": "Pendulum-v1"} if name == "XQC" else GAMBLE
+    write_state(tmp_path / "policy", make_stage(quick_agent(source), env).policy_state())
+    make_stage(quick_agent(name, algorithm=settings, warm_start=str(tmp_path / "policy")), env)
+    assert re.findall(r"agent\.algorithm\.(\w+ is \S+) in", caplog.text) == named
 
 
 def test_the_settings_of_a_part_that_is_off_are_named(caplog):

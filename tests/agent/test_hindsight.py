@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import lab
+from lab.agent import DQN, Replay
 from lab.agent.algorithms import NAMES, algorithm_class
 from lab.agent.algorithms.off_policy import OffPolicy
 from lab.env.spaces.goals import judge_goals
@@ -253,6 +254,33 @@ def test_what_cannot_be_relabelled_is_refused_by_name(algorithm, env, named):
     with pytest.raises(InputError, match=named):
         spec = lab.load_spec(tiny({"env.name": env, "agent.memory.her": {}}, {"name": algorithm}))
         make_stage(spec.agent, spec.env)
+
+
+class Newest(Replay):
+    def sample(self, rng, frame):
+        indices = np.full(self.config.batch_size, (self.ring.added - 1) % self.capacity)
+        return self.read(indices), indices
+
+
+class Delegating(Replay):
+    def sample(self, rng, frame):
+        return super().sample(rng, frame)
+
+
+class Reading(DQN):
+    def draw_round(self):
+        indices = self.replay.choose(self.rng.random(8))
+        yield self.tensors(self.replay.read(indices)), indices
+
+
+@pytest.mark.parametrize(
+    ("name", "replay", "warnings"), [("DQN", Newest, 1), (Reading, "Replay", 1), ("DQN", Delegating, 0)]
+)
+def test_batches_that_pass_hindsight_by_are_pointed_out_once(name, replay, warnings, caplog):
+    stage = make_stage(agent(name, memory={"name": replay}), {"name": Stamps})
+    for frames in (10, 40, 50):
+        stage.advance(frames, math.inf)
+    assert caplog.text.count("agent.memory.her has no effect") == warnings
 
 
 def test_rewards_that_compute_reward_does_not_give_are_pointed_out(caplog):

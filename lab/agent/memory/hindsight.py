@@ -34,6 +34,7 @@ class Hindsight:
         self._episodes = _EpisodeIndex(storage)
         self._achieved, self._desired = _goal_columns(storage.observations)
         self._unchecked = _STEPS_CHECKED
+        self.used = False
         _require_rewards(judge, self._achieved.blank())
         if (normaliser := storage.observations.normaliser) is not None:
             # Real goals may never vary, and by their statistics alone new ones would all be clipped to the same value.
@@ -41,7 +42,7 @@ class Hindsight:
 
     def relabel(self, batch: Batch[np.ndarray], indices: np.ndarray, rng: np.random.Generator) -> Batch[np.ndarray]:
         """Change the batch in place: `goals` of every `goals` + 1 samples, on average."""
-        storage, arrays = self._storage, self._storage.ring.arrays
+        storage, arrays, self.used = self._storage, self._storage.ring.arrays, True
         chosen = np.flatnonzero(rng.random(len(indices)) * (self._config.goals + 1) >= 1)
         if not len(chosen):
             return batch

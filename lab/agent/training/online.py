@@ -80,6 +80,7 @@ class OnlineStage(LearningStage):
         algorithm = assemble(agent, self._env_config, *spaces, context, num_envs=collector.num_envs, masked=masked)
         super().__init__(agent, algorithm, context)
         self._stack = FrameStack(algorithm.setup.observations, collector.observation, collector.num_envs)
+        self._unproven: list[Hindsight] = []  # until the first gradient steps show whether they are used
         if (her := getattr(agent.memory, "her", None)) is not None:
             self._add_hindsight(her)
 
@@ -89,7 +90,17 @@ class OnlineStage(LearningStage):
         for replay in replays:
             hindsight = Hindsight(config, replay, self.collector.judge_goals, self._rewards.rescale)
             replay.relabel_with(hindsight)
+            self._unproven.append(hindsight)
         self.collector.observers.append(hindsight.check)
+
+    def _check_hindsight(self) -> None:
+        if not any(hindsight.used for hindsight in self._unproven):
+            logger.warning(
+                "agent.memory.her has no effect: goals are changed in lab.agent.Replay.sample, but %s learns without "
+                "it. A replay's own `sample` must call `super().sample`",
+                type(self.algorithm).__name__,
+            )
+        self._unproven = []
 
     @property
     def position(self) -> int:
@@ -106,6 +117,7 @@ class OnlineStage(LearningStage):
         algorithm, collector, stack, lap = self.algorithm, self.collector, self._stack, self.context.stopwatch.lap
         act, to_env, carrier = algorithm.act, algorithm.setup.actions.to_env, self.carrier
         backlog, noises = self._backlog, algorithm.parts(CorrelatedNoise).values()
+        opt_step = algorithm.opt_step
         if not algorithm.frame:  # not in `begin`: a checkpoint of frame 0 is from before this
             stack.start(collector.observation)
         while True:
@@ -137,6 +149,8 @@ class OnlineStage(LearningStage):
             if collector.frames >= until or monotonic() >= deadline:
                 break
         self.check_weights()
+        if self._unproven and algorithm.opt_step > opt_step:
+            self._check_hindsight()
         lap("acting")
 
     def _observe_in_turn(self, backlog: Backlog, transition: Transition, idle: np.ndarray | None) -> None:

@@ -80,6 +80,12 @@ def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     for key in ("hid_layers_activation", "out_layer_activation", "clip_outputs", "normalize"):
         if saved["net"] and own["net"] and (there := saved["net"].get(key)) != own["net"][key]:
             logger.warning("agent.net.%s is %s in %s, so this agent will not act as it did", key, there, policy_file)
+    for key in ("v_min", "v_max") if whole or "critics" in taken else ():
+        if (there := saved.get("agent", {}).get("algorithm", {}).get(key)) != getattr(algorithm.config, key, None):
+            logger.warning(
+                "agent.algorithm.%s is %s in %s, so its values will be wrong here until they are learnt again",
+                *(key, "absent" if there is None else there, policy_file),
+            )
     logger.info("Starting from the %s of %s", " and ".join(taken) or "policy", policy_file)
 
 
