@@ -33,7 +33,7 @@ def decode_text(content: bytes, plain_newlines: bool = True) -> str:
     candidates = _WIDE if b"\0" in content else _NARROW
     match = from_bytes(content, threshold=99, preemptive_behaviour=False, **candidates).best()
     if match is None or "\0" in (text := str(match)):
-        raise InputError("the file is not text; save it as UTF-8")
+        raise InputError("the file is not text, or has a stray NUL byte in it; save it as UTF-8")
     text = text.lstrip("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n") if plain_newlines else text
 
