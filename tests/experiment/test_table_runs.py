@@ -99,6 +99,11 @@ def test_a_replay_is_filled_from_a_table_as_it_is():
     assert lab.check(tiny({"dataset": dataset} | RESERVOIR, DQN)).dataset.reward_scale is None
 
 
+def test_a_tables_notice_is_one_warning_and_is_in_the_sessions_log(caplog):
+    folder, notice = train(spec()), "no column says how episodes end"
+    assert caplog.text.count(notice) == 1 and notice in (folder / "log/table_t0_s0.log").read_text()
+
+
 def test_the_spec_that_began_a_run_resumes_it_with_what_was_settled():
     whole, begun = train(spec({"dataset.max_step": 20})), train(spec())
     assert saved_dataset(begun)["categories"] == {"order": sorted(ORDERS)}

@@ -198,7 +198,7 @@ class DatasetConfig(Config):
 
         Where an environment or a trained policy has fixed the codes of categories, their order cannot be guessed.
         """
-        dataset = self._load()
+        dataset = self._load(warn=True)  # once: the dry run and every session load it again
         if self.fingerprint not in (None, dataset.fingerprint):
             logger.warning("%s is not the data that dataset.fingerprint was taken of", ", ".join(self.paths))
         legend = dataset.legend
@@ -226,7 +226,7 @@ class DatasetConfig(Config):
         """Return the block for such a copy, which is no table."""
         return self.model_validate(self.model_dump(exclude={"columns", "decimal", "fingerprint"}) | {"path": path})
 
-    def _load(self) -> Dataset:
+    def _load(self, warn: bool = False) -> Dataset:
         from lab.experience.dataset import Dataset, load
 
         data = self._in_memory.data if self._in_memory else self.paths
@@ -236,6 +236,6 @@ class DatasetConfig(Config):
                 raise InputError(f"dataset.{key} cannot apply to a Dataset, which is read already; give it to `load`")
             return data
         try:
-            return load(data, **self.loader_options)
+            return load(data, warn=warn, **self.loader_options)
         except InputError as error:
             raise InputError(f"dataset.path: {error}") from None
