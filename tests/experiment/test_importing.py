@@ -164,7 +164,7 @@ def test_an_atari_model_sees_the_last_frames(algorithm):
     result = lab.import_model("model.zip", "BreakoutNoFrameskip-v4")
     policy, frames = lab.load_policy(result), samples(spaces.Box(0, 255, (84, 84), np.uint8), 7)
     for index, frame in enumerate(frames):
-        stack = np.stack([frames[max(index - age, 0)] for age in (3, 2, 1, 0)])
+        stack = np.stack([frames[index - age] * (age <= index) for age in (3, 2, 1, 0)])
         with torch.no_grad():
             given = torch.tensor(stack[None])
             theirs = (
@@ -249,11 +249,17 @@ def test_a_retired_id_stands_for_its_successor():
     assert_acts_alike(policy, model, samples(model.observation_space))
 
 
-def test_stacked_vectors_are_recognised():
-    model = saved("PPO", VecFrameStack(make_vec_env("Pendulum-v1"), 2))
-    policy, (first, second) = lab.load_policy(lab.import_model("model.zip", "Pendulum-v1")), np.float32(np.eye(3)[:2])
-    policy.act(first)
-    assert policy.act(second) == pytest.approx(model.predict(np.r_[first, second], deterministic=True)[0], abs=1e-5)
+def test_stacked_vectors_are_the_models_from_each_episodes_first_step():
+    _, inner = normalised("Pendulum-v1")
+    inner.training, env = False, VecFrameStack(inner, 3)
+    model = saved("PPO", env)
+    policy = lab.load_policy(lab.import_model("model.zip", "Pendulum-v1", normaliser="statistics.pkl"))
+    stack = env.reset()
+    for _ in range(203):
+        action = model.predict(stack, deterministic=True)[0]
+        np.testing.assert_allclose(policy.act(inner.get_original_obs()), action, atol=1e-5)
+        stack, _, done, _ = env.step(action)
+        policy.reset(done)
 
 
 def test_the_spec_has_the_models_hyperparameters(caplog):

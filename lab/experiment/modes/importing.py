@@ -87,7 +87,6 @@ def _spec(
     data, notices = spec_of(archive, networks, env_id, preprocessing)
     data["name"] = name_for(archive.algorithm, env_id)
     if is_atari:
-        data["env"]["atari"]["fire_on_life_loss"] = True
         notices.append("Taking it that AtariWrapper had its defaults, on a game that skipped no frames of its own.")
     spec = validate(Spec, with_values(data, request.settings), "its spec")
     assert spec.env is not None
@@ -97,7 +96,7 @@ def _spec(
     if frames > 1 and spec.env.history == 1:
         stacking = {"env.frame_op": "stack" if networks.actor.encoder else "concat", "env.frame_op_len": frames}
         spec = spec.with_values(stacking)
-        notices.append(f"It sees the last {frames} observations. Before an episode's first, the lab repeats that one.")
+        notices.append(f"It sees the last {frames} observations, and is taken to have had them from VecFrameStack.")
     return spec, notices
 
 
@@ -120,6 +119,8 @@ def _policy(spec: Spec, archive: Archive, networks: Networks, statistics: VecNor
             observations.normaliser.load_state_dict(moments)
     state["agent"] = agent.model_dump(mode="json", exclude={"warm_start"})
     state["rewards"] = stated_units(dict(env), {}, statistics.return_std if statistics else None)
+    if observations.history > 1:
+        state["observations"] = observations.settings | {"zero_padded": True}
     return policy_state(algorithm) | state
 
 
