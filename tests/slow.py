@@ -15,6 +15,7 @@ FILES = (
     "experiment/",
     "test_drawn_specs.py",
     "test_manual.py",
+    "test_kwargs.py",
     "test_pipeline.py",
     "test_random_kills.py",
     "test_stored.py",

@@ -7,6 +7,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from lab.env.tasks.registry import atari_settings, canonical_name
 from lab.spec.config import Config, Count, Fraction, Importable, Number, Positive, PositiveCount
+from lab.spec.kwargs import Kwargs
 from lab.spec.scalars import as_value
 from lab.util.imports import import_path
 
@@ -37,7 +38,7 @@ class WrapperConfig(Config):
 
     name: Importable
     """`module:Class`, called with the environment and then `kwargs`."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Kwargs = Field(default_factory=dict)
     """The wrapper's arguments."""
 
     @model_validator(mode="before")
@@ -63,7 +64,7 @@ class EnvConfig(Config):
     """Where the environments run. `auto` shares slow ones among spare cores; `native` takes an id's own `VectorEnv`."""
     step_timeout: Positive | None = 600.0
     """Seconds after which a step or reset counts as hung; null waits for ever."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Kwargs = Field(default_factory=dict)
     """Arguments of the environment's constructor."""
     action_repeat: PositiveCount = 1
     """Take each action this many times. That counts as one frame, but as so many steps towards `max_t`."""

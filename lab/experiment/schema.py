@@ -16,6 +16,7 @@ from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta
 from lab.runtime.options import Options
 from lab.spec.config import Config
+from lab.spec.kwargs import with_tagged_kwargs
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.dicts import lookup
@@ -77,7 +78,8 @@ class Spec(Config):
         if changes and (env := info.data.get("env")):
             EnvConfig.model_validate(merged_over(env.model_dump(mode="json"), changes))
         kept = {key: value for key, value in (changes or {}).items() if key not in TRAINING_KEYS}
-        return map_data(lambda value: import_path(value) if callable(value) else value, kept) or None
+        kept = map_data(lambda value: import_path(value) if callable(value) else value, kept)
+        return with_tagged_kwargs(kept) or None
 
     @field_validator("dataset")
     @classmethod

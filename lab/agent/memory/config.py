@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from lab.agent.schedules import Schedule, constant
 from lab.spec.config import Config, Fraction, Importable, NonNegative, Positive, PositiveCount
+from lab.spec.kwargs import Kwargs
 from lab.spec.names import suggest
 
 
@@ -19,7 +20,7 @@ class MemoryConfig(Config):
 
 class _NamedMemoryConfig(MemoryConfig):
     name: Any
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Kwargs = Field(default_factory=dict)
     """Further arguments of your own class's constructor."""
 
     @field_validator("name", mode="before")

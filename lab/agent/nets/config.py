@@ -18,6 +18,7 @@ from lab.spec.config import (
     PositiveCount,
     match_name,
 )
+from lab.spec.kwargs import Kwargs
 
 
 def _one_of(choices: Any, what: str) -> AfterValidator:
@@ -295,7 +296,7 @@ class CustomConfig(NetConfig):
 
     type: Importable  # type: ignore[assignment]  # a class, too
     """The module's class, as `module:Class`."""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: Kwargs = Field(default_factory=dict)
     """Further arguments of its constructor."""
 
 

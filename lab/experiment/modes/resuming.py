@@ -16,6 +16,7 @@ from lab.results.saved_spec import SavedSpec, package_versions
 from lab.results.search_record import SearchRecord
 from lab.results.session_result import SessionResult
 from lab.runtime.checkpoint import WARM_START_ADVICE, Checkpoints
+from lab.spec.kwargs import as_plain_json
 from lab.spec.overrides import with_values
 from lab.spec.validation import fault_list, validate
 from lab.util.dicts import flatten, is_under, lookup
@@ -54,7 +55,7 @@ def resumed_spec(experiment: Prepath, saved: SavedSpec, request: Request, search
     request.require_trust(saved.data, saved.path)
     before = validate(Spec, saved.data, str(saved.path))
     asked = wanted_spec(saved, request, before)
-    old, new = flatten(before.to_dict()), flatten(asked.to_dict())
+    old, new = (flatten(as_plain_json(each.to_dict())) for each in (before, asked))
     least, given = _least_sizes(experiment, before, searching), _newly_set(saved, request)
     changes, faults = {}, []
     for path in sorted(old.keys() | new.keys()):

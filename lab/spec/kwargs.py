@@ -1,0 +1,69 @@
+"""The arguments of a user's own class. They are saved as JSON, and must come back as they were given.
+
+So a tuple, a set, an infinity, or a dict with keys other than text is saved as a list whose last item names its type.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+from pydantic_core import to_jsonable_python
+
+_TYPES: dict[str, Callable[[list[Any]], Any]] = {
+    "$tuple": tuple,
+    "$set": set,
+    "$dict": dict,
+    "$float": lambda items: float(*items),
+}
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) for key in value):
+            return {key: _tagged(item) for key, item in value.items()}
+        return [*([_tagged(key), _tagged(item)] for key, item in value.items()), "$dict"]
+    if isinstance(value, list | tuple):
+        return [*map(_tagged, value)] + ["$tuple"] * isinstance(value, tuple)
+    if isinstance(value, set):
+        return [*sorted(map(_tagged, value), key=repr), "$set"]
+    if isinstance(value, float) and not math.isfinite(value):
+        return [str(float(value)), "$float"]
+    if not isinstance(value, str | int | float | PurePath | None):
+        raise ValueError(f"`kwargs` holds a {type(value).__name__}, which would not come back as one")
+    return value
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _untagged(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = [_untagged(item) for item in value]
+    if not (items and isinstance(items[-1], str) and items[-1] in _TYPES):
+        return items
+    try:
+        return _TYPES[items[-1]](items[:-1])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{value} does not make a {items[-1][1:]}: {error}") from None
+
+
+def with_tagged_kwargs(data: Any) -> Any:
+    """Prepare a part of a spec that is kept unvalidated. Its keys may be dotted paths."""
+    if isinstance(data, list | tuple):
+        return [with_tagged_kwargs(item) for item in data]
+    if not isinstance(data, Mapping):
+        return data
+    return {
+        key: _tagged(item) if "kwargs" in str(key).split(".") else with_tagged_kwargs(item)
+        for key, item in data.items()
+    }
+
+
+def as_plain_json(data: Any) -> Any:
+    """Return saved data without its types, as the first release saved it."""
+    return to_jsonable_python(_untagged(data), inf_nan_mode="null")
+
+
+Kwargs = Annotated[dict[str, Any], BeforeValidator(_untagged), PlainSerializer(_tagged, when_used="json")]
