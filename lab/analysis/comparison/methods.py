@@ -8,7 +8,7 @@ from typing import Any
 
 from lab.results.folder import is_number
 from lab.spec.names import suggest
-from lab.util.dicts import flatten, grouped, lookup
+from lab.util.dicts import flatten, grouped, is_under, lookup
 from lab.util.errors import InputError
 
 Spec = dict[str, Any]
@@ -70,8 +70,8 @@ def method_settings(specs: Sequence[Spec], by: Sequence[str] = ()) -> list[Spec]
     varied = _varied_keys(specs, by)
 
     def counts(path: str, spec: Spec) -> bool:
-        is_data = _is_offline(spec) and _is_under(path, DATA_KEYS)
-        return path in LEARNING_KEYS or not (is_data or _is_task(path, varied) or _is_under(path, INCIDENTAL_KEYS))
+        is_data = _is_offline(spec) and is_under(path, DATA_KEYS)
+        return path in LEARNING_KEYS or not (is_data or _is_task(path, varied) or is_under(path, INCIDENTAL_KEYS))
 
     return [{path: value for path, value in _settings(spec).items() if counts(path, spec)} for spec in specs]
 
@@ -87,7 +87,7 @@ def _varied_keys(specs: Sequence[Spec], by: Sequence[str]) -> set[str]:
 
 
 def _is_task(path: str, varied: Iterable[str]) -> bool:
-    return path == "env.name" or (_is_under(path, TASK_KEYS) and not _is_under(path, varied))
+    return path == "env.name" or (is_under(path, TASK_KEYS) and not is_under(path, varied))
 
 
 def _value_label(spec: Spec, key: str) -> str:
@@ -99,7 +99,7 @@ def _auto_label(spec: Spec) -> str | None:
     """Keys that were set over the recipe make it another method."""
     if (keys := lookup(spec, "provenance.auto")) is None:
         return None
-    own = {path: lookup(spec, path) for path in keys if not _is_under(path, INCIDENTAL_KEYS)}
+    own = {path: lookup(spec, path) for path in keys if not is_under(path, INCIDENTAL_KEYS)}
     if len(own) > MAX_NAMED_SETTINGS:
         return None
     return f"Auto ({_detail(own, own)})" if own else "Auto"
@@ -166,7 +166,3 @@ def _settings(spec: Spec) -> Spec:
     if "dataset.fingerprint" in settings:  # the same data may lie elsewhere
         settings.pop("dataset.path", None)
     return settings
-
-
-def _is_under(path: str, keys: Iterable[str]) -> bool:
-    return any(f"{path}.".startswith(f"{key}.") for key in keys)
