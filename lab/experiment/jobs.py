@@ -81,6 +81,8 @@ def _read(request: Request, word: str | None, options: Options) -> list[Job]:
         raise InputError("give a spec and a mode, or a job file: a spec needs a mode, such as `train`")
     elif (listed := read_jobs(source)) is None:
         raise InputError(f"{source} is a spec, so it needs a mode after it, such as `train`\n\n{MODES_HELP}")
+    elif not listed:
+        raise InputError(f"{source} lists no job: under each spec file, give a spec's name and its mode")
     else:
         entries = [(parse_mode(mode), replace(request, source=file, name=name)) for file, name, mode in listed]
     return [job for mode, entry in entries for job in _jobs(mode, entry, options)]

@@ -107,6 +107,19 @@ def test_eval_as_json(trained):
     assert (ran["mean"], ran["checkpoint"]) == (pytest.approx(np.mean(ran["returns"])), "latest")
 
 
+@pytest.mark.parametrize("mode", ["eval", "enjoy", "record"])
+def test_a_policy_is_not_played_in_an_environment_that_it_does_not_fit(trained, mode):
+    ran = cli(f"{mode}@{trained[1]}", "-s", "env.name=Acrobot-v1")
+    assert ran.status == 2 and "Acrobot-v1 has the observation space" in ran.err
+
+
+def test_eval_draws_a_seed_if_it_is_unset(trained):
+    def returns():
+        return cli(f"eval@{trained[1]}", "-s", "meta.seed=null", "--episodes", 20, "--json").json["returns"]
+
+    assert returns() != returns()
+
+
 def test_enjoy_writes_a_video_where_there_is_no_display(trained, monkeypatch):
     monkeypatch.setattr("lab.env.evaluation.watching.has_display", lambda: False)
     words = (f"enjoy@{trained[1]}", "--json", "--episodes", 1, "-s", "env.max_t=4")

@@ -46,6 +46,11 @@ def test_the_error_of_one_job_among_several_is_logged_and_takes_its_place(caplog
         lab.run(job_file(a="eval"))
 
 
+def test_a_job_file_with_no_job_is_refused():
+    with pytest.raises(lab.InputError, match="lists no job"):
+        lab.run(job_file())
+
+
 def test_an_interruption_stops_the_later_jobs_and_keeps_the_earlier_results(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -1,5 +1,6 @@
 """The `eval_env` block of a spec: keys that are merged over `env` for every evaluation."""
 
+import math
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -44,6 +45,19 @@ def require_spaces(config: EnvConfig, observation_space: Space, action_space: Sp
         ):
             if _outline(found, kind == "action") != _outline(wanted, kind == "action"):
                 raise InputError(f"its {kind} space is {found}, and should be that of training, {wanted}")
+
+
+def require_sizes(config: EnvConfig, observation_space: Space, action_space: Space) -> None:
+    """As `require_spaces`, but any bounds and numbers of choices will do, for a policy that is tried elsewhere."""
+
+    def sizes(space: Space) -> set[tuple[str, bool, int]]:
+        leaves = space_leaves(space).items()
+        return {(path, isinstance(leaf, spaces.Box), math.prod(leaf.shape or ())) for path, leaf in leaves}
+
+    pairs = zip(("observation", "action"), spaces_of(config), (observation_space, action_space), strict=True)
+    for kind, found, wanted in pairs:
+        if not sizes(wanted) <= sizes(found):
+            raise InputError(f"{config.label} has the {kind} space {found}, and the policy was trained for {wanted}")
 
 
 def _outline(space: Space, with_bounds: bool) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 from lab.agent.policy.trained import Policy
 from lab.agent.policy.units import stated_units
 from lab.env.config import EnvConfig
-from lab.env.evaluation.held_out import merged_over, require_spaces
+from lab.env.evaluation.held_out import merged_over, require_sizes, require_spaces
 from lab.experiment.baselines import Episodes, returns_of
 from lab.experiment.meta import Meta
 from lab.experiment.request import Request
@@ -32,7 +32,7 @@ from lab.util.errors import DamagedFileError, InputError, LabError, naming
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
 from lab.util.paths import Prepath
-from lab.util.seeding import preserved_global_random
+from lab.util.seeding import draw_seed, preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,10 @@ class SavedSession:
 
     @cached_property
     def env(self) -> EnvConfig:
-        return self._checked(self._saved.data.get("env"), "env")
+        config, trained_in = self._checked(self._saved.data.get("env"), "env"), read_saved_spec(self.prepath).data
+        if trained_in.get("env") not in (None, self._saved.data["env"]):
+            require_sizes(config, self.policy.observation_space, self.policy.action_space)
+        return config
 
     @cached_property
     def evaluation_env(self) -> EnvConfig:
@@ -117,6 +120,8 @@ class SavedSession:
     @cached_property
     def meta(self) -> Meta:
         meta = validate(Meta, self._saved.data.get("meta"), f"{self._saved.path}: meta")
+        if meta.seed is None:
+            meta = meta.model_copy(update={"seed": draw_seed()})
         asks_for_other_episodes = self.request.overrides.keys() & {"meta.seed", "meta.eval_seed"} == {"meta.seed"}
         return meta.model_copy(update={"eval_seed": None}) if asks_for_other_episodes else meta
 
