@@ -6,22 +6,16 @@ Zoo's unpublished autoencoder. The exit status is 1 if an entry fails.
 """
 
 import argparse
-import contextlib
-import logging
 import re
 import sys
-import tempfile
-import warnings
-from collections import Counter
 from pathlib import Path
 
-from sweep_slm_specs import Row, sweep_row
+from sweeping import Row, sweep
 
 from lab.env.tasks.registry import find_spec
 from lab.spec.parsing import parse_file
 from lab.spec.upgrade.env import SUCCESSORS
 from lab.util.errors import InputError
-from lab.util.machine import limit_threads
 
 GAME = "PongNoFrameskip-v4"
 QUICK = re.compile(r"(CartPole|Pendulum)(NoVel)?-v1|MountainCarContinuous-v0")
@@ -52,20 +46,11 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="validate every entry, and train a few from each file")
     parser.add_argument("--match", default="", metavar="REGEX", help="take only entries whose FILE:ID matches")
     arguments = parser.parse_args()
-    limit_threads(1)
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
     rows = read_rows(arguments.folder.resolve(), ("meta.engine=torch",) if arguments.quick else ())
-    outcomes: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # MuJoCo leaves a log
-        for row in (row for row in rows if re.search(arguments.match, row.label)):
-            trained = not arguments.quick or bool(QUICK.fullmatch(row.name))
-            outcome, cause = sweep_row(row, check=not arguments.quick, train=trained)
-            outcomes[outcome] += 1
-            if outcome == "FAILED" or not arguments.quick:
-                print(f"{outcome:9} {row.label} {cause}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items())) or "no entries")
-    return int(not outcomes or "FAILED" in outcomes)
+    rows = [row for row in rows if re.search(arguments.match, row.label)]
+    if arguments.quick:
+        return sweep(rows, checked=(), trained=[row for row in rows if QUICK.fullmatch(row.name)], quiet=True)
+    return sweep(rows, checked=rows, trained=rows, quiet=False)
 
 
 if __name__ == "__main__":
