@@ -1,4 +1,4 @@
-"""Score and time the offline algorithms on data recorded here, beside d3rlpy. docs/offline.md gives the method.
+"""Score and time the offline algorithms on data recorded here, beside d3rlpy. docs/scores.md gives the method.
 
 python benchmarks/offline.py                   # every part
 python benchmarks/offline.py expert mixed      # our scores

@@ -1,4 +1,4 @@
-"""Measure what a search costs beyond its training, and that its results repeat. docs/search.md gives the method.
+"""Measure what a search costs beyond its training, and that its results repeat. docs/benchmarks.md gives the method.
 
 python benchmarks/search.py                          # scaling, cost and repeatability
 python benchmarks/search.py scaling --frames 200000
