@@ -11,6 +11,8 @@ CartPole-v1:
     sil_cartpole: 490
     pposil_cartpole: 490
     sarsa_cartpole: 450
+    c51_cartpole: null
+    rainbow_cartpole: null
 Acrobot-v1:
   file: classic/acrobot.yaml
   targets: {dqn_acrobot: -82, ppo_acrobot: -82, qrdqn_acrobot: -80}
