@@ -62,9 +62,8 @@ class Observations:
         convolutional: bool = False,
         normalise: bool = False,
         clip: float | None = None,
-        zero_padded: bool = False,
     ) -> None:
-        self.space, self.history, self._zero_padded = space, history, zero_padded
+        self.space, self.history = space, history
         self.settings = {"history": history, "convolutional": convolutional, "normalise": normalise, "clip": clip}
         self.images: dict[str, ImageLeaf] = {}
         self.vectors: dict[str, VectorLeaf] = {}
@@ -118,19 +117,16 @@ class Observations:
         joined = {}
         for key, frame in newest.items():
             if past is None:
-                joined[key] = self._padded(key, frame)
+                joined[key] = self._padded(frame)
                 continue
             joined[key] = np.concatenate([past[key][:, frame.shape[1] :], frame], axis=1)
             if starts is not None:
-                joined[key][starts] = self._padded(key, frame[starts])
+                joined[key][starts] = self._padded(frame[starts])
         return joined
 
-    def _padded(self, key: str, first: np.ndarray) -> np.ndarray:
-        """An episode's first observation stands in for those before it, unless the network is to see zeros there."""
-        padding = first
-        if self._zero_padded:
-            padding = np.zeros_like(first) + (self.normaliser.mean if self.normaliser and key == VECTOR else 0)
-        return np.concatenate([*[padding] * (self.history - 1), first], axis=1)
+    def _padded(self, first: np.ndarray) -> np.ndarray:
+        """An episode's first observation stands in for those before it."""
+        return np.concatenate([first] * self.history, axis=1)
 
     def newest_images(self, joined: Features) -> Features:
         """Return `joined` without its images' older frames."""

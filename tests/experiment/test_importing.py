@@ -40,6 +40,7 @@ SPACES = {
     "picture": spaces.Box(0, 255, (36, 40, 3), np.uint8),
     "floats": spaces.Box(0, 255, (1, 36, 36)),
     "board": spaces.Box(0, 2, (3, 3, 2), np.uint8),
+    "steady": spaces.Box(100, 100.001, (2,), np.float64),
     "offset": spaces.Discrete(3, start=-1),
 }
 
@@ -225,6 +226,14 @@ def test_a_warm_start_acts_as_the_model_in_either_units(own_spec):
     np.testing.assert_allclose(np.exp(log_std) * (1 if own_spec else [2, 0.25]), model.policy.log_std.exp().data, 1e-5)
 
 
+def test_a_feature_that_hardly_varies_is_standardised_in_float64():
+    model, env = normalised(lambda: Toy("steady"))
+    env.obs_rms.mean[:], env.obs_rms.var[:] = 100.0005, 1e-7
+    env.save("statistics.pkl")
+    result = lab.import_model("model.zip", Toy, normaliser="statistics.pkl", settings={"env.kwargs.sees": "steady"})
+    assert_acts_alike(lab.load_policy(result), model, samples(SPACES["steady"]), env.normalize_obs)
+
+
 def test_a_dicts_parts_have_statistics_of_their_own():
     model, env = normalised(lambda: Toy("parts"))
     result = lab.import_model("model.zip", Toy, normaliser="statistics.pkl", settings={"env.kwargs.sees": "parts"})
@@ -343,6 +352,7 @@ class Doubling(FlattenExtractor):
         ({}, "model.zip --env CartPole-v1", "it acts in Box([-2.], [2.], (1,)), and the environment in Discrete(2)"),
         ({}, "model.zip --env MountainCarContinuous-v0", "it acts in"),
         ({}, "model.zip --env Pendulum-v1 -s env.frame_op=concat", "it observes Box("),
+        ({}, "model.zip --env Pendulum-v1 -s env.normalize_obs=true", "give --normaliser"),
         ({}, "model.zip --env Pendulum-v1 --normaliser model.zip", "is not what"),
         ({}, "model.zip --env Pendulum-v1 --normaliser statistics.pkl", "statistics of 4 features"),
         ({"features_extractor_class": Doubling}, "model.zip --env Pendulum-v1", "test_importing.Doubling"),

@@ -18,6 +18,7 @@ from lab.agent.policy.questions import Respondent
 from lab.agent.policy.saved import rebuild_actor, rebuild_algorithm, restore
 from lab.agent.policy.units import stated_units
 from lab.agent.records import STARTS, STATE, Features
+from lab.agent.sb3.observations import ImportedObservations
 from lab.engine import Captured
 from lab.env.actors import RandomActor
 from lab.env.spaces import Batched
@@ -70,7 +71,8 @@ class Policy:
 
     @classmethod
     def from_state(cls, state: State, trust: Trust = False) -> Self:
-        observations = Observations(space_from_json(state["observation_space"]), **state["observations"])
+        kind = ImportedObservations if state.get("imported") else Observations
+        observations = kind(space_from_json(state["observation_space"]), **state["observations"])
         if observations.normaliser is not None:
             observations.normaliser.load_state_dict(state["normaliser"])
         actions = describe_actions(space_from_json(state["action_space"]), state.get("rescale_actions", True))

@@ -33,7 +33,7 @@ from lab.runtime.state import State
 from lab.spec.overrides import Settings, with_values
 from lab.spec.validation import validate
 from lab.spec.zoo.files import name_for
-from lab.util.errors import naming
+from lab.util.errors import InputError, naming
 from lab.util.imports import import_path
 from lab.util.mode import lab_mode
 from lab.util.seeding import preserved_global_random
@@ -117,11 +117,11 @@ def _policy(spec: Spec, archive: Archive, networks: Networks, statistics: VecNor
         moments = statistics.state_for(observations)
         if observations.normaliser:
             observations.normaliser.load_state_dict(moments)
+    elif observations.normaliser:
+        raise InputError("env.normalize_obs needs the statistics that it was trained with: give --normaliser")
     state["agent"] = agent.model_dump(mode="json", exclude={"warm_start"})
     state["rewards"] = stated_units(dict(env), {}, statistics.return_std if statistics else None)
-    if observations.history > 1:
-        state["observations"] = observations.settings | {"zero_padded": True}
-    return policy_state(algorithm) | state
+    return policy_state(algorithm) | state | {"imported": True}
 
 
 def _was_normalised(archive: Archive) -> bool:
