@@ -131,6 +131,7 @@ class Algorithm(ABC):
     bootstraps: ClassVar[bool] = True  # offline, whether it needs rewards and next observations
     squashed: bool = False  # whether Box actions are the tanh of the actor's outputs
     learns_sequences: ClassVar[bool] = False  # whether it can train networks with `recurrent`
+    projects_weights: ClassVar[bool] = False  # whether it changes them between its optimisers' steps
     kept_info: tuple[str, ...] = ()  # keys of each step's `info` to keep among its extras
     logged: ClassVar[tuple[str, ...]] = ("loss",)  # the diagnostics that `update` reports
     _rebuilt: ClassVar[tuple[str, ...]] = ("setup", "config", "set_training")  # a resumed run makes these anew

@@ -66,6 +66,7 @@ def normalise_weights(*networks: Any) -> None:
 
 class XQC(SoftActorCritic):
     Config = XQCConfig
+    projects_weights = True
     config: XQCConfig
     critics: CategoricalCritics
     target: Target[Any]

@@ -13,6 +13,7 @@ from lab.agent.training.hogwild_worker import HogwildLearner, map_segments, serv
 from lab.env.config import EnvConfig
 from lab.runtime.stage import Stage, StageContext
 from lab.runtime.state import Segment, State
+from lab.util.errors import InputError
 from lab.util.seeding import derive_seed
 from lab.util.workers import Worker, close_workers
 
@@ -29,6 +30,11 @@ class HogwildStage(Stage):
     """
 
     def __init__(self, agent: AgentConfig, env: EnvConfig, context: StageContext, mode: str, workers: int) -> None:
+        if mode == "synced" and agent.algorithm_class.projects_weights:
+            raise InputError(
+                f"meta.distributed: {agent.algorithm_class.__name__} changes its weights between steps, which `synced` "
+                "does not pass on to the central ones; use `shared`"
+            )
         self.budget = env.max_frame or 0
         self._agent, self._env, self._context, self._mode = agent, env, context, mode
         self._own = HogwildLearner(agent, env, replace(context, workers=1, open_executor=None))

@@ -8,7 +8,7 @@ from lab.agent.config import AgentConfig
 from lab.agent.training.hogwild import HogwildStage
 from lab.env.config import EnvConfig
 from lab.runtime.stage import StageContext
-from lab.util.errors import LabError
+from lab.util.errors import InputError, LabError
 from lab.util.paths import Prepath
 from tests.agent.helpers import quick_agent, score, through_disk, toy
 
@@ -44,6 +44,13 @@ def test_workers_learn_into_one_set_of_weights_and_resume(name, mode, tmp_path):
         stage._others[0].process.kill()
         with pytest.raises(LabError, match="Hogwild worker 1 was killed by SIGKILL"):
             stage.advance(2000, math.inf)
+
+
+def test_weights_that_are_normalised_between_steps_cannot_be_synced():
+    configs = AgentConfig.model_validate(quick_agent("XQC")), EnvConfig(name="Pendulum-v1")
+    HogwildStage(*configs, StageContext(0), "shared", workers=2).close()
+    with pytest.raises(InputError, match=r"XQC changes its weights between steps.*use `shared`"):
+        HogwildStage(*configs, StageContext(0), "synced", workers=2)
 
 
 def test_a_dry_run_starts_no_process(tmp_path):
