@@ -1,12 +1,14 @@
 """The arguments of a user's own class. They are saved as JSON, and must come back as they were given.
 
-So a tuple, a set, an infinity, or a dict with keys other than text is saved as a list whose last item names its type.
+So a tuple, a set, a date, an infinity, or a dict with keys other than text is saved as a list that ends in its type.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
+from datetime import date, datetime
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from pydantic import BeforeValidator, PlainSerializer
 from pydantic_core import to_jsonable_python
@@ -16,6 +18,8 @@ _TYPES: dict[str, Callable[[list[Any]], Any]] = {
     "$set": set,
     "$dict": dict,
     "$float": lambda items: float(*items),
+    "$date": lambda items: date.fromisoformat(*items),
+    "$datetime": lambda items: datetime.fromisoformat(*items),
 }
 
 
@@ -30,9 +34,20 @@ def _tagged(value: Any) -> Any:
         return [*sorted(map(_tagged, value), key=repr), "$set"]
     if isinstance(value, float) and not math.isfinite(value):
         return [str(float(value)), "$float"]
+    if type(value) in (date, datetime):
+        return [value.isoformat(), f"${type(value).__name__}"]
     if not isinstance(value, str | int | float | PurePath | None):
-        raise ValueError(f"`kwargs` holds a {type(value).__name__}, which would not come back as one")
+        saved = to_jsonable_python(value, fallback=_refuse)
+        warnings.warn(
+            f"`kwargs` holds a {type(value).__name__}, which is saved as {saved!r}. "
+            "Whatever reads the saved spec, as `eval` does, will pass that in its place",
+            stacklevel=1,
+        )
     return value
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise ValueError(f"`kwargs` holds a {type(value).__name__}, which has no JSON form")
 
 
 def _untagged(value: Any) -> Any:

@@ -1,4 +1,5 @@
 import datetime
+import enum
 import json
 import math
 
@@ -16,6 +17,7 @@ GIVEN = {
     "prizes": {1: 0.5, (0, 1): [{None: ()}]},
     "walls": {(0, 0), (1, 1)},
     "low": -math.inf,
+    "period": [datetime.date(2020, 1, 31), datetime.datetime(2021, 1, 1, 12, 30)],
 }
 
 
@@ -55,10 +57,16 @@ def test_eval_and_resume_get_what_training_got(tmp_path, monkeypatch):
     assert lab.train(spec, resume=run, settings={"env.max_frame": 12}, workers=1).sessions[0].frames == 12
 
 
-@pytest.mark.parametrize(
-    ("value", "message"), [(datetime.date(2020, 1, 1), "holds a date"), ([1, "$dict"], "does not make a dict")]
-)
-def test_what_would_not_come_back_is_refused(value, message, tmp_path):
+def test_what_comes_back_as_plain_data_trains_with_a_warning(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec = tiny({"env.name": Picky, "env.kwargs": {"level": enum.Enum("Level", "EASY").EASY}, "env.max_frame": 4})
+    with pytest.warns(UserWarning, match="holds a Level, which is saved as 1"):
+        assert lab.train(spec, data_dir=tmp_path, workers=1).sessions[0].status == "done"
+
+
+@pytest.mark.parametrize(("value", "message"), [(object(), "has no JSON form"), ([1, "$dict"], "does not make a dict")])
+@pytest.mark.parametrize("block", ["env", "eval_env"])
+def test_what_would_not_come_back_is_refused(block, value, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        lab.train(tiny({"env.name": Picky}), settings={"env.kwargs.start": value}, data_dir=tmp_path)
+        lab.train(tiny({"env.name": Picky}), settings={f"{block}.kwargs.start": value}, data_dir=tmp_path)
     assert not list(tmp_path.iterdir())
