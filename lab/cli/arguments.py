@@ -9,6 +9,7 @@ from typing import NoReturn
 from lab.experiment.modes.names import MODES_HELP
 from lab.spec.scalars import parse_number
 from lab.util.errors import InputError
+from lab.util.formatting import format_command
 from lab.util.mode import MODES
 
 LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
@@ -27,13 +28,16 @@ DESCRIPTION = f"""\
 Deep reinforcement learning from a spec. Try: %(prog)s demo train
 
 SPEC is a JSON or YAML file, or the name of a shipped spec; NAME chooses one of several specs in it.
-RUN is `latest` (the default), an experiment's folder, a prepath or a saved spec.
+RUN is `latest` (the default), a run's folder, or one session in it, such as FOLDER/demo_t0_s1.
+A session is one training from one seed, and a trial is all the sessions with the same settings.
 
 {MODES_HELP}"""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized"):
+            message += "; a spec's own keys are set as in -s meta.seed=1"
         raise InputError(f"{message} (see --help)")
 
 
@@ -48,7 +52,14 @@ def build_parser(program: str) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("words", nargs="*", help=argparse.SUPPRESS)
-    add("-s", "--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted path or a ${KEY}; repeatable")
+    add(
+        "-s",
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change the spec, as in -s env.max_frame=1e5, or fill its ${KEY}; repeatable",
+    )
     add("--data-dir", default="data", metavar="DIR", help="where experiment folders go (default: data)")
     add("--run-id", metavar="ID", help="work in DATA_DIR/ID: start that run, resume it or find it done")
     add("--workers", type=_whole_number, metavar="N", help="sessions at once (default: the usable cores)")
@@ -93,6 +104,8 @@ def build_parser(program: str) -> argparse.ArgumentParser:
 
 def read_words(words: list[str]) -> tuple[str | None, str | None, str | None]:
     """Return the SPEC (or JOBFILE), the NAME and the MODE. A word on its own may be the first or the last."""
+    if len(words) > 1 and not _is_mode(words[-1]):
+        _refuse_misplaced(words)
     if len(words) > 3:
         raise InputError(f"expected SPEC [NAME] MODE, and found {len(words)} words: {' '.join(words)}")
     if len(words) > 1:
@@ -100,6 +113,21 @@ def read_words(words: list[str]) -> tuple[str | None, str | None, str | None]:
     word = words[0]
     is_mode = not Path(word).is_file() if word.lower() in MODES else "@" in word and not Path(word).exists()
     return (None, None, word) if is_mode else (word, None, None)
+
+
+def _is_mode(word: str) -> bool:
+    return word.partition("@")[0].lower() in MODES
+
+
+def _refuse_misplaced(words: list[str]) -> None:
+    """Say how a command that does not end in its mode should be written, where that is plain."""
+    first, *rest = words
+    if "=" in rest[-1] and "@" not in rest[-1]:
+        raise InputError(f"each setting needs its own -s: {format_command('-s', rest[-1])}")
+    if first.lower() in MODES and len(rest) == 1 and (rest[0] == "latest" or Path(rest[0]).is_dir()):
+        raise InputError(f"a run is joined to its mode by @: {format_command(f'{first}@{rest[0]}')}")
+    if _is_mode(first):
+        raise InputError(f"the mode comes last: {format_command(*rest, first)}")
 
 
 def _whole_number(text: str, least: int = 1, remark: str = "") -> int:

@@ -63,6 +63,8 @@ def _carry_out(argv: Sequence[str], out: TextIO) -> Output:
         return Output({"version": version("rl-spec-lab")}, f"rl-spec-lab {version('rl-spec-lab')}")
     if not (words := arguments.words):
         raise InputError(f"there is no command\n\n{parser.format_help()}")
+    if words == ["help"]:
+        return Output({"help": parser.format_help()}, parser.format_help().rstrip())
     level = arguments.log_level or ("DEBUG" if words[-1].lower() == "dev" else "INFO")
     _refuse_unused(arguments, words[0])
     with redirect_stdout(sys.stderr), logging_to_terminal(level):

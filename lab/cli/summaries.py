@@ -119,9 +119,11 @@ def _of_policies(sessions: list[SessionResult]) -> list[str]:
     final = [session.eval_mean for session in sessions if session.eval_mean is not None]
     best = [session.best_eval_mean for session in sessions if session.best_eval_mean is not None]
     lines = [f"Evaluation mean over {len(final)} sessions: {format_number(fmean(final))}"] if len(final) > 1 else []
-    if best and len(best) == len(final):
+    if len(best) == len(final) and best != final:
         scores = f"Final policy: {format_number(fmean(final))}; best policy: {format_number(fmean(best))}"
         lines.append(f"{scores}, on the same episodes. eval takes the best, and with --checkpoint latest the final")
+        if fmean(best) < fmean(final):
+            lines.append("The best was chosen by its returns during training, so the final one can score higher")
     return lines
 
 

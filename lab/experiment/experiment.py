@@ -1,5 +1,6 @@
 """An experiment's folder, held by one process at a time."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +32,8 @@ from lab.util.seeding import draw_seed
 from lab.util.sources import source_digests
 from lab.util.timestamps import timestamp
 from lab.util.trees import map_data
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def new_experiment(
     """
     if spec.meta.seed is None:
         spec = spec.with_meta(seed=request.comparison["seed"] if request.comparison else draw_seed())
+    if spec.keys_over_auto is not None:
+        log.info("Auto chose %s; `check` prints its settings", spec.agent.algorithm.name)
     spec = spec.resolved()
     if mode == "search" and spec.meta.eval_seed is None:  # a better score should not be one of easier episodes
         spec = spec.with_meta(eval_seed=spec.meta.seed)

@@ -39,7 +39,10 @@ def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spe
         prepath = replace(stem, folder=_newest(data_dir, stem.name).folder)
         if layout.spec(prepath).is_file():
             return prepath
-    raise InputError(f"there is no run at {run}; give `latest`, an experiment's folder, a prepath or a saved spec")
+    hint = "give `latest`, a run's folder, or a trial or session in it, such as FOLDER/demo_t0_s1"
+    if path.suffix.lower() == ".zip":
+        hint = "make one of a Stable-Baselines3 model with `import MODEL.zip --env ID`, or lab.import_model"
+    raise InputError(f"there is no run at {run}; {hint}")
 
 
 def _newest(data_dir: Path, name: str | None) -> Prepath:

@@ -1,5 +1,6 @@
 """Finding a spec file: on disk first, then among the shipped specs."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,12 +61,17 @@ def find_spec_file(given: str | Path, folder: Path = Path()) -> Path:
                 return candidate
     except (OSError, ValueError) as error:
         raise InputError(f"{given}: cannot be read ({error})") from None
-    if shipped := _find_shipped(relative):
+    if shipped := _find_shipped(relative, path):
         return shipped
     if name := find_name(str(given), shipped_names()):
         return shipped_names()[name][0]
     if path.is_dir():
-        raise InputError(f"{path} is a folder, not a spec file")
+        raise InputError(f"{path} is a folder, not a spec file; a run's folder follows its mode, as in eval@{path}")
+    if re.search(r"-v\d+$", path.name):
+        raise InputError(
+            f"{given}: no such file. If it is an environment, name it in a spec as env.name; "
+            f"`list specs --where env={given}` shows the shipped specs for it"
+        )
     neighbours = [str(file) for extension in EXTENSIONS for file in path.parent.glob(f"[!.]*{extension}")]
     by_name = {file.name: file.name for file in shipped_specs()} | {Path(file).name: file for file in neighbours}
     by_name = {name: name for name in shipped_names()} | by_name
@@ -74,12 +80,14 @@ def find_spec_file(given: str | Path, folder: Path = Path()) -> Path:
     raise InputError(f"{given if folder == Path() else path}: no such file, on disk or among the shipped specs{hint}")
 
 
-def _find_shipped(path: Path) -> Path | None:
+def _find_shipped(path: Path, on_disk: Path) -> Path | None:
     wanted = "/" + path.as_posix().casefold()
     files = {f"/specs/{file.relative_to(shipped_folder()).as_posix()}".casefold(): file for file in shipped_specs()}
     matches = [name for name in files if name.endswith(wanted) or name.rpartition(".")[0].endswith(wanted)]
     if f"/specs{wanted}" in matches:
         return files[f"/specs{wanted}"]
     if len(matches) > 1:
-        raise InputError(f"{path} fits several shipped specs: {', '.join(name[1:] for name in matches)}")
+        own = [f"{on_disk}{extension}" for extension in EXTENSIONS if Path(f"{on_disk}{extension}").is_file()]
+        hint = f"; did you mean {own[0]}?" if own else ""
+        raise InputError(f"{path} fits several shipped specs: {', '.join(name[1:] for name in matches)}{hint}")
     return files[matches[0]] if matches else None

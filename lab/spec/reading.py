@@ -25,6 +25,14 @@ logger = logging.getLogger(__name__)
 
 MAX_COMBINATIONS = 1_000
 _MAX_LABEL_BYTES = 60  # of the part of a variant's label that goes into names
+_USUAL_PATHS = {
+    "env": "env.name",
+    "max_frame": "env.max_frame",
+    "algo": "agent.algorithm.name",
+    "algorithm": "agent.algorithm.name",
+    "gamma": "agent.algorithm.gamma",
+    "lr": "agent.net.optim_spec.lr",
+}
 
 
 @dataclass(frozen=True)
@@ -194,7 +202,7 @@ def _refuse_stray_values(overrides: Mapping[str, Any], where: str) -> None:
         if "." not in key and key != "name" and not (value is None or isinstance(value, Mapping)):
             if hint := sb3_hint(key):
                 raise InputError(f"{where} {key}: {hint}")
-            path = {"env": "env.name", "max_frame": "env.max_frame", "seed": "meta.seed"}.get(key, "meta.seed")
+            path = _USUAL_PATHS.get(key, "meta.seed")
             raise InputError(f"{where} {key}: the spec has no ${{{key}}}; give a dotted path, such as {path}")
 
 

@@ -12,6 +12,8 @@ from lab.util.errors import InputError
 Model = TypeVar("Model", bound=BaseModel)
 
 _UNION_MEMBERS = {"bool", "int", "float", "str", "none", "callable", "constrained-int", "constrained-float"}
+_NOT_A_MAPPING = ("model_type", "dict_type", "model_attributes_type")
+_NAMED_BLOCKS = ("env", "agent.algorithm", "agent.memory", "agent.net.optim_spec")
 _MAX_FAULTS = 50
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -70,6 +72,8 @@ def _line(path: str, faults: list[ErrorDetails]) -> str:
     first = faults[0]
     message = ", or ".join(dict.fromkeys(_message(fault) for fault in faults))
     about_whole_block = isinstance(first["input"], Mapping | BaseModel) and first["type"] in ("value_error", "missing")
+    if path in _NAMED_BLOCKS and isinstance(first["input"], str) and first["type"] in _NOT_A_MAPPING:
+        return f"{path}: {message}, such as {{name: {first['input']}}}"
     already_quoted = isinstance(first["input"], str) and f"{first['input']!r};" in message
     if not (about_whole_block or already_quoted or first["type"] == "unknown_key"):
         message = f"{message} (found {_brief.repr(first['input'])})"
@@ -79,7 +83,7 @@ def _line(path: str, faults: list[ErrorDetails]) -> str:
 def _message(fault: ErrorDetails) -> str:
     if fault["type"] == "missing":
         return "is required"
-    if fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
+    if fault["type"] in _NOT_A_MAPPING:
         return "should be a mapping of keys to values"
     if fault["type"] in ("tuple_type", "list_type"):
         return "should be a list"

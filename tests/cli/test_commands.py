@@ -5,6 +5,7 @@ import json
 import logging
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ import onnxruntime
 import pytest
 
 import lab
+from lab.cli.summaries import _of_policies
 from tests.analysis.folders import new_trial
 from tests.experiment.support import cli, finished, skip_analysis, spec_file, table, tiny
 
@@ -211,6 +213,18 @@ def test_spec_params_give_a_run_each(tmp_path):
         ("train", "train needs a spec"),
         ("tiny.json trian", "did you mean 'train'"),
         ("evl@latest", "did you mean 'eval'"),
+        ("tiny.json test", "did you mean 'eval'"),
+        ("tiny.json resume", "did you mean 'train@latest'"),
+        ("train tiny.json", "the mode comes last: tiny.json train"),
+        ("eval latest", "by @: eval@latest"),
+        ("eval .", "by @: eval@."),
+        (". eval", "as in eval@."),
+        ("eval@model.zip", "import MODEL.zip"),
+        ("CartPole-v1 train", "list specs --where env=CartPole-v1"),
+        ("tiny.json train -s meta.seed=1 env.max_frame=9", "its own -s: -s env.max_frame=9"),
+        ("tiny.json train --seed 1", "-s meta.seed=1"),
+        ("tiny.json train -s lr=0.1", "such as agent.net.optim_spec.lr"),
+        ("tiny.json train -s agent.algorithm=PPO", "such as {name: PPO}"),
         ("tiny.json a b train", "4 words"),
         ("tiny.json other train", "no spec named 'other'"),
         ("tinny.json train", "no such file"),
@@ -242,6 +256,28 @@ def test_bad_input_is_named_and_leaves_no_folder(tmp_path, command, message):
     assert ran.status == 2
     assert message in ran.err and message in ran.json["error"]
     assert list(tmp_path.iterdir()) == [spec]
+
+
+def test_help_is_also_a_word():
+    ran = cli("help")
+    assert ran.status == 0 and "modes:" in ran.out
+
+
+def test_a_file_without_its_extension_is_named_beside_the_shipped_ones():
+    Path("cartpole.yaml").touch()
+    assert "did you mean cartpole.yaml?" in cli("cartpole", "train").err
+
+
+def test_training_says_what_auto_chose():
+    Path("mine.yaml").write_text("agent: {algorithm: {name: Auto}}\nenv: {name: CartPole-v1, max_frame: 20}")
+    ran = cli("mine.yaml", "train", "--workers", 1, "-s", "meta.engine=torch")
+    assert ran.status == 0 and ran.err.count("Auto chose DoubleDQN") == 1
+
+
+@pytest.mark.parametrize(("best", "count"), [(9.0, 1), (5.0, 0), (1.0, 2)])
+def test_the_best_policy_is_mentioned_only_if_it_scored_otherwise(best, count):
+    lines = _of_policies([SimpleNamespace(eval_mean=5.0, best_eval_mean=best)])
+    assert len(lines) == count and any("the final one can score higher" in line for line in lines) == (best < 5)
 
 
 def test_slm_labs_environment_variables(tmp_path, monkeypatch):

@@ -10,11 +10,19 @@ TRAINING_MODES = ("train", "search", "fork", "dev")
 RUN_ID_MODES = ("train", "search", "fork")
 PLAYBACK_MODES = ("eval", "enjoy", "record", "export", "estimate")
 RANDOM = "random"  # as the RUN of `record`: no run, but a policy that acts at random
+_OTHER_WORDS = {
+    **dict.fromkeys(("learn", "fit", "run"), "train"),
+    **dict.fromkeys(("resume", "continue"), "train@latest"),
+    **dict.fromkeys(("tune", "optimize", "sweep"), "search"),
+    **dict.fromkeys(("test", "evaluate"), "eval"),
+    **dict.fromkeys(("play", "render", "watch"), "enjoy"),
+}
 
 MODES_HELP = """\
 modes:
   check                 validate the spec, build its parts and print it resolved
-  train, search         run one trial; run the trials of the spec's search block
+  train                 train an agent, in a new folder
+  search                tune the keys in the spec's search block
   train@RUN, search@RUN resume a run, or extend it
   fork@RUN              go on from a run's checkpoints in a new folder, with the --set changes
   dev                   one session in this process, with debug logging and gradient checks
@@ -33,7 +41,9 @@ class Mode(NamedTuple):
 def parse_mode(word: str) -> Mode:
     name, at, run = word.partition("@")
     if name.lower() not in MODES:
-        raise InputError(f"a command ends in a mode, and {name!r} is not one; {suggest(name, MODES)}")
+        meant = _OTHER_WORDS.get(name.lower())
+        hint = f"did you mean {meant!r}?" if meant else suggest(name, MODES)
+        raise InputError(f"a command ends in a mode, and {name!r} is not one; {hint}")
     mode = Mode(name.lower(), (run or "latest") if at else None)
     if mode.run and mode.name in ("check", "dev"):
         raise InputError(f"{mode.name} takes no @RUN; give a saved spec as the SPEC, or resume with train@{mode.run}")

@@ -68,5 +68,6 @@ def _explore_and_confirm(experiment: Experiment, objective: Objective, search: S
         finalists = confirmation.choose_finalists(search, objective, count)
         search.write(experiment.prepath)
         if finalists:
-            log.info("Confirming trials %s on new seeds", ", ".join(str(each.trial) for each in finalists.values()))
+            reruns = ", ".join(f"trial {each.trial} as trial {rerun}" for rerun, each in finalists.items())
+            log.info("Running the best again on new seeds: %s", reruns)
         search.confirmation = confirmation.confirm(spec, scheduler, objective, finalists)
