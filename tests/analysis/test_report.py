@@ -195,3 +195,8 @@ def test_a_lone_folder_needs_no_list_and_may_start_at_home(tmp_path, monkeypatch
     folder = new_experiment(tmp_path).folder
     assert write_report(folder) == write_report(f"~/{folder.relative_to(tmp_path)}") == folder / "report.html"
     assert write_report(folder, "~") == tmp_path / "report.html"
+
+
+@pytest.mark.parametrize(("scores", "line"), [([100], "one session"), ([100, 200], "the mean of 2 sessions")])
+def test_a_curve_says_how_many_sessions_it_stands_for(tmp_path, scores, line):
+    assert f"A line is {line}:" in words(write_report([new_trial(tmp_path, scores).folder]))

@@ -41,7 +41,8 @@ def trial_sections(trial: Trial, is_winner: bool) -> Html:
 def band_remark(sessions: int) -> str:
     if sessions >= MIN_SESSIONS:
         return "A line is the interquartile mean over sessions, and its band a 95% bootstrap interval."
-    return f"A line is the mean of {plural(sessions, 'session')}: {TOO_FEW}."
+    line = "one session" if sessions == 1 else f"the mean of {plural(sessions, 'session')}"
+    return f"A line is {line}: {TOO_FEW}."
 
 
 def _returns(trial: Trial) -> Html:
@@ -102,7 +103,7 @@ def _status(session: Session) -> markup.Cell:
 
 def _profile(profile: dict[str, Any]) -> str | None:
     seconds = {activity: spent for activity, spent in profile.items() if is_number(spent) and spent > 0}
-    largest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:3]
+    largest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:2]  # more would not fit the page
     return ", ".join(f"{activity} {seconds[activity] / sum(seconds.values()):.0%}" for activity in largest) or None
 
 
