@@ -200,3 +200,9 @@ def test_a_lone_folder_needs_no_list_and_may_start_at_home(tmp_path, monkeypatch
 @pytest.mark.parametrize(("scores", "line"), [([100], "one session"), ([100, 200], "the mean of 2 sessions")])
 def test_a_curve_says_how_many_sessions_it_stands_for(tmp_path, scores, line):
     assert f"A line is {line}:" in words(write_report([new_trial(tmp_path, scores).folder]))
+
+
+@pytest.mark.parametrize("sessions", [3, 10])
+def test_intervals_from_few_sessions_come_with_a_caveat(tmp_path, sessions):
+    page = words(write_report(new_trial(tmp_path, range(90, 90 + sessions)).folder))
+    assert ("such intervals are too narrow" in page) == (sessions == 3)

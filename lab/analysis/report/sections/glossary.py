@@ -4,7 +4,7 @@ CHARTS = {
     "loss": "What each update minimises. Its targets move, so it need not fall; growth without end is a bad sign.",
     "policy_loss": "What the policy's update minimises. Its level says little.",
     "value_loss": "The error of the critic's predicted returns. It may rise as returns grow.",
-    "q_value": "The mean predicted discounted return, in the learner's units. It should level off.",
+    "q_value": "The mean predicted discounted return, of the rewards as they are learnt from. It should level off.",
     "entropy": "How random the policy's actions are. It should fall slowly; at its floor, exploration has stopped.",
     "entropy_coef": "The weight of the bonus for entropy.",
     "alpha": "The weight of the bonus for entropy, tuned to hold entropy at its target.",

@@ -22,6 +22,7 @@ NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and 
 POINTS = 100
 MAX_FAINT = 10
 PICTURED_SESSIONS = 2
+_FAIR_SAMPLE = 10  # sessions, with which a 95% bootstrap interval holds the centre about as often as it claims
 
 
 def trial_sections(trial: Trial, is_winner: bool) -> Html:
@@ -40,7 +41,8 @@ def trial_sections(trial: Trial, is_winner: bool) -> Html:
 
 def band_remark(sessions: int) -> str:
     if sessions >= MIN_SESSIONS:
-        return "A line is the interquartile mean over sessions, and its band a 95% bootstrap interval."
+        caveat = f" From only {sessions} sessions, such intervals are too narrow." if sessions < _FAIR_SAMPLE else ""
+        return f"A line is the interquartile mean over sessions, and its band a 95% bootstrap interval.{caveat}"
     line = "one session" if sessions == 1 else f"the mean of {plural(sessions, 'session')}"
     return f"A line is {line}: {TOO_FEW}."
 
