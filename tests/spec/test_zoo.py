@@ -148,6 +148,12 @@ def test_a_game_takes_the_atari_entry_and_others_the_default(upgraded, caplog):
         upgraded("ppo", "atari")
 
 
+def test_an_id_with_no_version_takes_its_own_entry(tmp_path):
+    (path := tmp_path / "ppo.yml").write_text("default: {n_timesteps: 10}\nCartPole-v1: {n_timesteps: 20}")
+    env = lab.load_spec(path, "CartPole").env
+    assert (env.name, env.max_frame) == ("CartPole-v1", 20)
+
+
 def test_retired_ids_are_mapped(upgraded, caplog):
     assert upgraded("ppo_lstm", "LunarLanderNoVel-v2")["env.name"] == "LunarLanderNoVel-v3"
     assert "LunarLanderNoVel-v2 is retired" in caplog.text

@@ -79,6 +79,9 @@ def _choose_entry(document: Mapping[str, Any], name: str | None, env: str | None
         raise InputError(f"name an environment after the file, by its id. It has entries for: {listed or 'none'}")
     if key := find_name(name, document) or find_name(env_id, document):
         return key, env_id if key in (_ATARI, _DEFAULT) else key
+    for key in document:
+        if re.fullmatch(rf"{re.escape(env_id)}-v\d+", key, re.IGNORECASE):  # Gymnasium takes an id with no version
+            return key, key
     key = _ATARI if _is_atari(env_id) else _DEFAULT
     if key not in document:
         raise InputError(f"it has no entry for {env_id}, and none named `{key}`; it has {', '.join(document)}")
