@@ -1,6 +1,7 @@
 """What a command ends with: a few lines, or one JSON object."""
 
 import json
+import os
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -45,7 +46,10 @@ def of_jobs(results: list[Any], program: str, profile: bool) -> Output:
     texts += tuple(f"Report on them all: {_shortened(report)}" for report in reports)
     if sum(isinstance(each, RunInterrupted) for each in results) > 1:
         texts += ("To resume them all, give the same --run-id again, or the SPEC and train@latest (or search@latest).",)
-    whole = {"runs": list(data)} | ({"report": reports[-1]} if reports else {})
+    whole: dict[str, Any] = {"runs": list(data)} | ({"report": reports[-1]} if reports else {})
+    if all(isinstance(each, Result | RunInterrupted) for each in results):
+        whole["folder"] = os.path.commonpath([run["folder"].absolute().parent for run in data])
+        whole["sessions"] = [session for run in data for session in run["sessions"]]
     return Output(whole, "\n\n".join(filter(None, texts)), max(statuses))
 
 
