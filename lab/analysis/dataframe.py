@@ -12,6 +12,7 @@ from lab.results.finding import find_experiments
 from lab.results.folder import Experiment, Session, Trial, as_number
 from lab.spec.names import suggest
 from lab.util.dicts import flatten, lookup
+from lab.util.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def load_results(root: str | Path = "data", curves: str | None = None) -> pd.Dat
 
     With `curves` naming a table ("train", "eval" or another stage), return a row for each of its logged rows instead.
     """
-    experiments = map(Experiment.read, find_experiments(Path(root).expanduser()))
+    experiments = map(Experiment.read, find_experiments(user_path(root)))
     rows: list[dict[str, Any]] = []
     tables, stages = [], set[str]()
     for experiment in experiments:

@@ -13,6 +13,7 @@ from typing import IO, Any, Self
 from lab.util.errors import InputError, LabError
 from lab.util.files import write
 from lab.util.imports import require_extra
+from lab.util.paths import user_path
 
 Location = str | os.PathLike[str]
 REMOTE_THREADS = 8  # files opened at once
@@ -31,7 +32,7 @@ class Uri:
         if not text:
             raise InputError("the path is empty")
         if "://" not in text or text.startswith("file://"):
-            return cls(Path(os.path.abspath(os.path.expanduser(text.removeprefix("file://")))).as_posix())  # noqa: PTH100, PTH111
+            return cls(Path(os.path.abspath(user_path(text.removeprefix("file://")))).as_posix())  # noqa: PTH100
         return cls(_connect(text)[1].rstrip("/"), text)
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from lab.experiment.warm_starts import with_own_source
 from lab.results import layout
 from lab.results.saved_spec import read_saved_spec
 from lab.util.errors import LabError
-from lab.util.paths import Prepath
+from lab.util.paths import Prepath, user_path
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _sources_scale(spec: Spec) -> float | None:
     if spec.agent.warm_start is None:
         return None
     with suppress(LabError, OSError):  # a policy may come without its spec
-        source = Prepath.parse(Path(str(with_own_source(spec).agent.warm_start)).expanduser())
+        source = Prepath.parse(user_path(str(with_own_source(spec).agent.warm_start)))
         if (saved := read_saved_spec(source).data.get("dataset") or {}).get("max_step"):
             return saved.get("reward_scale", 1.0)
     return None

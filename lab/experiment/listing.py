@@ -19,7 +19,7 @@ from lab.spec.scalars import as_text, as_value
 from lab.util.dicts import flatten, lookup
 from lab.util.errors import InputError, LabError
 from lab.util.formatting import notebook_table
-from lab.util.paths import EXPERIMENT_FOLDER
+from lab.util.paths import EXPERIMENT_FOLDER, user_path
 from lab.util.timestamps import parse_timestamp
 
 Row = dict[str, Any]
@@ -44,7 +44,7 @@ def listing(what: str = "runs", *, where: Settings = (), data_dir: str | Path = 
         raise InputError(f"there is no list of {what!r}; {suggest(str(what), KINDS)}")
     texts = [where] if isinstance(where, str) else where
     conditions = list(texts.items()) if isinstance(texts, Mapping) else [_condition(text) for text in texts]
-    entries = _runs(Path(data_dir).expanduser()) if kind == "runs" else _specs() if kind == "specs" else _algorithms()
+    entries = _runs(user_path(data_dir)) if kind == "runs" else _specs() if kind == "specs" else _algorithms()
     facts = [(row, flatten(spec) | spec | row) for row, spec in entries]
     known = {key for _, each in facts for key in each}
     for key, wanted in conditions:

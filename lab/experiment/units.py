@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from lab.env.checking.diagnosis import SMALL, badly_scaled_features, badly_scaled_rewards
@@ -18,7 +17,7 @@ from lab.runtime.checkpoint import read_state
 from lab.spec.search_space import flatten_search
 from lab.spec.validation import validate
 from lab.util.errors import LabError
-from lab.util.paths import Prepath
+from lab.util.paths import Prepath, user_path
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ def with_sources_units(spec: Spec) -> Spec:
     """A warm start's networks go on seeing what they were trained on."""
     if spec.agent.warm_start is None or spec.offline:
         return spec
-    path = Path(str(with_own_source(spec).agent.warm_start)).expanduser()
+    path = user_path(str(with_own_source(spec).agent.warm_start))
     policy: dict[str, Any] = {}
     saved: dict[str, Any] = {}
     with suppress(LabError, OSError):  # the dry run says what is wrong with a policy, which may come without its spec

@@ -15,7 +15,7 @@ from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult
 from lab.spec.scalars import parse_number
 from lab.util.errors import InputError, LabError
-from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name, holds_run
+from lab.util.paths import EXPERIMENT_FOLDER, Prepath, entries, experiment_name, holds_run, user_path
 
 LATEST = "latest"
 NAMED_SNAPSHOTS = 5
@@ -24,10 +24,10 @@ _POLICY_FILE = re.compile(rf".*_(latest|[0-9]+){re.escape(layout.POLICY_EXTENSIO
 
 def find_run(run: str | Path, data_dir: str | Path, name: str | None = None, spec_file: Path | None = None) -> Prepath:
     """Return what RUN names: a folder, a prepath, one of a run's files, or `latest`, the newest run of spec `name`."""
-    data_dir = Path(data_dir).expanduser().absolute()
+    data_dir = user_path(data_dir).absolute()
     if run == LATEST:
         return _newest(data_dir, name)
-    path = Path(run).expanduser()
+    path = user_path(run)
     # SLM Lab's book names a saved spec, and then a session of the same folder by its stem alone.
     beside_spec = [spec_file.parent / path] if spec_file else []
     for candidate in (_folder_meant(path, data_dir), *beside_spec, data_dir / path):
@@ -68,7 +68,7 @@ def runs_in(data_dir: Path) -> list[Prepath]:
 
 def runs_under_id(run: str | Path, data_dir: str | Path) -> list[Path]:
     """If RUN is the folder that `--run-id` made for several runs, return theirs."""
-    return _members(_folder_meant(Path(run).expanduser(), Path(data_dir).expanduser()).resolve())
+    return _members(_folder_meant(user_path(run), user_path(data_dir)).resolve())
 
 
 def _folder_meant(path: Path, data_dir: Path) -> Path:
@@ -111,7 +111,7 @@ def read_experiments(roots: str | Path | Sequence[str | Path]) -> list[Experimen
     if not roots:
         raise InputError("a report needs at least one experiment's folder")
     unique: dict[Path, Path] = {}
-    for root in (Path(each).expanduser() for each in ([roots] if isinstance(roots, str | Path) else roots)):
+    for root in (user_path(each) for each in ([roots] if isinstance(roots, str | Path) else roots)):
         if not (found := find_experiments(root)):
             raise InputError(f"{root} holds no experiment; give a folder such as data/NAME_YYYY_MM_DD_HHMMSS")
         unique |= {folder.resolve(): folder for folder in found}
@@ -146,7 +146,7 @@ def best_first(run: Prepath, checkpoint: str) -> list[Session]:
 
 
 def as_policy_file(run: str | Path) -> Path | None:
-    path = Path(run).expanduser()
+    path = user_path(run)
     return path.absolute() if path.suffix == layout.POLICY_EXTENSION and path.is_file() else None
 
 

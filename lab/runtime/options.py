@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.util.errors import InputError, naming
-from lab.util.paths import check_name
+from lab.util.paths import check_name, user_path
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
@@ -46,4 +46,4 @@ class Options:
 
     @property
     def data_folder(self) -> Path:
-        return Path(self.data_dir).expanduser().absolute()
+        return user_path(self.data_dir).absolute()

@@ -8,6 +8,7 @@ from typing import Any
 from lab.spec.names import find_name, nearest_name
 from lab.spec.parsing import parse_file
 from lab.util.errors import InputError
+from lab.util.paths import user_path
 
 EXTENSIONS = (".json", ".yaml", ".yml")
 _SLM_LAB_FOLDER = Path("slm_lab/spec")
@@ -52,7 +53,7 @@ def find_spec_file(given: str | Path, folder: Path = Path()) -> Path:
 
     A shipped spec goes by its own name or any end of its path; an extension may go.
     """
-    path = Path(given).expanduser() if str(given).startswith("~/") else Path(given)
+    path = user_path(given)
     relative = path.relative_to(_SLM_LAB_FOLDER) if path.is_relative_to(_SLM_LAB_FOLDER) else path
     path = folder / path
     try:

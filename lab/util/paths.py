@@ -136,9 +136,14 @@ def _claim(folder: Path) -> bool:
     return True
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A path as typed: `~` is the home folder, unless it starts a name that is no user's."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own method raises for such a name)
+
+
 def cache_folder() -> Path:
     """A writable folder of this user's, for what can be computed again: in the user's cache, else a temporary one."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (never raises)
+    home = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     for folder in (home / "rl-spec-lab", Path(tempfile.gettempdir()) / f"rl-spec-lab-{user}"):
         if folder.is_absolute() and _is_ours(folder):

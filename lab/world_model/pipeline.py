@@ -1,7 +1,5 @@
 """From a spec to a world model's stages."""
 
-from pathlib import Path
-
 import numpy as np
 
 from lab.agent.datasets.config import DatasetConfig
@@ -10,6 +8,7 @@ from lab.env.config import EnvConfig
 from lab.runtime.checkpoint import read_state, write_state
 from lab.runtime.stage import Stage, StageContext
 from lab.util.errors import InputError
+from lab.util.paths import user_path
 from lab.world_model.config import KIND, WorldModelConfig
 from lab.world_model.context import PARTS, PipelineContext
 from lab.world_model.stages.controller import ControllerStage
@@ -54,7 +53,7 @@ def _reuse(context: PipelineContext, file: str, needed: list[str]) -> None:
     """Put another run's parts into the model, as far as `agent.reuse`, if they are like those of this spec."""
     prepath = context.session.prepath
     local_file = prepath and prepath.file("_reused.safetensors", "model")  # so that resuming needs no other folder
-    path = local_file if local_file and local_file.is_file() else Path(file).expanduser()
+    path = local_file if local_file and local_file.is_file() else user_path(file)
     saved = read_state(path) if path.is_file() else {}
     if saved.get("kind") != KIND:
         raise InputError(f"agent.warm_start: there is no world model's file at {file}")

@@ -177,6 +177,12 @@ def test_a_refused_report_writes_none_of_its_files(mistake):
     assert not list(Path().glob("a.*"))
 
 
+@pytest.mark.parametrize("words", ["eval@~nobody_here", "report ~nobody_here", "import ~nobody_here --env CartPole-v1"])
+def test_a_tilde_that_names_no_user_is_part_of_the_name(words):
+    ran = cli(*words.split())
+    assert ran.status == 2 and "~nobody_here" in ran.err
+
+
 def test_the_package_runs_as_a_module(tmp_path):
     ran = finished("lab", "list", "--json", script="-m", cwd=tmp_path)
     assert (ran.status, ran.json) == (0, {"rows": []})
@@ -197,7 +203,9 @@ def test_a_bad_last_job_stops_the_first_from_starting():
 
 def test_spec_params_give_a_run_each(tmp_path):
     spec = spec_file(tmp_path, {"env.max_frame": "${frames}", "spec_params": {"frames": [10, 20]}})
-    runs = cli(spec, "train", "--json").json["runs"]
+    whole = cli(spec, "train", "--json").json
+    runs = whole["runs"]
+    assert (Path(whole["folder"]), [each["frames"] for each in whole["sessions"]]) == (tmp_path / "data", [10, 20])
     assert [(Path(run["folder"]).name[:7], run["sessions"][0]["frames"]) for run in runs] == [
         ("tiny_10", 10),
         ("tiny_20", 20),

@@ -1,7 +1,6 @@
 """Starting from another run's weights."""
 
 import logging
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from lab.experience.spaces import space_from_json
 from lab.runtime.checkpoint import read_state
 from lab.runtime.state import State
 from lab.util.errors import InputError
+from lab.util.paths import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _NARROW_LOG_STD = -2.0
 
 def warm_start(algorithm: Algorithm, policy_file: str) -> None:
     """Take the policy's actor and normaliser, and any of its critics that fit. Optimisers and memory start afresh."""
-    path = Path(policy_file).expanduser()
+    path = user_path(policy_file)
     if not path.is_file():
         raise InputError(f"agent.warm_start: there is no policy file at {policy_file}")
     saved, own = read_state(path), policy_state(algorithm)

@@ -13,6 +13,7 @@ from lab.results.tables import write_table
 from lab.util import files
 from lab.util.errors import InputError
 from lab.util.formatting import notebook_table
+from lab.util.paths import user_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +59,7 @@ class Comparison:
 
     def save(self, path: str | Path) -> Path:
         """Write the figure (.pdf, .svg, .png) or the table (.csv, .tex, .md), and return the file's path."""
-        path = Path(path).expanduser()
+        path = user_path(path)
         extension = path.suffix.lower()
         if extension not in FORMATS:
             raise InputError(f"{path}: a comparison is saved as {', '.join(FORMATS)}")

@@ -14,6 +14,7 @@ from lab.spec.parsing import parse_file
 from lab.util.dicts import grouped, lookup
 from lab.util.errors import InputError
 from lab.util.files import to_plain
+from lab.util.paths import user_path
 
 Reference = Mapping[str, Any] | str | Path
 
@@ -59,7 +60,7 @@ def _clearly_above(scores: Sequence[float], baseline: float, widest: float) -> b
 
 def given_scales(by_env: Mapping[str, list[Pool]], reference: Reference) -> dict[str, Scale]:
     """Look each environment up in a mapping, or a JSON or YAML file of one: by its label, and then by its name."""
-    source = "the reference" if isinstance(reference, Mapping) else Path(reference).expanduser()
+    source = "the reference" if isinstance(reference, Mapping) else user_path(reference)
     given = parse_file(source) if isinstance(source, Path) else to_plain(reference)
     example = "such as {CartPole-v1: [22, 500]}"
     if not isinstance(given, Mapping):

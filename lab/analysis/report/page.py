@@ -19,6 +19,7 @@ from lab.results.finding import read_experiments
 from lab.results.folder import Experiment
 from lab.util.errors import InputError
 from lab.util.files import write
+from lab.util.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def write_reports(
     folders: Folders, outs: Sequence[str | Path | None], by: str | Sequence[str], reference: Reference | None
 ) -> list[Path]:
     """`write_report` for each of `outs`. Bad input is refused before any is written."""
-    paths = [None if out is None else Path(out).expanduser() for out in outs]
+    paths = [None if out is None else user_path(out) for out in outs]
     exports = [path for path in paths if path and path.suffix.lower() not in PAGES and not path.is_dir()]
     for path in exports:
         if path.suffix.lower() not in FORMATS:

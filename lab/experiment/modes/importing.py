@@ -36,6 +36,7 @@ from lab.spec.zoo.files import name_for
 from lab.util.errors import InputError, naming
 from lab.util.imports import import_path
 from lab.util.mode import lab_mode
+from lab.util.paths import user_path
 from lab.util.seeding import preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
@@ -58,7 +59,7 @@ def import_model(
     `settings` change the run's spec, as when the environment needs `env.kwargs` or `env.wrappers`.
     """
     request, options = Request.of(None, settings), Options(data_dir)
-    model, normaliser = Path(model).expanduser(), Path(normaliser).expanduser() if normaliser else None
+    model, normaliser = user_path(model), user_path(normaliser) if normaliser else None
     if not model.exists() and (zipped := model.with_name(f"{model.name}.zip")).exists():  # as their `load` allows
         model = zipped
     statistics = VecNormalize.read(normaliser) if normaliser else None

@@ -17,6 +17,7 @@ from lab.experiment.session.plan import session_seed
 from lab.results import layout
 from lab.runtime.options import Options
 from lab.util.errors import InputError
+from lab.util.paths import user_path
 from lab.util.seeding import derive_seed, draw_seed
 
 
@@ -42,7 +43,7 @@ def record(run: str | Path | Callable[[Any], Any], request: Request, options: Op
         action_space = spaces_of(env)[1]
         actor = FunctionActor(run, action_space) if callable(run) else RandomActor(action_space, seed)
         label = actor.name.strip("<>") if isinstance(actor, FunctionActor) else RANDOM
-        out = str(options.out or Path(options.data_dir).expanduser() / "datasets" / f"{spec.name}_{label}")
+        out = str(options.out or user_path(options.data_dir) / "datasets" / f"{spec.name}_{label}")
     else:
         session = find_sessions(run, request, options)[0]
         env, actor, label = session.env, session.policy, session.prepath.stem
