@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab.runtime.executors.ray_cluster import QUIET_HEAD, QUIET_NODE, loopback_environment
+from lab.runtime.executors.ray_cluster import QUIET_HEAD, QUIET_NODE, loopback_environment, reread_settings
 from lab.util.paths import cache_folder
 
 ROOT = Path(__file__).parents[1]
@@ -57,7 +57,8 @@ def loopback_cluster():
         for name, value in (variables | loopback_environment(Path(home))).items():
             patch.setenv(name, value)
         ray = pytest.importorskip("ray")
-        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was confined"
+        reread_settings(ray)  # an earlier test in this process may have imported it
+        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray would look for the outward address"
         cluster = LoopbackCluster()
         try:
             cluster.add_node()

@@ -22,7 +22,6 @@ NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL"
 QUIET_NODE: dict[str, Any] = {"include_dashboard": False, "resources": {"TPU": 0}}
 QUIET_HEAD: dict[str, Any] = {**QUIET_NODE, "_system_config": {"enable_metrics_collection": False}}
 CONNECT_SECONDS = 10
-_TOKEN = secrets.token_hex(32)  # keeps other users off a private instance; Ray remembers one for each process
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
@@ -48,13 +47,12 @@ def start_instance(cpus: int, resources: ExitStack) -> Any:
     variables = {
         **loopback_environment(Path(home)),
         "PYTHONPATH": python_path,
-        "RAY_AUTH_MODE": "token",  # the default only from Ray 2.59
-        "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_AUTH_MODE": "token",  # keeps the machine's other users off it
+        "RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN", secrets.token_hex(32)),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a session that reserves no GPU may still use one
     }
     with environment(variables):
         ray = require_extra("ray", "ray")
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # read once, so too early if Ray was imported before
         _initialise(
             ray, address="local", num_cpus=cpus, num_gpus=None if shutil.which("nvidia-smi") else 0, **QUIET_HEAD
         )
@@ -63,15 +61,25 @@ def start_instance(cpus: int, resources: ExitStack) -> Any:
 
 def join_cluster(address: str) -> Any:
     """Connect to the cluster at `address`, which is HOST:PORT or `auto`, and return the `ray` module."""
+    if address != "auto":
+        _check_reachable(address)
     with environment(NO_USAGE_REPORTS):
         ray = require_extra("ray", "ray")
-        if address != "auto":
-            _check_reachable(address)
         try:
             _initialise(ray, address=address)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
     return ray
+
+
+def reread_settings(ray: Any) -> None:
+    """Ray keeps the address rule, authentication mode and token that it first saw, perhaps for another cluster."""
+    constants = ray._private.ray_constants
+    constants.ENABLE_RAY_CLUSTER = constants.env_bool(
+        constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not constants.IS_WINDOWS_OR_OSX
+    )
+    ray._raylet.Config.initialize("")
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _check_reachable(address: str) -> None:
@@ -86,6 +94,7 @@ def _check_reachable(address: str) -> None:
 
 
 def _initialise(ray: Any, **options: Any) -> None:
+    reread_settings(ray)
     handler = signal.getsignal(signal.SIGTERM)
     job = ray.job_config.JobConfig(_client_job=True)  # any other job has the current folder first on its workers' path
     try:

@@ -1,6 +1,8 @@
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -12,7 +14,7 @@ from lab.util.errors import InputError, LabError
 from lab.util.files import write
 from tests.experiment.support import outcome as bits
 from tests.experiment.support import skip_analysis, tiny
-from tests.ray_cluster import loopback_cluster
+from tests.ray_cluster import ROOT, loopback_cluster
 from tests.runtime.executors import tasks
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -124,6 +126,48 @@ def test_a_wrong_address_is_refused_quickly(cluster):
             open_executor("ray", 1, f"127.0.0.1:{silent.getsockname()[1]}")
     with pytest.raises(InputError, match="HOST:PORT"):
         open_executor("ray", 1, "6379")
+
+
+def test_a_wrong_address_leaves_ray_unimported():
+    script = """
+import sys, pytest
+from lab.util.errors import InputError
+from lab.runtime.executors import open_executor
+with pytest.raises(InputError, match="HOST:PORT"):
+    open_executor("ray", 1, "nonsense")
+print("ray" in sys.modules)
+"""
+    assert printed_by(script) == ["False"]
+
+
+def test_one_process_goes_from_a_cluster_to_a_private_instance_and_back(cluster):
+    """The cluster has no token, and the private instance has one."""
+    script = f"""
+from lab.runtime.executors import open_executor
+from tests.runtime.executors import tasks
+for address in ({cluster.address!r}, None, {cluster.address!r}):
+    with open_executor("ray", 1, address) as executor:
+        print(*tasks.run_all(executor, tasks.square, [dict(x=3)]))
+"""
+    assert printed_by(script) == ["9"] * 3
+
+
+def test_the_address_rule_follows_the_variables_of_the_moment(cluster):
+    script = """
+import os, ray
+from lab.runtime.executors.ray_cluster import reread_settings
+for value in "10":
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = value
+    reread_settings(ray)
+    print(ray._private.ray_constants.ENABLE_RAY_CLUSTER)
+"""
+    assert printed_by(script) == ["True", "False"]
+
+
+def printed_by(script):
+    """In a process of its own, since what Ray has seen stays with it."""
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True, timeout=300).stdout.split()
 
 
 def test_a_session_whose_node_is_lost_ends_with_the_same_bits(cluster, tmp_path, monkeypatch):
