@@ -16,7 +16,7 @@ from lab.experiment.auto import Written, names_auto, with_recipe
 from lab.experiment.meta import Meta
 from lab.runtime.options import Options
 from lab.spec.config import Config
-from lab.spec.kwargs import with_tagged_kwargs
+from lab.spec.kwargs import with_tagged_choices, with_tagged_kwargs
 from lab.spec.overrides import with_values
 from lab.spec.validation import validate
 from lab.util.dicts import lookup
@@ -80,6 +80,11 @@ class Spec(Config):
         kept = {key: value for key, value in (changes or {}).items() if key not in TRAINING_KEYS}
         kept = map_data(lambda value: import_path(value) if callable(value) else value, kept)
         return with_tagged_kwargs(kept) or None
+
+    @field_validator("search")
+    @classmethod
+    def _keeps_its_choices_types(cls, block: dict[str, Any] | None) -> dict[str, Any] | None:
+        return with_tagged_choices(block)
 
     @field_validator("dataset")
     @classmethod

@@ -76,6 +76,16 @@ def with_tagged_kwargs(data: Any) -> Any:
     }
 
 
+def with_tagged_choices(block: Any, path: str = "") -> Any:
+    """Prepare a search block, nested or dotted: each choice is saved as it would be at the searched path."""
+    if isinstance(block, Mapping):
+        return {key: with_tagged_choices(item, f"{path}.{key}") for key, item in block.items()}
+    if not isinstance(block, list | tuple):
+        return block
+    searched = path.rpartition("__")[0]
+    return [with_tagged_kwargs({searched: choice})[searched] for choice in block] if searched else block
+
+
 def as_plain_json(data: Any) -> Any:
     """Return saved data without its types, as the first release saved it."""
     return to_jsonable_python(_untagged(data), inf_nan_mode="null")

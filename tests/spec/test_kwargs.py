@@ -7,6 +7,7 @@ import pytest
 
 import lab
 from lab.experiment.schema import Spec
+from lab.experiment.search.space import Space, trial_spec
 from lab.spec.kwargs import as_plain_json
 from lab.util.errors import InputError
 from tests.experiment.support import skip_analysis, tiny
@@ -55,6 +56,39 @@ def test_eval_and_resume_get_what_training_got(tmp_path, monkeypatch):
     for path in run.folder.glob("*_spec.json"):  # as the first release saved them
         path.write_text(json.dumps(as_plain_json(json.loads(path.read_text()))))
     assert lab.train(spec, resume=run, settings={"env.max_frame": 12}, workers=1).sessions[0].frames == 12
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"env.kwargs.given__choice": [GIVEN]},
+        {"env": {"kwargs": {"given__grid_search": (GIVEN,)}}},
+        {"env.kwargs__choice": [{"given": GIVEN}]},
+    ],
+    ids=["dotted", "nested", "whole"],
+)
+def test_a_searched_choice_comes_back_from_json(block):
+    spec = Spec.model_validate(json.loads(json.dumps(lab.load_spec(tiny() | {"search": block}).to_dict())))
+    [dimension] = Space(spec).dimensions
+    assert trial_spec(spec, {dimension.path: dimension.arguments[0]}).env.kwargs["given"] == GIVEN
+
+
+def test_trials_get_the_choices_as_they_were_given(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec = tiny({"env.name": Picky, "env.max_frame": 4, "meta.search_confirmation.trials": 0})
+    spec["search"] = {"env.kwargs.goal__grid_search": [[3, 3], (3, 3)]}
+    run = lab.search(spec, data_dir=tmp_path, workers=1)
+    assert [session.eval_mean for session in run.sessions] == [0, 1]
+    assert lab.evaluate(run, episodes=1, trust=True).returns == [1]
+
+
+def test_a_search_that_saved_its_tuples_as_lists_goes_on_with_lists(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec = tiny({"env.name": Picky, "env.max_frame": 4, "meta.search_confirmation.trials": 0})
+    run = lab.search(spec | {"search": {"env.kwargs.goal__choice": [[3, 3]]}}, data_dir=tmp_path, workers=1)
+    spec["search"] = {"env.kwargs.goal__choice": [(3, 3)]}
+    longer = lab.search(spec, resume=run, settings={"meta.max_trial": 2}, workers=1)
+    assert [session.eval_mean for session in longer.sessions] == [0, 0]
 
 
 def test_what_comes_back_as_plain_data_trains_with_a_warning(tmp_path, monkeypatch):
