@@ -6,10 +6,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, ValidationError
+
 from lab.results import layout
 from lab.results.documents import FORMAT, read_object
 from lab.util import files
-from lab.util.errors import InputError
+from lab.util.errors import DamagedFileError, InputError
 from lab.util.paths import Prepath
 
 PACKAGES = ("rl-spec-lab", "torch", "numpy", "numba", "gymnasium", "ale-py", "mujoco", "box2d", "optuna")
@@ -23,15 +25,46 @@ class SavedSpec(NamedTuple):
     provenance: dict[str, Any]
 
 
+class _Provenance(BaseModel, strict=True):
+    """The types that resuming, forking, listing and comparing count on. Any key may be absent."""
+
+    mode: str = ""
+    started: str = ""
+    settings: dict[str, Any] = {}
+    versions: dict[str, Any] = {}
+    code: dict[str, Any] = {}
+    first_budget: int | None = None
+    parent: str = ""
+    earlier: str = ""
+    auto: list[str] = []
+    comparison: dict[str, Any] = {}
+    variant: str = ""
+    variant_keys: list[str] = []
+
+
 def write_spec(path: Path, data: dict[str, Any], provenance: dict[str, Any]) -> None:
     files.write(path, data | {"provenance": {**provenance, "format": FORMAT}})
+
+
+def read_spec(path: Path) -> dict[str, Any]:
+    """Return the file's contents, with any provenance still in them."""
+    data = read_object(path)
+    provenance = data.get("provenance")
+    try:
+        if isinstance(provenance, dict) and provenance.get("format") == FORMAT:  # a later one has its own types
+            _Provenance.model_validate(provenance)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        found = f"provenance.{fault['loc'][0]} cannot hold {fault['input']!r}"
+        raise DamagedFileError(f"{path}: {found}; restore it, or remove the key") from None
+    return data
 
 
 def read_saved_spec(prepath: Prepath) -> SavedSpec:
     path = layout.spec(prepath)
     if not path.is_file():
         raise InputError(f"{prepath} is not a saved run: there is no {path}")
-    data = read_object(path)
+    data = read_spec(path)
     provenance = data.pop("provenance", None)
     if not isinstance(provenance, dict):
         raise InputError(f"{path} was not saved by this lab, so there is no run to open; it can be given as a SPEC")

@@ -175,6 +175,21 @@ def test_a_damaged_policy_or_result_is_mended_as_the_message_says(file):
     assert outcome(folder) == before
 
 
+@pytest.mark.parametrize(
+    ("key", "value"), [("settings", None), ("versions", []), ("code", "x"), ("auto", [1]), ("started", 3)]
+)
+def test_an_edited_provenance_is_named(key, value):
+    folder, other = (lab.train(tiny({"env.max_frame": 10})).folder for _ in range(2))
+    edit(folder / "tiny_spec.json", lambda spec: spec["provenance"].update({key: value}))
+    before = contents(folder)
+    for mode in ("train", "fork"):
+        ran = cli(f"{mode}@{folder}")
+        assert ran.status == 1 and f"tiny_spec.json: provenance.{key} cannot hold" in ran.err
+    assert contents(folder) == before
+    listed = cli("list", "--json")
+    assert other.name in listed.out and "tiny_spec.json is damaged" in listed.err
+
+
 class Marker:
     def __reduce__(self):
         return Path.touch, (Path("marker"),)
