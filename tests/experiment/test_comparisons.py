@@ -230,6 +230,7 @@ def test_results_are_short_tables_of_text_in_a_notebook():
     assert [page.count("<tr>") for page in pages] == [3, 2, 2] and not any("<b>" in page for page in pages)
     assert "<td>tiny_short_sighted_9</td><td>0</td><td>0</td><td>done</td><td>40</td>" in pages[0]
     assert f"<td>session 0</td><td>3</td><td>{format_number(evaluation.mean)}</td>" in pages[2]
+    assert repr(whole) == f"Result(folder={whole.folder!r}, sessions=<2 done>)"
     with pytest.raises(lab.InputError, match="give one of its `runs`"):
         lab.evaluate(whole)
 

@@ -1,5 +1,6 @@
 """The modes that train: `train`, `dev`, `search` and `fork`, from the start or from a saved run."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
@@ -57,6 +58,12 @@ class Result:
     def baselines(self) -> dict[str, float]:
         """The mean return of each of `meta.baselines`."""
         return {name: baseline.mean for name, baseline in self.comparisons.items()}
+
+    def __repr__(self) -> str:
+        """The sessions are only counted: in full, each takes a screen."""
+        counts = Counter(session.status for session in self.sessions)
+        sessions = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
+        return f"Result(folder={self.folder!r}, sessions=<{sessions}>{f', best={self.best}' if self.best else ''})"
 
     def _repr_html_(self) -> str:
         rows = [
