@@ -10,7 +10,8 @@ from typing import Any
 
 from lab import experience
 from lab.cli.dataset_arguments import COLUMNS, build_parser
-from lab.cli.output import FAILED, Output, counted, logging_to_terminal, printable, respond
+from lab.cli.output import FAILED, Output, logging_to_terminal, printable, respond
+from lab.util.formatting import format_count
 
 
 def main(argv: Sequence[str]) -> int:
@@ -92,8 +93,8 @@ def _validate(arguments: Namespace) -> Output:
         print(printable(f"warning: {note}"), file=sys.stderr)
     counts = {"files": result.files, "episodes": result.episodes, "steps": result.steps}
     data = {"valid": not result.faults, **counts, **describe_faults(result.faults), "warnings": result.notes}
-    verdict = f"{counted(len(result.faults), 'fault')} in {counted(result.files, 'file')}"
-    sound = f"sound: {counted(result.episodes, 'episode')}, {counted(result.steps, 'step')}"
+    verdict = f"{format_count(len(result.faults), 'fault')} in {format_count(result.files, 'file')}"
+    sound = f"sound: {format_count(result.episodes, 'episode')}, {format_count(result.steps, 'step')}"
     return Output(data, "\n".join([*map(str, result.faults), f"{verdict}; {sound}"]), FAILED if result.faults else 0)
 
 
@@ -113,9 +114,10 @@ def _write(arguments: Namespace) -> Output:
         saved = write(dataset, arguments.destination, arguments.to, on_episode=on_episode, **options)
     data: dict[str, Any] = asdict(saved) | {"warnings": dataset.notes} | describe_faults(dataset.faults)
     parts = "".join(f", {count} for {part}" for part, count in saved.parts.items())
-    lines = [f"Wrote {counted(saved.episodes, 'episode')} ({counted(saved.steps, 'step')}{parts}) to {saved.path}"]
+    episodes, steps = format_count(saved.episodes, "episode"), format_count(saved.steps, "step")
+    lines = [f"Wrote {episodes} ({steps}{parts}) to {saved.path}"]
     if dataset.faults:
-        lines.append(f"Skipped {counted(data['lost_episodes'], 'damaged episode')}")
+        lines.append(f"Skipped {format_count(data['lost_episodes'], 'damaged episode')}")
     for loss, count in saved.losses.items():
-        print(printable(f"warning: in {counted(count, 'episode')}, {loss}"), file=sys.stderr)
+        print(printable(f"warning: in {format_count(count, 'episode')}, {loss}"), file=sys.stderr)
     return Output(data, "\n".join(lines))

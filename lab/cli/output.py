@@ -79,10 +79,6 @@ def _say(record: logging.LogRecord, text: str) -> None:
     print(printable(label + text), file=sys.stderr)  # looked up each time: a live display swaps the stream
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def printable(text: str) -> str:
     return text.translate(_VISIBLE)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pydash
 
-from lab.cli.output import FAILED, INTERRUPTED, Output, counted, error_output, report_error
+from lab.cli.output import FAILED, INTERRUPTED, Output, error_output, report_error
 from lab.env.info_metrics import pool_metrics
 from lab.experiment.modes.evaluating import Evaluation
 from lab.experiment.modes.recording import Recording
@@ -21,7 +21,7 @@ from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
 from lab.results.session_result import SessionResult, findings_by_code
 from lab.spec.trust import import_paths
-from lab.util.formatting import format_command, format_number
+from lab.util.formatting import format_command, format_count, format_number
 from lab.util.paths import Prepath
 
 LISTED_SESSIONS = 12
@@ -107,7 +107,7 @@ def _of_training(result: Result, program: str, status: int, profile: bool, sever
 def _of_session(session: SessionResult, unit: str) -> str:
     line = f"trial {session.trial} session {session.session}: {session.status}"
     if session.findings:
-        line += f" with {counted(len(session.findings), 'finding')}"
+        line += f" with {format_count(len(session.findings), 'finding')}"
     if session.error:
         return f"{line}: {session.error}"
     if session.frames:
@@ -206,12 +206,12 @@ def _shortened(path: Path) -> Path:
 
 
 def _of_episodes(returns: list[float]) -> str:
-    count = counted(len(returns), "episode")
+    count = format_count(len(returns), "episode")
     return f"{count} (mean return {format_number(fmean(returns))}, standard deviation {format_number(pstdev(returns))})"
 
 
 def _of_estimate(found: Estimate) -> str:
-    episodes = counted(found.episodes, "held-out episode" if found.held_out else "episode")
+    episodes = format_count(found.episodes, "held-out episode" if found.held_out else "episode")
     estimate, low, high, logged = map(format_number, (found.estimate, found.low, found.high, found.logged))
     return (
         f"The {_policy_name(found.checkpoint)} policy of {found.session}, by {episodes}, "

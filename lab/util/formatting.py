@@ -16,6 +16,11 @@ def format_number(value: float) -> str:
     return f"{value:.{max(1, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
+def format_count(count: int, noun: str) -> str:
+    """1 episode, 2,000 episodes."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def format_command(*words: object) -> str:
     """A command to type into this system's shell."""
     texts = map(str, words)

@@ -141,6 +141,14 @@ def user_path(given: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own method raises for such a name)
 
 
+def output_path(given: str | os.PathLike[str]) -> Path:
+    """A path to write to, as typed. One that leads through a file is refused before any work is spent on it."""
+    path = user_path(given)
+    if blocking := next(filter(os.path.isfile, path.parents), None):
+        raise InputError(f"{path} cannot be written: {blocking} is a file, not a folder")
+    return path
+
+
 def cache_folder() -> Path:
     """A writable folder of this user's, for what can be computed again: in the user's cache, else a temporary one."""
     home = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")

@@ -266,6 +266,23 @@ def test_bad_input_is_named_and_leaves_no_folder(tmp_path, command, message):
     assert list(tmp_path.iterdir()) == [spec]
 
 
+@pytest.mark.parametrize(
+    ("command", "name"), [("export@", "a.onnx"), ("enjoy@", "a.mp4"), ("report", "a.html"), ("report", "b/a.csv")]
+)
+def test_an_out_below_a_file_is_bad_input(trained, command, name):
+    Path("notes").write_text("kept")
+    words = [f"{command}{trained[1]}"] if "@" in command else [command, trained[1]]
+    ran = cli(*words, "--out", f"notes/{name}")
+    assert ran.status == 2 and "notes is a file, not a folder" in ran.err
+    assert Path("notes").read_text() == "kept"
+
+
+def test_a_folder_is_no_place_for_a_video(trained):
+    Path("a.mp4").mkdir()
+    ran = cli(f"enjoy@{trained[1]}", "--out", "a.mp4")
+    assert ran.status == 2 and "a.mp4 is a folder" in ran.err
+
+
 def test_help_is_also_a_word():
     ran = cli("help")
     assert ran.status == 0 and "modes:" in ran.out

@@ -92,10 +92,6 @@ def status(name: str) -> Cell:
     return Cell(tag("span", name, class_=f"status {name if name in STATUSES else ''}"), name)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _too_few(hint: str) -> Cell:
     return Cell(tag("span", "too few sessions", class_="muted", title=hint), None)
 

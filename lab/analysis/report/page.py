@@ -11,7 +11,7 @@ from lab.analysis.charts.chart import COLOURS
 from lab.analysis.comparison.api import FORMATS, Comparison, Folders
 from lab.analysis.comparison.scales import Reference
 from lab.analysis.comparison.scores import Scores
-from lab.analysis.report.markup import Html, join, plural, tag
+from lab.analysis.report.markup import Html, join, tag
 from lab.analysis.report.sections.comparison import comparison_sections
 from lab.analysis.report.sections.overview import describe, experiment_sections
 from lab.results import layout
@@ -19,7 +19,8 @@ from lab.results.finding import read_experiments
 from lab.results.folder import Experiment
 from lab.util.errors import InputError
 from lab.util.files import write
-from lab.util.paths import user_path
+from lab.util.formatting import format_count
+from lab.util.paths import output_path
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def write_reports(
     folders: Folders, outs: Sequence[str | Path | None], by: str | Sequence[str], reference: Reference | None
 ) -> list[Path]:
     """`write_report` for each of `outs`. Bad input is refused before any is written."""
-    paths = [None if out is None else user_path(out) for out in outs]
+    paths = [None if out is None else output_path(out) for out in outs]
     exports = [path for path in paths if path and path.suffix.lower() not in PAGES and not path.is_dir()]
     for path in exports:
         if path.suffix.lower() not in FORMATS:
@@ -65,7 +66,7 @@ def _write_page(experiments: list[Experiment], scores: Scores | None, out: Path 
     first = experiments[0].prepath
     if scores and len(experiments) > 1:
         path = first.folder.resolve().parent / "comparison.html"
-        page = _page("Comparison", plural(len(experiments), "experiment"), comparison_sections(scores))
+        page = _page("Comparison", format_count(len(experiments), "experiment"), comparison_sections(scores))
     else:
         path = first.folder / layout.REPORT
         page = _page(first.name, describe(experiments[0]), experiment_sections(experiments[0]))

@@ -19,7 +19,7 @@ from lab.experiment.session.task import cause_of
 from lab.experiment.units import is_stock_env, with_measured_units, with_plain_units
 from lab.spec.trust import import_paths
 from lab.util.errors import InputError
-from lab.util.formatting import format_number
+from lab.util.formatting import format_count, format_number
 from lab.util.imports import importable_elsewhere
 from lab.util.tracebacks import showing_own_frames
 
@@ -47,7 +47,7 @@ def with_verdict(spec: Spec) -> Spec:
     verdict.info("%s", "\n".join(_description(spec, probe)))
     for finding in findings:
         verdict.warning("%s", finding)
-    count = f"{len(findings)} finding{'s' * (len(findings) > 1)} to look into" if findings else "nothing looks wrong"
+    count = f"{format_count(len(findings), 'finding')} to look into" if findings else "nothing looks wrong"
     verdict.info("Verdict: %s can be trained; %s.", spec.name, count)
     return with_plain_units(spec)
 

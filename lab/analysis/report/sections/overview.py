@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lab.analysis.report.markup import TOO_FEW, Html, between, join, notice, number, plural, section, tag, tile
+from lab.analysis.report.markup import TOO_FEW, Html, between, join, notice, number, section, tag, tile
 from lab.analysis.report.sections.diagnosis import findings
 from lab.analysis.report.sections.evaluations import evaluation_sections
 from lab.analysis.report.sections.search import search_sections
@@ -16,7 +16,7 @@ from lab.analysis.statistics import bootstrap_interval
 from lab.results import layout
 from lab.results.folder import Experiment, Trial, as_number
 from lab.util.dicts import lookup
-from lab.util.formatting import format_command, format_number
+from lab.util.formatting import format_command, format_count, format_number
 
 UNFINISHED = {"running", "interrupted", "paused", "waiting"}
 NO_CAUSE = "No cause was recorded."
@@ -73,7 +73,7 @@ def _effort_tiles(experiment: Experiment) -> list[Html]:
     counts = ", ".join(f"{count} {name}" for name, count in Counter(statuses).most_common())
     tiles = [tile("Trials" if experiment.search else "Sessions", str(len(statuses)), counts)]
     if seconds := np.nansum([session.result.wall_t for session in sessions]):
-        tiles.append(tile("Time", _duration(seconds), f"summed over {plural(len(sessions), 'session')}"))
+        tiles.append(tile("Time", _duration(seconds), f"summed over {format_count(len(sessions), 'session')}"))
     return tiles
 
 

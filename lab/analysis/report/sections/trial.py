@@ -9,7 +9,7 @@ from lab.analysis.charts.chart import WIDE, Series, line_chart
 from lab.analysis.curves import Curve, iqm_with_interval, progress_unit, random_line, return_curves, suitable_window
 from lab.analysis.metrics import measure_session
 from lab.analysis.report import markup
-from lab.analysis.report.markup import TOO_FEW, Html, join, plural, section, table, tag
+from lab.analysis.report.markup import TOO_FEW, Html, join, section, table, tag
 from lab.analysis.report.sections import diagnosis, glossary
 from lab.analysis.report.svg import figure
 from lab.analysis.statistics import MIN_SESSIONS
@@ -17,6 +17,7 @@ from lab.results import layout
 from lab.results.folder import MODES, Session, Trial, is_number
 from lab.results.tables import AXES, RETURN, read_sample
 from lab.util.dicts import lookup
+from lab.util.formatting import format_count
 
 NOT_CHARTED = {*AXES, "t", "epi", "wall_t", "total_reward_ma"}  # counters, and what is derived from a charted column
 POINTS = 100
@@ -43,7 +44,7 @@ def band_remark(sessions: int) -> str:
     if sessions >= MIN_SESSIONS:
         caveat = f" From only {sessions} sessions, such intervals are too narrow." if sessions < _FAIR_SAMPLE else ""
         return f"A line is the interquartile mean over sessions, and its band a 95% bootstrap interval.{caveat}"
-    line = "one session" if sessions == 1 else f"the mean of {plural(sessions, 'session')}"
+    line = "one session" if sessions == 1 else f"the mean of {format_count(sessions, 'session')}"
     return f"A line is {line}: {TOO_FEW}."
 
 
@@ -56,7 +57,7 @@ def _returns(trial: Trial) -> Html:
         logged = return_curves(tables)
         window = suitable_window(logged)
         curves = [curve.smoothed(window).thinned(POINTS) for curve in logged]
-        series = [Series(plural(len(curves), "session"), iqm_with_interval(curves))]
+        series = [Series(format_count(len(curves), "session"), iqm_with_interval(curves))]
         explanation = glossary.RETURNS[mode] + (f" Averaged over {window} rows of the log." if window > 1 else "")
         if len(curves) == 1 and window > 1:
             series.append(Series("as logged", logged[0].thinned(POINTS), faint=True))
@@ -100,7 +101,7 @@ def _session_row(session: Session, unit: str) -> dict[str, Any]:
 
 def _status(session: Session) -> markup.Cell:
     found = session.result.findings
-    return markup.status(f"{session.status}, {plural(len(found), 'finding')}" if found else session.status)
+    return markup.status(f"{session.status}, {format_count(len(found), 'finding')}" if found else session.status)
 
 
 def _profile(profile: dict[str, Any]) -> str | None:
