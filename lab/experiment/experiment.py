@@ -20,7 +20,7 @@ from lab.experiment.session.plan import session_seed
 from lab.results import layout, saved_spec
 from lab.results.session_result import SessionResult
 from lab.runtime.options import Options
-from lab.spec.kwargs import with_tagged_kwargs
+from lab.spec.kwargs import with_tagged_settings
 from lab.spec.scalars import plain
 from lab.spec.trust import import_paths
 from lab.util import files
@@ -154,7 +154,8 @@ def code_digests(spec: Spec) -> dict[str, str]:
 
 def settings_to_save(request: Request) -> dict[str, Any]:
     settings = {path: value for path, value in request.overrides.items() if not is_data(value)}
-    return with_tagged_kwargs(map_data(lambda value: import_path(value) if callable(value) else plain(value), settings))
+    settings = map_data(lambda value: import_path(value) if callable(value) else plain(value), settings)
+    return with_tagged_settings(settings)
 
 
 @contextmanager

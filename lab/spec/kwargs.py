@@ -13,6 +13,8 @@ from typing import Annotated, Any, NoReturn
 from pydantic import BeforeValidator, PlainSerializer
 from pydantic_core import to_jsonable_python
 
+from lab.util.dicts import is_under
+
 _TYPES: dict[str, Callable[[list[Any]], Any]] = {
     "$tuple": tuple,
     "$set": set,
@@ -70,10 +72,11 @@ def with_tagged_kwargs(data: Any) -> Any:
         return [with_tagged_kwargs(item) for item in data]
     if not isinstance(data, Mapping):
         return data
-    return {
-        key: _tagged(item) if "kwargs" in str(key).split(".") else with_tagged_kwargs(item)
-        for key, item in data.items()
-    }
+    return {key: _tagged_at(str(key), item) for key, item in data.items()}
+
+
+def _tagged_at(path: str, value: Any) -> Any:
+    return _tagged(value) if "kwargs" in path.split(".") else with_tagged_kwargs(value)
 
 
 def with_tagged_choices(block: Any, path: str = "") -> Any:
@@ -82,8 +85,17 @@ def with_tagged_choices(block: Any, path: str = "") -> Any:
         return {key: with_tagged_choices(item, f"{path}.{key}") for key, item in block.items()}
     if not isinstance(block, list | tuple):
         return block
-    searched = path.rpartition("__")[0]
-    return [with_tagged_kwargs({searched: choice})[searched] for choice in block] if searched else block
+    if searched := path.rpartition("__")[0]:
+        return [_tagged_at(searched, choice) for choice in block]
+    return [with_tagged_choices(item, path) for item in block]
+
+
+def with_tagged_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Prepare values by dotted path, of which some may belong to the search block."""
+    return {
+        path: with_tagged_choices(value, path) if is_under(path, ["search"]) else _tagged_at(path, value)
+        for path, value in settings.items()
+    }
 
 
 def as_plain_json(data: Any) -> Any:

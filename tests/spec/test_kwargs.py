@@ -64,8 +64,9 @@ def test_eval_and_resume_get_what_training_got(tmp_path, monkeypatch):
         {"env.kwargs.given__choice": [GIVEN]},
         {"env": {"kwargs": {"given__grid_search": (GIVEN,)}}},
         {"env.kwargs__choice": [{"given": GIVEN}]},
+        {"env": [{"kwargs": {"given__choice": [GIVEN]}}]},
     ],
-    ids=["dotted", "nested", "whole"],
+    ids=["dotted", "nested", "whole", "listed"],
 )
 def test_a_searched_choice_comes_back_from_json(block):
     spec = Spec.model_validate(json.loads(json.dumps(lab.load_spec(tiny() | {"search": block}).to_dict())))
@@ -80,6 +81,16 @@ def test_trials_get_the_choices_as_they_were_given(tmp_path, monkeypatch):
     run = lab.search(spec, data_dir=tmp_path, workers=1)
     assert [session.eval_mean for session in run.sessions] == [0, 1]
     assert lab.evaluate(run, episodes=1, trust=True).returns == [1]
+
+
+def test_choices_given_as_settings_are_saved_with_their_types(tmp_path, monkeypatch):
+    skip_analysis(monkeypatch)
+    spec = tiny({"env.name": Picky, "env.max_frame": 4, "meta.search_confirmation.trials": 0})
+    settings = {"search.env.kwargs__grid_search": ({"walls": {1}}, {"goal": (3, 3)})}
+    run = lab.search(spec, settings=settings, data_dir=tmp_path, workers=1)
+    assert [session.eval_mean for session in run.sessions] == [0, 1]
+    saved = json.loads((run.folder / "tiny_spec.json").read_text())["provenance"]["settings"]
+    assert saved == {"search.env.kwargs__grid_search": [{"walls": [1, "$set"]}, {"goal": [3, 3, "$tuple"]}]}
 
 
 def test_a_search_that_saved_its_tuples_as_lists_goes_on_with_lists(tmp_path, monkeypatch):
