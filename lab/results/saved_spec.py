@@ -4,15 +4,16 @@ import platform
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from lab.results import layout
 from lab.results.documents import FORMAT, read_object
 from lab.util import files
 from lab.util.errors import DamagedFileError, InputError
 from lab.util.paths import Prepath
+from lab.util.timestamps import parse_timestamp
 
 PACKAGES = ("rl-spec-lab", "torch", "numpy", "numba", "gymnasium", "ale-py", "mujoco", "box2d", "optuna")
 
@@ -29,7 +30,7 @@ class _Provenance(BaseModel, strict=True):
     """The types that resuming, forking, listing and comparing count on. Any key may be absent."""
 
     mode: str = ""
-    started: str = ""
+    started: Annotated[str, AfterValidator(parse_timestamp)] = ""
     settings: dict[str, Any] = {}
     versions: dict[str, Any] = {}
     code: dict[str, Any] = {}
@@ -54,9 +55,9 @@ def read_spec(path: Path) -> dict[str, Any]:
         if isinstance(provenance, dict) and provenance.get("format") == FORMAT:  # a later one has its own types
             _Provenance.model_validate(provenance)
     except ValidationError as error:
-        fault = error.errors()[0]
-        found = f"provenance.{fault['loc'][0]} cannot hold {fault['input']!r}"
-        raise DamagedFileError(f"{path}: {found}; restore it, or remove the key") from None
+        key = error.errors()[0]["loc"][0]
+        found = f"provenance.{key} cannot be {data['provenance'][key]!r}"
+        raise DamagedFileError(f"{path}: {found}; restore it from another of the run's saved specs") from None
     return data
 
 

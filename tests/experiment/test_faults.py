@@ -176,7 +176,7 @@ def test_a_damaged_policy_or_result_is_mended_as_the_message_says(file):
 
 
 @pytest.mark.parametrize(
-    ("key", "value"), [("settings", None), ("versions", []), ("code", "x"), ("auto", [1]), ("started", 3)]
+    ("key", "value"), [("settings", None), ("versions", []), ("code", "x"), ("auto", [1]), ("started", "yesterday")]
 )
 def test_an_edited_provenance_is_named(key, value):
     folder, other = (lab.train(tiny({"env.max_frame": 10})).folder for _ in range(2))
@@ -184,7 +184,7 @@ def test_an_edited_provenance_is_named(key, value):
     before = contents(folder)
     for mode in ("train", "fork"):
         ran = cli(f"{mode}@{folder}")
-        assert ran.status == 1 and f"tiny_spec.json: provenance.{key} cannot hold" in ran.err
+        assert ran.status == 1 and f"tiny_spec.json: provenance.{key} cannot be {value!r}" in ran.err
     assert contents(folder) == before
     listed = cli("list", "--json")
     assert other.name in listed.out and "tiny_spec.json is damaged" in listed.err
