@@ -237,7 +237,7 @@ def test_results_are_short_tables_of_text_in_a_notebook():
 
 @pytest.mark.xdist_group("ray")
 def test_a_comparison_on_ray_equals_one_in_this_process(tmp_path):
-    if not find_spec("ray"):  # not imported, since it reads its settings then
+    if not find_spec("ray"):
         pytest.skip("needs Ray")
     file = spec_file(tmp_path, COMPARED | {"spec_params.limit": [9]})
     ran = finished(file, "train", "--set=meta.executor=ray", "--workers=1", "--json", cwd=tmp_path)

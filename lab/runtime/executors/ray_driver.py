@@ -49,7 +49,7 @@ class RayExecutor(Pool):
         self._functions: dict[ResourceRequest, Any] = {}
         with ExitStack() as resources:
             private = self._connect(resources, workers, address)
-            import ray  # only now: it reads some of its settings as it is imported
+            import ray  # only now: connecting names the extra if it is missing
 
             self._ray: Any = ray
             self._limit = workers if private else math.inf

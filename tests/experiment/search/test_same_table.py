@@ -41,7 +41,7 @@ def test_with_two_workers_killed_on_the_way(tmp_path, reference):
 
 
 def test_on_a_private_ray_instance_which_stays_on_loopback(tmp_path, reference):
-    if not find_spec("ray"):  # not imported, since it reads its settings then
+    if not find_spec("ray"):
         pytest.skip("needs Ray")
     spec = saved(tmp_path, learning({"meta.executor": "ray"}))
     with started(spec, "search", "--workers", 2, "--json", cwd=tmp_path, stderr=None) as process:
