@@ -28,7 +28,7 @@ agent:
     max_t: 200
 env:
   name: CartPole-v1
-  max_frame: 50_000
+  max_frame: 150_000
   from_pixels: true
   image_crop: [170, 80, 120, 120]  # the cart and the pole, on the middle three fifths of the track
   image_downsize: [15, 36]
