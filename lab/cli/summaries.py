@@ -19,7 +19,7 @@ from lab.results import layout
 from lab.results.estimates import Estimate
 from lab.results.evaluations import Baseline
 from lab.results.saved_spec import read_saved_spec
-from lab.results.session_result import SessionResult, findings_by_code
+from lab.results.session_result import SessionResult, count_statuses, findings_by_code
 from lab.spec.trust import import_paths
 from lab.util.formatting import format_command, format_count, format_number
 from lab.util.paths import Prepath
@@ -81,8 +81,7 @@ def _of_training(result: Result, program: str, status: int, profile: bool, sever
     unit = "steps" if (saved.data.get("dataset") or {}).get("max_step") else "frames"
     lines = []
     if mode == "search" or len(listed) > LISTED_SESSIONS:
-        counts = Counter(session.status for session in listed)
-        lines.append(f"Sessions: {', '.join(f'{count} {status}' for status, count in counts.items()) or 'none'}")
+        lines.append(f"Sessions: {count_statuses(listed)}")
         listed = result.failed[:LISTED_SESSIONS]
     lines += [_of_session(session, unit) for session in listed]
     if result.best:

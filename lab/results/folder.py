@@ -20,7 +20,7 @@ from lab.maths.statistics import interquartile_mean
 from lab.results import layout
 from lab.results.estimates import Estimate
 from lab.results.evaluations import SavedEvaluation
-from lab.results.saved_spec import read_spec
+from lab.results.saved_spec import read_spec_object
 from lab.results.search_record import Rerun, SearchRecord, TrialRecord
 from lab.results.session_result import SessionResult
 from lab.results.tables import RETURN, Table, read_table
@@ -247,7 +247,7 @@ def _if_whole(read: Callable[[Path], Content], path: Path) -> Content | None:
 
 
 def _spec(prepath: Prepath) -> dict[str, Any]:
-    return _if_whole(read_spec, layout.spec(prepath)) or {}
+    return _if_whole(read_spec_object, layout.spec(prepath)) or {}
 
 
 def _has_begun(session: Prepath) -> bool:

@@ -47,7 +47,7 @@ def write_spec(path: Path, data: dict[str, Any], provenance: dict[str, Any]) -> 
     files.write(path, data | {"provenance": {**provenance, "format": FORMAT}})
 
 
-def read_spec(path: Path) -> dict[str, Any]:
+def read_spec_object(path: Path) -> dict[str, Any]:
     """Return the file's contents, with any provenance still in them."""
     data = read_object(path)
     provenance = data.get("provenance")
@@ -65,7 +65,7 @@ def read_saved_spec(prepath: Prepath) -> SavedSpec:
     path = layout.spec(prepath)
     if not path.is_file():
         raise InputError(f"{prepath} is not a saved run: there is no {path}")
-    data = read_spec(path)
+    data = read_spec_object(path)
     provenance = data.pop("provenance", None)
     if not isinstance(provenance, dict):
         raise InputError(f"{path} was not saved by this lab, so there is no run to open; it can be given as a SPEC")

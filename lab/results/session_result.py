@@ -1,8 +1,8 @@
 """What became of a session: `info/S_result.json`."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -66,6 +66,12 @@ class SessionResult(Document):
         """The final evaluation or, without one, the mean of the latest training returns; else minus infinity."""
         scores = (self.eval_mean, self.recent_return)
         return next((score for score in scores if score is not None and math.isfinite(score)), -math.inf)
+
+
+def count_statuses(sessions: Iterable[SessionResult]) -> str:
+    """Return a text such as "3 done, 1 failed"."""
+    counts = Counter(session.status for session in sessions)
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
 
 
 def findings_by_code(results: Sequence[SessionResult]) -> list[tuple[str, str]]:

@@ -149,6 +149,13 @@ def output_path(given: str | os.PathLike[str]) -> Path:
     return path
 
 
+def output_file(given: str | os.PathLike[str], example: str) -> Path:
+    """An `output_path` that must not be a folder. The refusal offers `example` as a name inside it."""
+    if (path := output_path(given)).is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / example}")
+    return path
+
+
 def cache_folder() -> Path:
     """A writable folder of this user's, for what can be computed again: in the user's cache, else a temporary one."""
     home = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")

@@ -40,7 +40,7 @@ from lab.spec.validation import validate
 from lab.util.dicts import flatten, lookup
 from lab.util.errors import InputError
 from lab.util.formatting import notebook_table
-from lab.util.paths import output_path
+from lab.util.paths import output_file
 from lab.util.seeding import draw_seed
 
 log = logging.getLogger(__name__)
@@ -138,8 +138,7 @@ def enjoy(run: str | Path, request: Request, options: Options) -> Evaluation:
     play = (session.evaluation_env, session.policy, episodes, session.seed("eval"))
     path: Path | None
     if out:
-        if (path := output_path(out)).is_dir():
-            raise InputError(f"{path} is a folder; name a file, such as {path / 'video.mp4'}")
+        path = output_file(out, "video.mp4")
         rows = evaluation.record_video(*play, path)
     elif options.render is False:
         rows, path = run_episodes(*play, progress=logging_progress(episodes)), None

@@ -31,7 +31,7 @@ from lab.util.dicts import flatten, is_under, lookup, unflatten
 from lab.util.errors import DamagedFileError, InputError, LabError, naming
 from lab.util.machine import limit_threads, preserved_threads
 from lab.util.mode import lab_mode
-from lab.util.paths import Prepath, output_path
+from lab.util.paths import Prepath, output_file
 from lab.util.seeding import draw_seed, preserved_global_random
 from lab.util.tracebacks import showing_own_frames
 
@@ -173,9 +173,7 @@ def export(run: str | Path, request: Request, options: Options) -> Path:
     from lab.agent.policy.export import export_onnx
 
     session, out = find_sessions(run, request, options)[0], options.out
-    path = output_path(out) if out else layout.onnx(session.prepath, session.checkpoint)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file, such as {path / 'policy.onnx'}")
+    path = output_file(out or layout.onnx(session.prepath, session.checkpoint), "policy.onnx")
     if path.suffix.lower() not in ("", ".onnx"):
         raise InputError(f"a policy is exported as ONNX, not as {path.suffix}; name it {path.with_suffix('.onnx')}")
     with lab_mode("export"):

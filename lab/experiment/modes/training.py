@@ -1,6 +1,5 @@
 """The modes that train: `train`, `dev`, `search` and `fork`, from the start or from a saved run."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from lab.experiment.search.run import run_search
 from lab.experiment.session.logs import logging_to_file
 from lab.experiment.session.tracking import catch_up
 from lab.results.evaluations import Baseline, pool_baselines
-from lab.results.session_result import SessionResult
+from lab.results.session_result import SessionResult, count_statuses
 from lab.runtime.options import Options
 from lab.util import files
 from lab.util.dicts import grouped
@@ -61,9 +60,8 @@ class Result:
 
     def __repr__(self) -> str:
         """The sessions are only counted: in full, each takes a screen."""
-        counts = Counter(session.status for session in self.sessions)
-        sessions = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
-        return f"Result(folder={self.folder!r}, sessions=<{sessions}>{f', best={self.best}' if self.best else ''})"
+        best = f", best={self.best}" if self.best else ""
+        return f"Result(folder={self.folder!r}, sessions=<{count_statuses(self.sessions)}>{best})"
 
     def _repr_html_(self) -> str:
         rows = [
